@@ -1,0 +1,42 @@
+"""Continual reinforcement learning. The public names are those below; docs/api.md describes them."""
+
+import importlib
+from typing import Any
+
+# Imported on first use, so that the command line and the env workers start without torch.
+_PUBLIC = {
+    "train": "clrl.runs.api",
+    "resume": "clrl.runs.api",
+    "evaluate": "clrl.runs.api",
+    "load_run": "clrl.runs.loading",
+    "Run": "clrl.runs.loading",
+    "ConfigError": "clrl.common.errors",
+    "RunError": "clrl.common.errors",
+    "register_sequence": "clrl.common.presets",
+    "SequenceEnv": "clrl.envs.sequence_env",
+    "register_method": "clrl.methods.registry",
+    "Settings": "clrl.common.settings",
+    "Method": "clrl.learning.method",
+    "Edit": "clrl.learning.method",
+    "Network": "clrl.nets.network",
+    "Prediction": "clrl.nets.network",
+    "Units": "clrl.nets.network",
+    "Categorical": "clrl.nets.outputs",
+    "Gaussian": "clrl.nets.outputs",
+    "QValues": "clrl.nets.outputs",
+    "Value": "clrl.nets.outputs",
+}
+
+__all__ = sorted(_PUBLIC)
+
+
+def __getattr__(name: str) -> Any:
+    if name == "__version__":
+        return importlib.import_module("importlib.metadata").version("clrl")
+    if name not in _PUBLIC:
+        raise AttributeError(f"module 'clrl' has no attribute {name!r}")
+    return getattr(importlib.import_module(_PUBLIC[name]), name)
+
+
+def __dir__() -> list[str]:
+    return __all__

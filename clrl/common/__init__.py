@@ -1,0 +1,1 @@
+"""Plumbing that every layer shares. Nothing here imports torch."""

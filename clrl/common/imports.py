@@ -1,0 +1,55 @@
+"""Importing the modules and classes that a config names."""
+
+import importlib
+import sys
+from pathlib import Path
+from types import ModuleType
+from typing import Any
+
+from clrl.common.errors import ConfigError, unknown
+
+
+def _search(folder: Path) -> None:
+    # Appended, so that a user's file never shadows an installed package.
+    if str(folder) not in sys.path:
+        sys.path.append(str(folder))
+    importlib.invalidate_caches()
+
+
+def locate_module(reference: str, beside: Path | None) -> str:
+    """The absolute path of a local module, so that a stored config works from any folder."""
+    relative = Path(reference if reference.endswith(".py") else f"{reference}.py").expanduser()
+    for folder in filter(None, (beside, Path.cwd())):
+        if (folder / relative).is_file():
+            return str((folder / relative).resolve())
+    return reference
+
+
+def import_module(reference: str) -> ModuleType:
+    """Import a module by its name, or by the path of its file."""
+    _search(Path.cwd())
+    name, path = reference, Path(reference)
+    if path.suffix == ".py":
+        _search(path.parent)
+        name = path.stem
+    try:
+        module = importlib.import_module(name)
+    except Exception as error:
+        raise ConfigError(f"cannot import {reference!r}: {type(error).__name__}: {error}") from error
+    if path.suffix == ".py" and path.is_file() and Path(module.__file__ or "").resolve() != path.resolve():
+        raise ConfigError(f"cannot import {reference!r}: another module is called {name!r}; rename the file")
+    return module
+
+
+def import_subclass(reference: str, base: type) -> Any:
+    """The class `module:Name`. It must derive from `base`, so a config cannot name just any callable."""
+    module_name, _, name = reference.rpartition(":")
+    if not module_name:
+        raise ConfigError(f"{reference!r} must be written as module:Class")
+    module = import_module(module_name)
+    found = getattr(module, name, None)
+    if found is None:
+        raise ConfigError(unknown(f"class in {module_name}", name, dir(module)))
+    if not (isinstance(found, type) and issubclass(found, base)):
+        raise ConfigError(f"{reference!r} is not a subclass of {base.__name__}")
+    return found

@@ -1,0 +1,105 @@
+"""Finding sequences, agents and configs by name or path."""
+
+import copy
+from collections.abc import Mapping
+from dataclasses import dataclass
+from importlib.metadata import entry_points
+from pathlib import Path
+from typing import Any, Literal
+
+from clrl.common.errors import ConfigError, unknown
+from clrl.common.settings import Settings, merged
+from clrl.common.yaml_files import read_yaml
+
+Kind = Literal["envs", "agents", "configs"]
+_NOUNS = {"envs": "sequence", "agents": "agent", "configs": "config"}
+_SUFFIXES = (".yaml", ".yml")
+_MAX_CHAIN = 16
+
+_PACKAGE = Path(__file__).parent.parent
+# A wheel carries the three folders inside the package; an editable install reads the checkout.
+SHIPPED = _PACKAGE / "presets" if (_PACKAGE / "presets").is_dir() else _PACKAGE.parent
+
+_registered_sequences: dict[str, Any] = {}
+
+
+@dataclass(frozen=True)
+class Preset:
+    data: dict[str, Any]
+    path: Path | None
+
+
+def register_sequence(name: str, sequence: Any) -> None:
+    """Make `sequence` available under `name`.
+
+    It is a mapping with the keys of a sequence file, or a function that returns one.
+    """
+    if name in _files(SHIPPED / "envs"):
+        raise ConfigError(f"{name!r} is the name of a shipped sequence; choose another")
+    _registered_sequences[name] = sequence
+
+
+def _files(folder: Path) -> dict[str, Path]:
+    paths = sorted(folder.iterdir()) if folder.is_dir() else []
+    return {path.stem: path for path in paths if path.suffix.lower() in _SUFFIXES}
+
+
+def catalogue(kind: Kind) -> dict[str, Any]:
+    """Every name of one kind, with its file, entry point or definition. The working directory wins."""
+    found: dict[str, Any] = {}
+    if kind == "envs":
+        found |= {point.name: point for point in entry_points(group="clrl.sequences")}
+        found |= _registered_sequences
+    return found | _files(SHIPPED / kind) | _files(Path.cwd() / kind)
+
+
+def find_preset(kind: Kind, reference: str | Path, beside: Path | None = None) -> Preset:
+    """Read a preset. A relative path is tried in the folder `beside`, then in the working directory."""
+    known = catalogue(kind)
+    if isinstance(reference, str) and reference in known:
+        source = known[reference]
+        return Preset(read_yaml(source), source) if isinstance(source, Path) else _from_code(reference, source)
+    path = Path(reference).expanduser()
+    for candidate in [path] if beside is None else [beside / path, path]:
+        if candidate.exists() and not candidate.is_dir():
+            return Preset(read_yaml(candidate), candidate)
+    if path.suffix.lower() in _SUFFIXES or len(path.parts) > 1:
+        siblings = [str(file) for file in _files(path.parent).values()]
+        raise ConfigError(unknown("file", str(reference), siblings))
+    raise ConfigError(unknown(_NOUNS[kind], str(reference), known))
+
+
+def _from_code(name: str, source: Any) -> Preset:
+    try:
+        source = source.load() if hasattr(source, "load") else source
+        source = source() if callable(source) else source
+    except Exception as error:
+        raise ConfigError(f"the sequence {name!r} could not be loaded: {error!r}") from error
+    if isinstance(source, Settings):
+        source = source.model_dump(mode="json")
+    if not isinstance(source, Mapping):
+        raise ConfigError(f"the sequence {name!r} must be a mapping, not {type(source).__name__}")
+    return Preset(copy.deepcopy(dict(source)), None)
+
+
+def as_section(value: object) -> Any:
+    """A bare name or path is short for `{preset: name}`."""
+    return {"preset": value} if isinstance(value, str | Path) else value
+
+
+def expand(kind: Kind, section: object, beside: Path | None = None) -> Preset:
+    """A section with its chain of `preset` keys merged in, and the first file on that chain."""
+    data = as_section(section)
+    if not isinstance(data, Mapping):
+        raise ConfigError(f"must be a name, a path or 'key: value' pairs, not {section!r:.80}")
+    data, first = dict(data), None
+    for _ in range(_MAX_CHAIN):
+        reference = data.pop("preset", None)
+        if reference is None:
+            return Preset(data, first)
+        if not isinstance(reference, str | Path):
+            raise ConfigError(f"preset: must be a name or a path, not {reference!r:.80}")
+        preset = find_preset(kind, reference, beside)
+        beside = preset.path.parent if preset.path else beside
+        data, first = merged(preset.data, data), first or preset.path
+    raise ConfigError(f"the preset {str(reference)!r} builds on itself")

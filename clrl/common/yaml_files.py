@@ -1,0 +1,178 @@
+"""Reading and writing YAML: plain data only, within limits, and without YAML 1.1's surprises."""
+
+import re
+from pathlib import Path
+from typing import Any
+
+import yaml
+
+from clrl.common.errors import ConfigError, located
+from clrl.common.settings import DOTTED_THOUSANDS, DottedThousands
+
+MAX_BYTES = 1_000_000
+MAX_DEPTH = 32
+MAX_VALUES = 100_000
+
+# Values under these keys are text even when they look like a number or a boolean.
+TEXT_KEYS = frozenset({"name", "evaluate_as", "description"})
+
+_NULLS = ("", "~", "null", "Null", "NULL", "None")
+_BOOLEANS = {"true": True, "yes": True, "on": True, "false": False, "no": False, "off": False}
+_INTEGER = re.compile(r"[-+]?\d[\d_]{0,40}")
+_FLOAT = re.compile(r"[-+]?(\d[\d_]*\.?\d*|\.\d+)([eE][-+]?\d+)?")
+_INFINITY = re.compile(r"[-+]?\.(inf|nan)", re.IGNORECASE)
+_PLAIN_TAG = re.compile(r"tag:yaml\.org,2002:(str|int|float|bool|null|map|seq)")
+
+
+class _Composer(yaml.BaseLoader):
+    """Builds the node graph, and stops at the limits before the parser's recursion or time runs out."""
+
+    depth = 0
+    count = 0
+
+    def compose_node(self, parent: Any, index: Any) -> Any:
+        self.depth += 1
+        self.count += 1
+        _check_limits(self.depth, self.count)
+        node = super().compose_node(parent, index)
+        self.depth -= 1
+        return node
+
+    def fetch_flow_collection_start(self, token_class: Any) -> None:
+        # The scanner looks ahead in quadratic time over open brackets.
+        _check_limits(self.flow_level, 0)
+        super().fetch_flow_collection_start(token_class)
+
+
+def _check_limits(depth: int, count: int) -> None:
+    if depth > MAX_DEPTH:
+        raise ConfigError(f"nested more than {MAX_DEPTH} levels deep")
+    if count > MAX_VALUES:
+        raise ConfigError(f"holds more than {MAX_VALUES:,} values, counting each use of an alias")
+
+
+def _scalar(text: str) -> Any:
+    if text in _NULLS:
+        return None
+    if text.lower() in _BOOLEANS:
+        return _BOOLEANS[text.lower()]
+    if _INTEGER.fullmatch(text):
+        return int(text.replace("_", ""))
+    if DOTTED_THOUSANDS.fullmatch(text):
+        return DottedThousands(text)
+    if _FLOAT.fullmatch(text):
+        return float(text.replace("_", ""))
+    return float(text.replace(".", "")) if _INFINITY.fullmatch(text) else text
+
+
+def _pairs(node: yaml.MappingNode) -> list[tuple[yaml.Node, yaml.Node]]:
+    """A mapping's pairs, with `{steps: 50,000}` mended: inside braces YAML splits it at the comma."""
+    pairs: list[tuple[yaml.Node, yaml.Node]] = []
+    for key, value in node.value:
+        before = pairs[-1][1] if pairs else None
+        if (
+            isinstance(before, yaml.ScalarNode)
+            and value.value == ""
+            and re.fullmatch(r"\d+", str(key.value))
+            and key.start_mark.index == before.end_mark.index + 1
+        ):
+            whole = yaml.ScalarNode(before.tag, f"{before.value},{key.value}", before.start_mark, key.end_mark)
+            pairs[-1] = (pairs[-1][0], whole)
+        else:
+            pairs.append((key, value))
+    return pairs
+
+
+class _Builder:
+    """Turns nodes into plain data. Aliases become copies, so an override changes only one place."""
+
+    def __init__(self) -> None:
+        self.count = 0
+
+    def build(self, node: yaml.Node, depth: int = 1, as_text: bool = False) -> Any:
+        self.count += 1
+        _check_limits(depth, self.count)
+        if not _PLAIN_TAG.fullmatch(node.tag):
+            raise ConfigError(f"line {node.start_mark.line + 1}: the tag {node.tag!r} is not allowed")
+        if isinstance(node, yaml.MappingNode):
+            return self._mapping(node, depth)
+        if isinstance(node, yaml.SequenceNode):
+            return [self.build(item, depth + 1) for item in node.value]
+        if getattr(node, "style", None) or (as_text and node.value not in ("", "~", "null")):
+            return node.value
+        return _scalar(node.value)
+
+    def _mapping(self, node: yaml.MappingNode, depth: int) -> dict[str, Any]:
+        inherited: dict[str, Any] = {}
+        own: dict[str, Any] = {}
+        for key_node, value_node in _pairs(node):
+            key, line = key_node.value, key_node.start_mark.line + 1
+            if not isinstance(key, str):
+                raise ConfigError(f"line {line}: a key must be plain text")
+            if key in own:
+                raise ConfigError(f"line {line}: duplicate key {key!r}")
+            value = self.build(value_node, depth + 1, as_text=key in TEXT_KEYS)
+            if key != "<<":
+                own[key] = value
+                continue
+            for parent in value if isinstance(value, list) else [value]:
+                if not isinstance(parent, dict):
+                    raise ConfigError(f"line {line}: '<<' can only merge 'key: value' pairs")
+                inherited = parent | inherited
+        return inherited | own
+
+
+def parse_yaml(text: str, as_text: bool = False) -> Any:
+    # Text pasted from a web page or a word processor is indented with no-break spaces.
+    text = "\n".join(line.rstrip(" \t") for line in re.split(r"\r\n?|\n", text.replace("\u00a0", " ")))
+    try:
+        nodes = list(yaml.compose_all(text, Loader=_Composer))
+    except yaml.MarkedYAMLError as error:
+        line = error.problem_mark.line + 1 if error.problem_mark else 1
+        hint = " (YAML needs spaces, not tabs)" if "'\\t'" in str(error.problem) else ""
+        raise ConfigError(f"line {line}: not valid YAML: {error.problem}{hint}") from None
+    except yaml.YAMLError as error:
+        raise ConfigError(f"not valid YAML: {error}") from None
+    documents = [node for node in nodes if node.value != ""]
+    if len(documents) > 1:
+        raise ConfigError("holds several YAML documents; keep one")
+    return _Builder().build(documents[0], as_text=as_text) if documents else None
+
+
+def read_yaml(path: Path) -> dict[str, Any]:
+    import charset_normalizer
+
+    with located(path):
+        try:
+            with path.open("rb") as file:
+                raw = file.read(MAX_BYTES + 1)
+        except OSError as error:
+            raise ConfigError(f"cannot be read: {error.strerror}") from None
+        if len(raw) > MAX_BYTES:
+            raise ConfigError(f"larger than {MAX_BYTES:,} bytes")
+        encodings = ["utf_8", "utf_16", "utf_16_le", "utf_16_be", "utf_32", "cp1252"]
+        text = charset_normalizer.from_bytes(raw, cp_isolation=encodings, threshold=1.0).best()
+        if text is None:
+            raise ConfigError("not text in UTF-8, UTF-16, UTF-32 or Windows-1252")
+        data = parse_yaml(str(text))
+        if not isinstance(data, dict):
+            raise ConfigError("is empty" if data is None else "must hold 'key: value' pairs")
+        return data
+
+
+class _Dumper(yaml.SafeDumper):
+    def ignore_aliases(self, data: Any) -> bool:
+        return True
+
+
+def _represent_text(dumper: yaml.SafeDumper, text: str) -> yaml.Node:
+    style = None if text.isprintable() and isinstance(_scalar(text), str) else '"'
+    return dumper.represent_scalar("tag:yaml.org,2002:str", text, style=style)
+
+
+_Dumper.add_representer(str, _represent_text)
+
+
+def dump_yaml(data: object) -> str:
+    """YAML that `parse_yaml` reads back to the same data."""
+    return yaml.dump(data, Dumper=_Dumper, sort_keys=False, allow_unicode=True, width=110)

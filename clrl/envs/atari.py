@@ -1,0 +1,158 @@
+"""Atari games with the standard preprocessing, as an env whose state can be saved exactly."""
+
+import csv
+import functools
+import re
+from pathlib import Path
+from typing import Any, ClassVar
+
+import ale_py
+import cv2
+import gymnasium as gym
+import numpy as np
+from ale_py import roms
+
+from clrl.common.errors import ConfigError
+from clrl.common.settings import Count, Settings, Share, Whole
+from clrl.common.state import State
+
+FRAME_SIZE = 84
+FRAME_STACK = 4
+_ACTIONS = 18
+_NOOP = 0
+
+
+class AtariOptions(Settings):
+    """A game's `kwargs`, under ALE's and gymnasium's names."""
+
+    mode: Whole | None = None
+    difficulty: Whole | None = None
+    repeat_action_probability: Share = 0.25
+    frameskip: Count = 4
+    noop_max: Whole = 30
+    max_num_frames_per_episode: Count = 108_000
+
+
+def _squashed(name: str) -> str:
+    return re.sub(r"[\s_.'*-]", "", name).lower()
+
+
+@functools.cache
+def games() -> dict[str, str]:
+    return {_squashed(game): game for game in roms.get_all_rom_ids()}
+
+
+def find_game(name: str) -> str | None:
+    """The ROM that `ms_pacman`, `MsPacman` or `ALE/MsPacman-v5` means, if any."""
+    return games().get(_squashed(re.sub(r"(?i)^(ale_py:)?ALE/|-v5$", "", name)))
+
+
+@functools.cache
+def reference_scores() -> dict[str, tuple[float, float]]:
+    """Random (Mnih et al. 2015) and human (Wang et al. 2016) scores, as tabulated in DQN Zoo."""
+    with Path(__file__).with_name("atari_reference_scores.csv").open(newline="") as file:
+        return {row["game"]: (float(row["random"]), float(row["human"])) for row in csv.DictReader(file)}
+
+
+class AtariGame(gym.Env[np.ndarray, int]):
+    """All 18 actions, no-op starts, frame skip with max-pooling, and a stack of four 84×84 grey frames.
+
+    Sticky actions are done here, per emulator frame, because ALE's saved state omits its last action.
+    """
+
+    metadata: ClassVar[dict[str, Any]] = {"render_modes": ["rgb_array"], "render_fps": 15}  # type: ignore[misc]
+
+    def __init__(self, game: str, options: AtariOptions, render_mode: str | None = None) -> None:
+        self.options = options
+        self.render_mode = render_mode
+        self.action_space = gym.spaces.Discrete(_ACTIONS)  # type: ignore[assignment]
+        self.observation_space = gym.spaces.Box(0, 255, (FRAME_STACK, FRAME_SIZE, FRAME_SIZE), np.uint8)
+        self.ale = _load(game, options)
+        # Some games diverge when restored into an emulator that has never run.
+        self.ale.act(_NOOP)
+        self._switched_on = self.ale.cloneState(include_rng=True)
+        self._screens = np.zeros((2, *self.ale.getScreenDims()), np.uint8)
+        self._stack = np.zeros(self.observation_space.shape, np.uint8)
+        self._last_action = _NOOP
+
+    def reset(self, *, seed: int | None = None, options: State | None = None) -> tuple[np.ndarray, State]:
+        super().reset(seed=seed)
+        if seed is not None:
+            # Forgets all earlier play, as reloading the ROM would, in a twentieth of the time.
+            self.ale.restoreState(self._switched_on)
+        self.ale.reset_game()
+        self._last_action = _NOOP
+        # At least one frame runs, because the screen is stale after a restore.
+        for _ in range(self.np_random.integers(1, max(self.options.noop_max, 1) + 1)):
+            self.ale.act(_NOOP)
+            if self.ale.game_over():
+                self.ale.reset_game()
+        self.ale.getScreenGrayscale(self._screens[0])
+        self._stack = np.stack([_shrink(self._screens[0])] * FRAME_STACK)
+        return self._stack.copy(), {}
+
+    def step(self, action: int) -> tuple[np.ndarray, float, bool, bool, State]:
+        if not 0 <= action < _ACTIONS:
+            raise ValueError(f"Atari actions run from 0 to {_ACTIONS - 1}, not {action}")
+        ale, skip = self.ale, self.options.frameskip
+        reward, pooled = 0.0, False
+        for frame, chance in enumerate(self.np_random.random(skip).tolist()):
+            if chance >= self.options.repeat_action_probability:
+                self._last_action = int(action)
+            reward += ale.act(self._last_action)
+            if ale.game_over():
+                break
+            if frame == skip - 2:
+                ale.getScreenGrayscale(self._screens[1])
+                pooled = True
+        screen = self._screens[0]
+        ale.getScreenGrayscale(screen)
+        if pooled:
+            np.maximum(screen, self._screens[1], out=screen)
+        self._stack[:-1] = self._stack[1:]
+        self._stack[-1] = _shrink(screen)
+        return self._stack.copy(), reward, ale.game_over(with_truncation=False), ale.game_truncated(), {}
+
+    def render(self) -> Any:
+        return self.ale.getScreenRGB()
+
+    def state_dict(self) -> State:
+        return {
+            "emulator": self.ale.cloneState(include_rng=True).serialize(),
+            "stack": self._stack.copy(),
+            "last_action": self._last_action,
+        }
+
+    def load_state_dict(self, state: State) -> None:
+        self.ale.restoreState(ale_py.ALEState(state["emulator"]))
+        self._stack = state["stack"].copy()
+        self._last_action = state["last_action"]
+
+
+def _shrink(screen: np.ndarray) -> np.ndarray:
+    return cv2.resize(screen, (FRAME_SIZE, FRAME_SIZE), interpolation=cv2.INTER_AREA)
+
+
+def _load(game: str, options: AtariOptions) -> Any:
+    # OpenCV's own thread pool would take cores that the run was not given.
+    cv2.setNumThreads(0)
+    ale_py.ALEInterface.setLoggerMode(ale_py.LoggerMode.Error)
+    ale = ale_py.ALEInterface()
+    ale.setInt("random_seed", 0)
+    ale.setFloat("repeat_action_probability", 0.0)
+    ale.setInt("max_num_frames_per_episode", options.max_num_frames_per_episode)
+    rom = roms.get_rom_path(game)
+    # Loading an unsupported ROM ends the process.
+    if rom is None or not ale.isSupportedROM(rom):
+        raise ConfigError(f"ALE cannot play {game!r} with a single player")
+    ale.loadROM(rom)
+    for key, value, offered, choose in (
+        ("mode", options.mode, ale.getAvailableModes(), ale.setMode),
+        ("difficulty", options.difficulty, ale.getAvailableDifficulties(), ale.setDifficulty),
+    ):
+        if value is not None:
+            if value not in offered:
+                raise ConfigError(f"kwargs.{key}: {game} offers {offered}, not {value}")
+            choose(value)
+    ale.reset_game()
+    return ale

@@ -1,0 +1,154 @@
+"""Many copies of one task, stepped together, here and in worker processes."""
+
+import itertools
+import mmap
+import os
+import tempfile
+import traceback
+from collections.abc import Mapping
+from typing import Any, Self
+
+import numpy as np
+
+from clrl.common.errors import RunError
+from clrl.common.state import State
+from clrl.envs.sequence import Task
+from clrl.envs.shard import Board, Shard
+from clrl.envs.watchdog import Watchdog
+from clrl.envs.workers import Worker, WorkerError
+
+# Starting a worker and loading its envs is slower than any step.
+_START_SECONDS = 120.0
+
+
+class EnvError(RunError):
+    """An env raised, hung, or returned something that is not a number."""
+
+
+class EnvPool:
+    """The processes that step a run's envs: this one, and workers that start when first needed."""
+
+    def __init__(self, processes: int = 1, timeout: float = 300.0, simulators_only: bool = False) -> None:
+        self.timeout = timeout
+        self.watchdog = Watchdog(timeout)
+        self.keys = itertools.count()
+        self._processes = processes
+        self._simulators_only = simulators_only
+        self._workers: list[Worker] = []
+
+    def workers_for(self, task: Task, size: int) -> list[Worker]:
+        if self._simulators_only and not task.recipe.is_simulator:
+            return []
+        count = min(self._processes, size) - 1
+        self._workers += [Worker() for _ in range(count - len(self._workers))]
+        return self._workers[:count]
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.watchdog.close()
+        while self._workers:
+            self._workers.pop().close()
+
+
+class EnvBatch:
+    """An episode that ends is reset within the same step, so no false transition is ever made."""
+
+    def __init__(self, task: Task, size: int, pool: EnvPool) -> None:
+        self.task, self.size = task, size
+        self.finished: list[tuple[float, int]] = []
+        """The raw return and the length of each episode that has ended. Its reader empties it."""
+        self._returns = np.zeros(size)
+        self._lengths = np.zeros(size, np.int64)
+        self._pool, self._key = pool, next(pool.keys)
+        self._workers = pool.workers_for(task, size)
+        stride, nbytes = len(self._workers) + 1, Board.nbytes(task, size)
+        with _anonymous_file() as file:
+            file.truncate(nbytes)
+            self.board = Board(task, size, mmap.mmap(file.fileno(), nbytes))
+            for first, worker in enumerate(self._workers, 1):
+                worker.open(self._key, task, size, range(first, size, stride), file.fileno())
+        try:
+            self._shard = Shard(task, range(0, size, stride), self.board)
+            for worker in self._workers:
+                worker.receive(max(pool.timeout, _START_SECONDS))
+        except Exception as error:
+            raise self._failure(error) from error
+
+    def reset(self, seeds: Mapping[int, int]) -> None:
+        """Start a new episode in each listed row, from its seed."""
+        self._call("reset", seeds)
+        self._returns[list(seeds)] = self._lengths[list(seeds)] = 0
+        self._check_finite()
+
+    def step(self, actions: np.ndarray, rows: list[int] | None = None) -> np.ndarray:
+        """Step `rows`, or all of them, with an action each. Returns the rows whose episode ended."""
+        board = self.board
+        stepped = slice(None) if rows is None else rows
+        board.actions[stepped] = actions
+        if rows is not None:
+            board.rewards[:] = board.terminated[:] = board.truncated[:] = 0
+        self._call("step", rows)
+        self._returns += board.rewards
+        self._lengths[stepped] += 1
+        self._check_finite()
+        (ended,) = (board.terminated | board.truncated).nonzero()
+        for row in ended.tolist():
+            if not np.isfinite(board.reached[row]).all():
+                raise self._not_finite("an observation")
+            self.finished.append((float(self._returns[row]), int(self._lengths[row])))
+            self._returns[row] = self._lengths[row] = 0
+        return ended
+
+    def state_dict(self) -> State | None:
+        """None if this env cannot be saved."""
+        if self.task.unsaveable:
+            return None
+        envs = {row: state for states in self._call("save", None) for row, state in states.items()}
+        return {
+            "envs": envs,
+            "observations": self.board.observations.copy(),
+            "returns": self._returns.copy(),
+            "lengths": self._lengths.copy(),
+        }
+
+    def load_state_dict(self, state: State) -> None:
+        """Continue the saved episodes in a batch that has been reset."""
+        self._call("restore", state["envs"])
+        self.board.observations[:] = state["observations"]
+        self._returns[:], self._lengths[:] = state["returns"], state["lengths"]
+
+    def close(self) -> None:
+        self._call("close", None)
+
+    def _call(self, command: str, argument: Any) -> list[Any]:
+        try:
+            for worker in self._workers:
+                worker.send(self._key, command, argument)
+            with self._pool.watchdog:
+                replies = [getattr(self._shard, command)(argument)]
+            return replies + [worker.receive(self._pool.timeout) for worker in self._workers]
+        except Exception as error:
+            raise self._failure(error) from error
+
+    def _failure(self, error: Exception) -> EnvError:
+        cause = error if isinstance(error, WorkerError) else f"the env raised:\n{traceback.format_exc()}"
+        return EnvError(f"task {self.task.name!r}: {cause}".rstrip())
+
+    def _check_finite(self) -> None:
+        board = self.board
+        if not np.isfinite(board.rewards).all():
+            raise self._not_finite("a reward")
+        if board.observations.dtype != np.uint8 and not np.isfinite(board.observations).all():
+            raise self._not_finite("an observation")
+
+    def _not_finite(self, source: str) -> EnvError:
+        return EnvError(f"task {self.task.name!r}: the env returned {source} that is NaN or infinite")
+
+
+def _anonymous_file() -> Any:
+    """A file with no name, so that even a killed run leaves nothing behind."""
+    if hasattr(os, "memfd_create"):
+        return os.fdopen(os.memfd_create("clrl-envs"), "r+b")
+    return tempfile.TemporaryFile()

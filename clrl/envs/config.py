@@ -1,0 +1,125 @@
+"""A sequence as a user writes it."""
+
+from collections.abc import Mapping
+from typing import Annotated, Any, Self
+
+from pydantic import BeforeValidator, Field, JsonValue, model_validator
+
+from clrl.common.settings import Count, Positive, Real, Settings, merged, parse_real
+
+
+class Draw(Settings):
+    """A range that a physical constant is drawn from, by the run's seed."""
+
+    low: Positive
+    high: Positive
+    log: bool = True
+    """Uniform in the logarithm, rather than in the value."""
+
+    @model_validator(mode="after")
+    def _check_order(self) -> Self:
+        if self.low > self.high:
+            raise ValueError(f"low ({self.low}) is above high ({self.high})")
+        return self
+
+
+def _as_draw(value: object) -> object:
+    if isinstance(value, Mapping | Draw):
+        return value
+    if (number := parse_real(value)) <= 0:
+        raise ValueError(f"must be greater than 0, not {value!r}")
+    return {"low": number, "high": number}
+
+
+Constant = Annotated[Draw, BeforeValidator(_as_draw)]
+
+
+class PhysicsConfig(Settings):
+    """Changes to a MuJoCo model. Each is a number or a range."""
+
+    friction: Constant | None = None
+    """The sliding friction of every geom."""
+    gravity: Constant | None = None
+    """The downward acceleration, in m/s²."""
+    mass: Constant | None = None
+    """A factor on every body's mass and inertia."""
+
+
+def _short_for(key: str) -> BeforeValidator:
+    return BeforeValidator(lambda value: {key: value} if isinstance(value, str) else value)
+
+
+class WrapperConfig(Settings):
+    name: str
+    """A class in `gymnasium.wrappers`, one of clrl's own, or `module:Class`."""
+    kwargs: dict[str, JsonValue] = Field(default_factory=dict)
+
+
+class TaskConfig(Settings):
+    env: str
+    """A gymnasium id, `module:Id`, or an Atari game."""
+    name: Annotated[str, Field(min_length=1, max_length=200)] | None = None
+    steps: Count | None = None
+    """This task's budget in each cycle, in place of `steps_per_task`."""
+    kwargs: dict[str, JsonValue] = Field(default_factory=dict)
+    wrappers: list[Annotated[WrapperConfig, _short_for("name")]] = Field(default_factory=list)
+    physics: PhysicsConfig = PhysicsConfig()
+    repeat: Annotated[Count, Field(le=10_000)] = 1
+    """Make this many tasks, each with its own draw of the physics."""
+    eval_only: bool = False
+    evaluate_as: str | None = None
+    """For an evaluation-only task: the trained task whose identity the agent is told."""
+    max_episode_steps: Count | None = None
+    """A time limit in place of the env's own."""
+    reward_scale: Positive = 1.0
+    """Scales rewards for learning. Scores are always raw."""
+    clip_rewards: bool | None = None
+    """Learn from the sign of each reward. By default, on Atari only."""
+    low: Real | None = None
+    """The return that scores 0. By default, a random policy's."""
+    high: Real | None = None
+    """The return that scores 1."""
+
+    @model_validator(mode="after")
+    def _check(self) -> Self:
+        if self.low is not None and self.high is not None and self.low >= self.high:
+            raise ValueError(f"low ({self.low}) must be below high ({self.high})")
+        if self.eval_only and self.steps is not None:
+            raise ValueError("an eval_only task is never trained, so it takes no steps")
+        if self.evaluate_as is not None and not self.eval_only:
+            raise ValueError("evaluate_as needs eval_only: true")
+        return self
+
+
+class SequenceConfig(Settings):
+    description: str = ""
+    steps_per_task: Count = 100_000
+    cycles: Annotated[Count, Field(le=10_000)] = 1
+    shuffle: bool = False
+    """Play each cycle in a new order, drawn by the run's seed."""
+    joint: bool = False
+    """Train on all tasks at once, for the same total budget. This is a reference, not a sequence."""
+    hide_identity: bool = False
+    """Never tell the agent which task it is in, whatever its `task_identity`."""
+    hide_boundaries: bool = False
+    """Never tell the methods that a task has ended."""
+    task_defaults: dict[str, Any] = Field(default_factory=dict, exclude=True)
+    """Task keys that apply wherever a task does not set its own."""
+    tasks: Annotated[list[Annotated[TaskConfig, _short_for("env")]], Field(min_length=1)]
+
+    @model_validator(mode="before")
+    @classmethod
+    def _apply_task_defaults(cls, data: Any) -> Any:
+        if not isinstance(data, Mapping):
+            return data
+        defaults, tasks = data.get("task_defaults"), data.get("tasks")
+        if not (isinstance(defaults, Mapping) and isinstance(tasks, list)):
+            return data
+        tasks = [{"env": task} if isinstance(task, str) else task for task in tasks]
+        return {**data, "tasks": [merged(defaults, t) if isinstance(t, Mapping) else t for t in tasks]}
+
+    @model_validator(mode="after")
+    def _check(self) -> Self:
+        if all(task.eval_only for task in self.tasks):
+            raise ValueError("every task is eval_only, so there is nothing to train on")
+        return self

@@ -1,0 +1,1 @@
+"""Retention, plasticity probes and metrics."""

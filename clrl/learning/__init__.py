@@ -1,0 +1,1 @@
+"""The learner, its optimizer and the hooks that methods attach to."""

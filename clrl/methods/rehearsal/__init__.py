@@ -1,0 +1,1 @@
+"""Methods that practise old tasks on stored or generated states."""

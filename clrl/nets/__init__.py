@@ -1,0 +1,1 @@
+"""Networks, their output types and their graph of hidden units."""

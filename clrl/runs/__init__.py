@@ -1,0 +1,1 @@
+"""An experiment's config, the trainer, and the run folder."""
