@@ -57,6 +57,8 @@ class EnvBatch:
 
     def __init__(self, task: Task, size: int, pool: EnvPool) -> None:
         self.task, self.size = task, size
+        self.steps = 0
+        """Steps begun since this batch was built, so that an error can name its step."""
         self.finished: list[tuple[float, int]] = []
         """The raw return and the length of each episode that has ended. Its reader empties it."""
         self._returns = np.zeros(size)
@@ -87,6 +89,7 @@ class EnvBatch:
         board = self.board
         stepped = slice(None) if rows is None else rows
         board.actions[stepped] = actions
+        self.steps += len(actions)
         if rows is not None:
             board.rewards[:] = board.terminated[:] = board.truncated[:] = 0
         self._call("step", rows)

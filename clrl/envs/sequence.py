@@ -2,6 +2,7 @@
 
 import math
 from collections import Counter
+from contextlib import closing
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -130,7 +131,7 @@ def _names(entries: list[tuple[TaskConfig, Recipe]]) -> list[str]:
 def _try_out(recipe: Recipe) -> tuple[gym.Space, gym.Space, str | None]:
     """Build, reset, step and save the env now, so that a fault in a late task does not wait hours."""
     try:
-        with recipe.build() as env:
+        with closing(recipe.build()) as env:
             spaces.observation_format(env.observation_space)
             spaces.flat_actions(env.action_space)
             observation: Any = env.reset(seed=0)[0]

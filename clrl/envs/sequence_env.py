@@ -22,9 +22,7 @@ class SequenceEnv(gym.Env):
     as long as it is played. A reset with a seed starts the whole sequence again.
     """
 
-    def __init__(
-        self, sequence: str | Path | Mapping[str, Any], seed: int = 0, render_mode: str | None = None
-    ) -> None:
+    def __init__(self, sequence: str | Path | Mapping[str, Any], seed: int = 0, render_mode: str | None = None) -> None:
         with located("sequence"):
             config = SequenceConfig.parse(expand("envs", sequence).data)
             if config.joint:

@@ -105,7 +105,8 @@ def _serve(channel: _Channel) -> None:
             if command == "open":
                 with os.fdopen(reduction.recv_handle(channel.connection), "r+b") as file:
                     memory = mmap.mmap(file.fileno(), 0)
-                task, size, rows = pickle.loads(argument[0]), *argument[1:]
+                pickled, size, rows = argument
+                task = pickle.loads(pickled)
                 shards[key], reply = Shard(task, rows, Board(task, size, memory)), None
             else:
                 reply = getattr(shards.pop(key) if command == "close" else shards[key], command)(argument)

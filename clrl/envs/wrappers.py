@@ -27,9 +27,7 @@ class SelectActions(gym.ActionWrapper):
 class ArrangeObservation(gym.ObservationWrapper):
     """Picks the entries of a vector in the given `order`, then multiplies each by its `scale`."""
 
-    def __init__(
-        self, env: gym.Env, order: Sequence[int] | None = None, scale: Sequence[float] | None = None
-    ) -> None:
+    def __init__(self, env: gym.Env, order: Sequence[int] | None = None, scale: Sequence[float] | None = None) -> None:
         super().__init__(env)
         space = env.observation_space
         if not isinstance(space, gym.spaces.Box) or len(space.shape) != 1:

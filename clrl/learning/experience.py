@@ -1,0 +1,32 @@
+"""What an agent saw and did."""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+
+@dataclass(frozen=True)
+class Experience:
+    """Transitions on one task, in time order: entry i came from env i % n_envs.
+
+    At the end of a budget, the last time step may cover only the first few envs.
+    """
+
+    task: int
+    n_envs: int
+    observations: np.ndarray
+    actions: np.ndarray
+    rewards: np.ndarray
+    """As used for learning: clipped, scaled and normalised."""
+    next_observations: np.ndarray
+    """What each action led to, even where the episode then ended."""
+    terminated: np.ndarray
+    """Nothing follows, so there is no value to bootstrap from."""
+    ended: np.ndarray
+    """The episode stopped here, for any reason."""
+
+    def __len__(self) -> int:
+        return len(self.rewards)
+
+    def time_steps(self) -> list[slice]:
+        return [slice(start, min(start + self.n_envs, len(self))) for start in range(0, len(self), self.n_envs)]

@@ -1,0 +1,47 @@
+"""All of a module's parameters as views of one vector."""
+
+import hashlib
+from collections.abc import Iterable
+
+import torch
+from torch import Tensor, nn
+
+
+class FlatParameters:
+    """One vector makes penalties read like their equations, and clipping and Adam a few operations."""
+
+    def __init__(self, module: nn.Module, order: Iterable[Tensor] | None = None, trained: bool = True) -> None:
+        self.order = list(module.parameters() if order is None else order)
+        self._spans: dict[Tensor, slice] = {}
+        size = 0
+        for parameter in self.order:
+            self._spans[parameter] = slice(size, size + parameter.numel())
+            size += parameter.numel()
+        self.values = torch.empty(size, device=self.order[0].device)
+        self.gradient = torch.zeros_like(self.values) if trained else self.values.new_empty(0)
+        for parameter in self.order:
+            parameter.data = self.view(self.values, parameter).copy_(parameter.detach())
+            parameter.requires_grad_(trained)
+            parameter.grad = self.view(self.gradient, parameter) if trained else None
+
+    def span(self, parameter: Tensor) -> slice:
+        return self._spans[parameter]
+
+    def view(self, vector: Tensor, parameter: Tensor) -> Tensor:
+        """The part of any flat vector that belongs to `parameter`, in its shape."""
+        part = vector[self._spans[parameter]]
+        if parameter.dim() != 4:
+            return part.view(parameter.shape)
+        # Convolutions run faster with the channels innermost.
+        outputs, channels, height, width = parameter.shape
+        return part.view(outputs, height, width, channels).permute(0, 3, 1, 2)
+
+    def indices(self, parameter: Tensor) -> Tensor:
+        """Where each entry of `parameter` lies in a flat vector, in the parameter's shape."""
+        span, like = self._spans[parameter], self.view(self.values, parameter)
+        positions = torch.arange(span.start, span.stop, device=self.values.device)
+        return positions.as_strided(like.shape, like.stride())
+
+    def digest(self) -> str:
+        # Adding zero turns -0.0 into 0.0, so equal weights have equal digests.
+        return hashlib.sha256((self.values + 0.0).cpu().numpy().data).hexdigest()

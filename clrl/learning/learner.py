@@ -1,0 +1,228 @@
+"""The one place where the agent's network is updated."""
+
+from collections.abc import Callable, Iterable, Sequence
+from dataclasses import dataclass
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from clrl.common.state import State
+from clrl.learning.ledger import Ledger
+from clrl.learning.method import Edit, Method, Step, Visit
+from clrl.learning.model import Model
+from clrl.learning.optimizer import Optimizer, OptimizerSettings
+from clrl.nets.blueprint import Blueprint
+from clrl.nets.network import Network, Prediction
+from clrl.nets.outputs import Outputs
+from clrl.nets.tracing import count_multiplications
+
+TRAINING_PASSES = 3
+"""A forward and a backward pass together cost about three forward passes."""
+
+
+@dataclass(frozen=True)
+class Objective:
+    """An agent's loss on a batch from one task."""
+
+    task: int
+    observations: Tensor
+    gradients: Callable[[Outputs], dict[str, Tensor]]
+    """Gives the loss's gradient with respect to each output's `raw`."""
+
+
+class Learner(Model):
+    """A network, its optimizer and the methods that are attached to it."""
+
+    def __init__(
+        self, network: Network, blueprint: Blueprint, settings: OptimizerSettings, device: torch.device
+    ) -> None:
+        super().__init__(network, blueprint, device, trained=True)
+        span = self.parameters.span
+        self._spans = [slice(span(block[0]).start, span(block[-1]).stop) for block in self.blocks.values()]
+        self.optimizer = Optimizer(settings, self.parameters, self._spans)
+        self.methods: dict[str, Method] = {}
+        self.edit_listeners: list[Callable[[Edit], None]] = []
+        self.ledger = Ledger()
+        self.updates = 0
+        self.operations = 0
+        """Multiply-accumulates spent on learning: by updates, and whatever agents and methods add."""
+        blank = self.tensor(np.zeros((1, *blueprint.observations.shape), blueprint.observations.dtype))
+        self.forward_operations = count_multiplications(lambda: self.network(blank, 0))
+        self._trained_tasks: set[int] = set()
+        self._step = Step()
+        self._step_mobility: Tensor | None = None
+        self._before = self.parameters.values
+        self._reads_step = False
+        self._selections: dict[frozenset[int], tuple[list[int], list[slice]]] = {}
+
+    def attach(self, name: str, method: Method) -> None:
+        # Sums of floats depend on their order, so the order of a config must not reach them.
+        self.methods = dict(sorted((self.methods | {name: method}).items()))
+        self._reads_step |= method.reads_step
+
+    def start_visit(self, visit: Visit) -> None:
+        for method in self.methods.values():
+            method.task_start(visit)
+
+    def end_visit(self, visit: Visit) -> None:
+        for method in self.methods.values():
+            method.task_end(visit)
+
+    def costs(self, steps: int, kept_bytes: int = 0) -> State:
+        """The raw quantities behind the cost metrics, as totals after `steps` env steps."""
+        return {
+            "parameters": self.network.size(self._trained_tasks or {0}),
+            "stored_bytes": kept_bytes + sum(method.stored_bytes() for method in self.methods.values()),
+            "experience_bytes": steps * self.blueprint.observations.nbytes // self.blueprint.observations.frame_stack,
+            "updates": self.updates,
+            "operations": self.operations,
+            "one_pass_operations": steps * TRAINING_PASSES * self.forward_operations,
+        }
+
+    def predict(self, observations: Tensor, task: int) -> Prediction:
+        """Predict with gradients, inside a method's `loss`. This update may then move that task's head."""
+        prediction = self.network(observations, task)
+        self._step.rehearsed.append((task, prediction))
+        self.operations += TRAINING_PASSES * len(observations) * self.forward_operations
+        return prediction
+
+    def gradient_of(self, scalar: Tensor) -> Tensor:
+        """A scalar's gradient as a new flat vector. The gradient of the update in progress is left alone."""
+        flat, parameters = torch.zeros_like(self.parameters.values), self.parameters.order
+        gradients = torch.autograd.grad(scalar, parameters, retain_graph=True, allow_unused=True)
+        for parameter, gradient in zip(parameters, gradients, strict=True):
+            if gradient is not None:
+                self.parameters.view(flat, parameter).copy_(gradient)
+        return flat
+
+    def update(self, objectives: Sequence[Objective]) -> None:
+        self.parameters.gradient.zero_()
+        blocks = self.complete_gradient([(objective.task, self._backward(objective)) for objective in objectives])
+        self.optimizer.step(blocks)
+        self.finish_step()
+
+    def complete_gradient(self, predictions: list[tuple[int, Prediction]]) -> list[int]:
+        """Given the objective's gradient, add the methods' parts, mask and clip. Returns the blocks to step."""
+        step = self._step = Step(predictions)
+        gradient = self.parameters.gradient
+        self._trained_tasks.update(task for task, _ in predictions)
+        if self._reads_step:
+            step.task_gradient = gradient.clone()
+        self._add_methods(gradient)
+        blocks, idle = self._select(frozenset(task for task, _ in (*predictions, *step.rehearsed)))
+        if self.methods:
+            for span in idle:
+                gradient[span] = 0
+        mobility = self._step_mobility = self._mobility()
+        if mobility is not None:
+            gradient.mul_(mobility > 0)
+        self._clip(gradient)
+        if self._reads_step or mobility is not None:
+            self._before = self.parameters.values.clone()
+        return blocks
+
+    def finish_step(self) -> None:
+        """Once the optimizer has stepped: hold back frozen weights, then make the methods' edits."""
+        step, values = self._step, self.parameters.values
+        if self._step_mobility is not None:
+            # Momentum and weight decay move a weight that has no gradient, so the step itself is scaled.
+            torch.lerp(self._before, values, self._step_mobility, out=values)
+        if self._reads_step:
+            step.change = values - self._before
+        self.updates += 1
+        self.apply([edit for method in self.methods.values() for edit in method.after_step(step)])
+
+    def apply(self, edits: Iterable[Edit]) -> None:
+        """Make the edits, except to frozen weights, and tell everything that holds per-weight state."""
+        for edit in edits:
+            if (mobility := self._mobility()) is not None:
+                free = mobility[edit.indices] > 0
+                edit = Edit(edit.indices[free], edit.values[free], edit.is_reset)
+            self.parameters.values[edit.indices] = edit.values
+            if edit.is_reset:
+                self.optimizer.forget(edit.indices)
+            for listener in (*(method.on_edit for method in self.methods.values()), *self.edit_listeners):
+                listener(edit)
+
+    def deployed_model(self) -> Model:
+        return next(filter(None, (method.deployed() for method in self.methods.values())), self)
+
+    def _backward(self, objective: Objective) -> Prediction:
+        observations, task = objective.observations, objective.task
+        self.operations += TRAINING_PASSES * observations.shape[0] * self.forward_operations
+        if self._direct is not None:
+            prediction = self._direct.forward(observations, task)
+            self._direct.backward(observations, task, prediction, objective.gradients(prediction.outputs))
+            return prediction
+        prediction = self.network(observations, task)
+        outputs = prediction.outputs
+        gradients = objective.gradients({name: output.like(output.raw.detach()) for name, output in outputs.items()})
+        torch.autograd.backward([outputs[name].raw for name in gradients], list(gradients.values()))
+        return prediction
+
+    def _add_methods(self, gradient: Tensor) -> None:
+        for name, method in self.methods.items():
+            if (loss := method.loss()) is not None:
+                self.ledger.record(f"loss/{name}", loss.detach())
+                loss.backward()
+        for method in self.methods.values():
+            method.penalize(gradient)
+        for method in self.methods.values():
+            method.project(gradient)
+
+    def _mobility(self) -> Tensor | None:
+        product = None
+        for method in self.methods.values():
+            if (mobility := method.mobility()) is not None:
+                product = mobility if product is None else product * mobility
+        return product
+
+    def _select(self, tasks: frozenset[int]) -> tuple[list[int], list[slice]]:
+        """The blocks that these tasks train, and the spans of the rest, with neighbours joined."""
+        if tasks not in self._selections:
+            if len(self._selections) > 1000:
+                self._selections.clear()
+            used: list[int] = []
+            idle: list[slice] = []
+            for number, (owners, span) in enumerate(zip(self.blocks, self._spans, strict=True)):
+                if owners & tasks:
+                    used.append(number)
+                else:
+                    joins = idle and idle[-1].stop == span.start
+                    idle.append(slice(idle.pop().start, span.stop) if joins else span)
+            self._selections[tasks] = used, idle
+        return self._selections[tasks]
+
+    def _clip(self, gradient: Tensor) -> None:
+        norm = gradient.dot(gradient).sqrt_()
+        self.ledger.record("train/gradient_norm", norm)
+        if (limit := self.optimizer.settings.max_grad_norm) is None:
+            return
+        if not self._on_cpu:
+            gradient.mul_((limit / (norm + 1e-6)).clamp_(max=1))
+        elif (factor := limit / (norm.item() + 1e-6)) < 1:
+            gradient.mul_(factor)
+
+    def state_dict(self) -> State:
+        return super().state_dict() | {
+            "optimizer": self.optimizer.state_dict(),
+            "ledger": self.ledger.state_dict(),
+            "updates": self.updates,
+            "operations": self.operations,
+            "trained_tasks": sorted(self._trained_tasks),
+            "methods": {
+                name: {"rng": method.rng.bit_generator.state, "state": method.state_dict()}
+                for name, method in self.methods.items()
+            },
+        }
+
+    def load_state_dict(self, state: State) -> None:
+        super().load_state_dict(state)
+        self.optimizer.load_state_dict(state["optimizer"])
+        self.ledger.load_state_dict(state["ledger"])
+        for name, method in self.methods.items():
+            method.load_state_dict(state["methods"][name]["state"])
+            method.rng.bit_generator.state = state["methods"][name]["rng"]
+        self.updates, self.operations = state["updates"], state["operations"]
+        self._trained_tasks = set(state["trained_tasks"])

@@ -1,0 +1,133 @@
+"""The hooks through which a continual-learning method takes part in training."""
+
+from dataclasses import dataclass, field
+from typing import TYPE_CHECKING, Any, ClassVar, Generic, Literal, TypeVar
+
+import numpy as np
+from torch import Tensor
+
+from clrl.common.settings import Settings
+from clrl.common.state import State
+from clrl.learning.experience import Experience
+from clrl.learning.model import Model
+from clrl.nets.network import Prediction
+
+if TYPE_CHECKING:
+    from clrl.learning.learner import Learner
+
+Need = Literal["boundaries", "identity", "units"]
+S = TypeVar("S", bound=Settings)
+
+
+@dataclass(frozen=True)
+class Visit:
+    """One stretch of training on a task."""
+
+    task: int
+    """If the agent is not told the task, every visit has a new number."""
+    steps: int
+    is_last: bool
+    """Nothing is trained after this visit."""
+
+
+@dataclass(frozen=True)
+class Edit:
+    """New values for some entries of the flat parameter vector."""
+
+    indices: Tensor
+    values: Tensor
+    is_reset: bool = True
+    """The entries start afresh, so whatever holds a history of them should drop it."""
+
+
+@dataclass
+class Step:
+    """What happened in one update."""
+
+    predictions: list[tuple[int, Prediction]] = field(default_factory=list)
+    """Each task and prediction of the agent's own batch."""
+    rehearsed: list[tuple[int, Prediction]] = field(default_factory=list)
+    """The same for the states that methods added."""
+    task_gradient: Tensor | None = None
+    """The gradient of the agent's objective alone. Only given if a method sets `reads_step`."""
+    change: Tensor | None = None
+    """How the optimizer moved each weight. Only given if a method sets `reads_step`."""
+
+
+class Method(Generic[S]):
+    """Override only the hooks that you need. An update calls them in this order:
+
+    loss -> backward -> penalize -> project -> clip -> step, scaled by mobility -> after_step -> on_edit
+    """
+
+    settings_type: ClassVar[type[Settings]] = Settings
+    needs: ClassVar[frozenset[Need]] = frozenset()
+    neutral: ClassVar[dict[str, Any] | None] = None
+    """Settings under which the method changes nothing, if there are any."""
+    reads_step: ClassVar[bool] = False
+
+    def __init__(self, settings: S, learner: "Learner", rng: np.random.Generator) -> None:
+        self.settings, self.learner = settings, learner
+        self.rng = rng
+        """This method's own stream. It is saved and restored for you."""
+
+    def task_start(self, visit: Visit) -> None:
+        """Called before a visit's first step, unless the sequence hides its boundaries."""
+
+    def task_end(self, visit: Visit) -> None:
+        """Called after a visit's last update and before its evaluation, unless boundaries are hidden."""
+
+    def observe(self, experience: Experience) -> None:
+        """See new transitions before the agent learns from them. Copy whatever you keep."""
+
+    def loss(self) -> Tensor | None:
+        """A scalar to add to the objective. Run the network through `learner.predict`."""
+        return None
+
+    def penalize(self, gradient: Tensor) -> None:
+        """Add a closed-form term to the flat gradient, in place."""
+
+    def project(self, gradient: Tensor) -> None:
+        """Change the complete flat gradient, in place."""
+
+    def mobility(self) -> Tensor | None:
+        """The share of its step that each weight may take. At 0, not even an edit moves it."""
+        return None
+
+    def after_step(self, step: Step) -> list[Edit]:
+        """Ask for weights to be changed. All methods are asked before any edit is made."""
+        return []
+
+    def on_edit(self, edit: Edit) -> None:
+        """Learn of any method's edit, once it is made."""
+
+    def importance(self) -> Tensor | None:
+        """How much each weight matters to earlier tasks. Unit resets can spare the most important."""
+        return None
+
+    def deployed(self) -> Model | None:
+        """The model to evaluate, if it is not the one that is being trained."""
+        return None
+
+    def stored_bytes(self) -> int:
+        """The size of what the method carries from task to task."""
+        return 0
+
+    def peak_bytes(self) -> int:
+        """An estimate of the most memory that the method will need during the run."""
+        return self.stored_bytes()
+
+    def scalars(self) -> dict[str, float]:
+        """Figures to log, by TensorBoard tag."""
+        return {}
+
+    def samples(self, task: int, count: int, rng: np.random.Generator) -> np.ndarray | None:
+        """Generated observations of `task` to show, drawn with `rng` alone."""
+        return None
+
+    def state_dict(self) -> State:
+        """Tensors, arrays, numbers and text, in dicts and lists."""
+        return {}
+
+    def load_state_dict(self, state: State) -> None:
+        """Restore into a newly built method. Tensors arrive on the CPU."""

@@ -1,0 +1,75 @@
+"""A network on its device, ready to predict."""
+
+import copy
+from collections import defaultdict
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from clrl.common.state import State
+from clrl.learning.flat import FlatParameters
+from clrl.nets.blueprint import Blueprint
+from clrl.nets.direct import DirectPass
+from clrl.nets.network import Network, Prediction
+from clrl.nets.outputs import Outputs
+
+
+class Model:
+    """By itself, a frozen network: a teacher or a target. `Learner` adds training."""
+
+    def __init__(self, network: Network, blueprint: Blueprint, device: torch.device, trained: bool = False) -> None:
+        self.network, self.blueprint, self.device = network.to(device), blueprint, device
+        self.blocks = _blocks(network, blueprint.n_tasks)
+        """The parameters, grouped by the set of tasks that train them. Each group is contiguous."""
+        self.parameters = FlatParameters(network, (p for block in self.blocks.values() for p in block), trained)
+        self._direct = DirectPass(network) if DirectPass.fits(network) else None
+        self._on_cpu = device.type == "cpu"
+
+    def tensor(self, array: np.ndarray) -> Tensor:
+        """An array on this model's device, in its own type, so that frames travel as bytes."""
+        tensor = torch.from_numpy(array)
+        return tensor if self._on_cpu else tensor.pin_memory().to(self.device, non_blocking=True)
+
+    def infer(self, observations: Tensor, task: int, only: str | None = None) -> Prediction:
+        """Predict without gradients. With `only`, outputs other than that one may be left out."""
+        if self._direct is not None:
+            return self._direct.forward(observations, task, only)
+        with torch.no_grad():
+            return self.network(observations, task)
+
+    def outputs(self, observations: Tensor, task: int, chunk: int = 256) -> Outputs:
+        """The outputs for any number of states, computed a chunk at a time to bound memory."""
+        parts = [self.infer(part, task).outputs for part in observations.split(chunk)]
+        return {name: first.like(torch.cat([part[name].raw for part in parts])) for name, first in parts[0].items()}
+
+    def copy(self) -> "Model":
+        """A frozen copy, with the same flat layout."""
+        return Model(copy.deepcopy(self.network), self.blueprint, self.device)
+
+    def follow(self, leader: "Model", rate: float = 1.0) -> None:
+        """Move this copy's weights that share of the way to the leader's, and take over its statistics."""
+        self.parameters.values.lerp_(leader.parameters.values, rate)
+        for ours, theirs in zip(self.network.buffers(), leader.network.buffers(), strict=True):
+            ours.copy_(theirs)
+
+    @property
+    def nbytes(self) -> int:
+        return self.parameters.values.nbytes + sum(buffer.nbytes for buffer in self.network.buffers())
+
+    def state_dict(self) -> State:
+        return {"network": dict(self.network.state_dict())}
+
+    def load_state_dict(self, state: State) -> None:
+        self.network.load_state_dict(state["network"])
+
+
+def _blocks(network: Network, n_tasks: int) -> dict[frozenset[int], list[Tensor]]:
+    tasks_of: dict[Tensor, set[int]] = {parameter: set() for parameter in network.parameters()}
+    for task in range(n_tasks):
+        for parameter in network.trainable(task):
+            tasks_of[parameter].add(task)
+    blocks = defaultdict[frozenset[int], list[Tensor]](list)
+    for parameter, tasks in tasks_of.items():
+        blocks[frozenset(tasks)].append(parameter)
+    return dict(blocks)

@@ -1,0 +1,96 @@
+"""Adam and SGD on a flat vector."""
+
+from collections.abc import Sequence
+from typing import Annotated, Literal
+
+import torch
+import torch.nn.functional as F
+from pydantic import Field
+from torch import Tensor
+
+from clrl.common.settings import NonNegative, Positive, Real, Settings
+from clrl.common.state import State
+from clrl.learning.flat import FlatParameters
+
+Beta = Annotated[Real, Field(ge=0, lt=1)]
+
+# Dead units decay towards denormal numbers, which many processors compute a hundred times more slowly.
+_NEGLIGIBLE = 1e-30
+_FLUSH_EVERY = 128
+
+
+class OptimizerSettings(Settings):
+    optimizer: Literal["adam", "sgd"] = "adam"
+    learning_rate: NonNegative = 3e-4
+    betas: tuple[Beta, Beta] = (0.9, 0.999)
+    adam_eps: Positive = 1e-8
+    weight_decay: NonNegative = 0.0
+    """Coupled: added to the gradient after clipping, as in `torch.optim.Adam`."""
+    max_grad_norm: Positive | None = None
+
+
+class Optimizer:
+    """Steps only the blocks that are in use, each with its own step count.
+
+    An idle head therefore stays still, and a new head's first steps are of normal size.
+    """
+
+    def __init__(self, settings: OptimizerSettings, parameters: FlatParameters, blocks: Sequence[slice]) -> None:
+        self.settings, self.learning_rate = settings, settings.learning_rate
+        self._parameters = parameters
+        self.mean, self.square = torch.zeros_like(parameters.values), torch.zeros_like(parameters.values)
+        self._counts = parameters.values.new_zeros(len(blocks))
+        self._steps = 0
+        vectors = (parameters.values, parameters.gradient, self.mean, self.square)
+        self._blocks = [(*(vector[block] for vector in vectors), self._counts[i]) for i, block in enumerate(blocks)]
+
+    def step(self, blocks: Sequence[int]) -> None:
+        if not blocks:
+            return
+        settings = self.settings
+        values, gradients, means, squares, counts = zip(*(self._blocks[block] for block in blocks), strict=True)
+        if settings.optimizer == "sgd":
+            for value, gradient in zip(values, gradients, strict=True):
+                value.sub_(gradient.add(value, alpha=settings.weight_decay), alpha=self.learning_rate)
+            return
+        torch._foreach_add_(counts, 1)
+        # The kernel behind torch.optim.Adam(fused=True), whose wrapper takes longer than a small network's step.
+        torch._fused_adam_(
+            *(values, gradients, means, squares, (), counts),
+            lr=self.learning_rate,
+            beta1=settings.betas[0],
+            beta2=settings.betas[1],
+            weight_decay=settings.weight_decay,
+            eps=settings.adam_eps,
+            amsgrad=False,
+            maximize=False,
+        )
+        self._steps += 1
+        if self._steps % _FLUSH_EVERY == 0:
+            for vector in (*values, *means, *squares):
+                vector.copy_(F.hardshrink(vector, _NEGLIGIBLE))
+
+    def forget(self, indices: Tensor) -> None:
+        """Drop the history of weights that were reset.
+
+        A zero second moment under an old step count would make their first steps several times too large,
+        so they take the mean of their own parameter's instead.
+        """
+        typical = torch.empty_like(self.square)
+        for span in map(self._parameters.span, self._parameters.order):
+            typical[span] = self.square[span].mean()
+        self.mean[indices] = 0
+        self.square[indices] = typical[indices]
+
+    def reset(self) -> None:
+        for vector in (self.mean, self.square, self._counts):
+            vector.zero_()
+
+    def state_dict(self) -> State:
+        return {"mean": self.mean, "square": self.square, "counts": self._counts, "steps": self._steps}
+
+    def load_state_dict(self, state: State) -> None:
+        self.mean.copy_(state["mean"])
+        self.square.copy_(state["square"])
+        self._counts.copy_(state["counts"])
+        self._steps = state["steps"]

@@ -1,0 +1,51 @@
+"""What a network is built from: the user's settings, and what the agent is told of its tasks."""
+
+from dataclasses import dataclass
+from typing import Annotated, Literal
+
+from pydantic import BeforeValidator, Field
+
+from clrl.common.settings import Count, Positive, Real, Settings
+from clrl.envs.spaces import ActionSpace, ObservationFormat
+
+Identity = Literal["head", "input", "none"]
+Init = Literal["orthogonal", "lecun_uniform", "torch"]
+
+
+class NetworkSettings(Settings):
+    network: str | None = None
+    """Your own subclass of `clrl.Network`, as `module:Class`, in place of the standard one."""
+    encoder: Literal["auto", "mlp", "nature_cnn", "small_cnn", "ewc_cnn", "minatar_cnn"] = "auto"
+    """`auto` picks by the observations: an MLP for vectors, else a CNN that fits the image."""
+    net_arch: Annotated[list[Count], Field(max_length=64)] | None = None
+    """The widths of the dense layers, after any convolutions. By default, the encoder's own."""
+    activation_fn: Annotated[Literal["relu", "tanh"], BeforeValidator(lambda name: str(name).lower())] = "relu"
+    layer_norm: bool = False
+    """Normalise each hidden layer before its activation."""
+    init: Init = "orthogonal"
+    share_features_extractor: bool | None = None
+    """One trunk for actor and critic. By default, for images only."""
+    log_std_init: Real = 0.0
+    task_identity: Annotated[Identity, BeforeValidator(lambda name: "none" if name is None else name)] = "head"
+    """How the agent uses the task's identity, where the sequence reveals it."""
+    identity_scale: Positive = 1.0
+    """The value of the one-hot entry when the identity is an input."""
+    task_gains: bool = False
+    """A gain and a bias for each task in every hidden layer (Kirkpatrick et al. 2017)."""
+    normalize_observations: bool = False
+
+
+@dataclass(frozen=True)
+class Blueprint:
+    settings: NetworkSettings
+    observations: ObservationFormat
+    actions: tuple[ActionSpace, ...]
+    """The action space under each task number that the agent may be given."""
+    outputs: tuple[str, ...]
+    """The names of the outputs that the agent needs, the one that acts first."""
+    identity: Identity = "none"
+    per_task_normalizers: bool = True
+
+    @property
+    def n_tasks(self) -> int:
+        return len(self.actions)

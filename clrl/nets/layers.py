@@ -1,0 +1,112 @@
+"""Dense and convolutional layers, and their initial weights."""
+
+import math
+from dataclasses import dataclass
+
+import numpy as np
+import torch
+import torch.nn.functional as F
+from torch import Tensor, nn
+
+from clrl.common.seeding import draw_seed
+from clrl.nets.blueprint import Blueprint, Init
+from clrl.nets.network import Units
+
+RELU_GAIN = math.sqrt(2)
+
+
+@dataclass(frozen=True)
+class Initializer:
+    kind: Init
+    shape: tuple[int, ...]
+    gain: float
+    """Only an orthogonal matrix is scaled by it."""
+
+    def whole(self, rng: np.random.Generator) -> Tensor:
+        if self.kind != "orthogonal":
+            return self.rows(rng, self.shape[0])
+        generator = torch.Generator().manual_seed(draw_seed(rng))
+        return nn.init.orthogonal_(torch.empty(self.shape), self.gain, generator=generator)
+
+    def rows(self, rng: np.random.Generator, count: int) -> Tensor:
+        shape, fan_in = (count, *self.shape[1:]), math.prod(self.shape[1:])
+        if self.kind == "orthogonal":
+            # The entries of a random orthogonal matrix are close to normal, with this spread.
+            values = rng.normal(0, self.gain / math.sqrt(max(fan_in, self.shape[0])), shape)
+        else:
+            bound = math.sqrt((3 if self.kind == "lecun_uniform" else 1) / fan_in)
+            values = rng.uniform(-bound, bound, shape)
+        return torch.from_numpy(values).float()
+
+
+def per_task(count: int, size: int, value: float) -> nn.ParameterList:
+    return nn.ParameterList(torch.full((size,), value) for _ in range(count))
+
+
+class Affine(nn.Module):
+    """A matrix, or a convolution if it has a stride, and a bias."""
+
+    def __init__(self, initializer: Initializer, rng: np.random.Generator, stride: int = 0) -> None:
+        super().__init__()
+        self.initializer, self.stride = initializer, stride
+        self.weight = nn.Parameter(initializer.whole(rng))
+        self.bias = nn.Parameter(torch.zeros(initializer.shape[0]))
+
+    def affine(self, inputs: Tensor, bias: Tensor) -> Tensor:
+        if self.stride:
+            return F.conv2d(inputs, self.weight, bias, self.stride)
+        return F.linear(inputs.flatten(1), self.weight, bias)
+
+    def forward(self, inputs: Tensor) -> Tensor:
+        return self.affine(inputs, self.bias)
+
+
+class Hidden(Affine):
+    """activation(norm((Wx + b + b_task) · g_task)), with the parts that the settings ask for.
+
+    A one-hot task input adds one column of weights to the first layer's sum, so it is kept as a task's bias.
+    """
+
+    def __init__(
+        self,
+        name: str,
+        shape: tuple[int, ...],
+        stride: int,
+        blueprint: Blueprint,
+        rng: np.random.Generator,
+        first: bool,
+    ) -> None:
+        settings, size = blueprint.settings, shape[0]
+        super().__init__(Initializer(settings.init, shape, RELU_GAIN), rng, stride)
+        self.name, self.activation = name, settings.activation_fn
+        gains = settings.task_gains and blueprint.identity != "none"
+        told = first and blueprint.identity == "input"
+        self.task_scale = settings.identity_scale if told else 1.0
+        self.task_biases = per_task(blueprint.n_tasks * (gains or told), size, 0.0)
+        self.task_gains = per_task(blueprint.n_tasks * gains, size, 1.0)
+        if told:
+            for column in self.task_biases:
+                column.data = self.initializer.rows(rng, size).flatten(1)[:, 0].clone()
+        self.norm = nn.GroupNorm(1, size) if settings.layer_norm else None
+
+    def forward(self, inputs: Tensor, task: int) -> Tensor:  # type: ignore[override]
+        bias: Tensor = self.bias
+        if self.task_biases:
+            bias = bias.add(self.task_biases[task], alpha=self.task_scale)
+        summed = self.affine(inputs, bias)
+        if self.task_gains:
+            gain = self.task_gains[task]
+            summed = summed * (gain[:, None, None] if self.stride else gain)
+        if self.norm is not None:
+            summed = self.norm(summed)
+        return summed.relu() if self.activation == "relu" else summed.tanh()
+
+    def of_task(self, task: int) -> list[Tensor]:
+        """The parameters that `task` uses."""
+        own = [each[task] for each in (self.task_biases, self.task_gains) if each]
+        return [self.weight, self.bias, *own, *(self.norm.parameters() if self.norm else ())]
+
+    def units(self, consumers: list[Tensor]) -> Units:
+        biases = [self.bias, *self.task_biases, *([self.norm.bias] if self.norm else [])]
+        gains = [*self.task_gains, *([self.norm.weight] if self.norm else [])]
+        return Units(self.name, self.activation, self.weight, consumers, self.initializer.rows, biases, gains)

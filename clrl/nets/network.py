@@ -1,0 +1,67 @@
+"""What the learner, the methods and the probes need from any network."""
+
+from collections.abc import Callable, Iterable, Sequence
+from dataclasses import dataclass, field
+from typing import Literal
+
+import numpy as np
+from torch import Tensor, nn
+
+from clrl.nets.outputs import Outputs
+
+
+@dataclass
+class Prediction:
+    outputs: Outputs
+    """`policy` and `value` for PPO; `q` for DQN."""
+    activations: dict[str, Tensor] = field(default_factory=dict)
+    """Each hidden layer's output, under the name that `Network.units` gives it."""
+
+
+@dataclass(frozen=True)
+class Units:
+    """One hidden layer. A convolution's unit is a channel."""
+
+    name: str
+    activation: Literal["relu", "tanh"]
+    weight: Tensor
+    """The incoming weights, a row for each unit."""
+    consumers: Sequence[Tensor]
+    """Every weight that reads this layer, in all heads of all tasks. Its second axis runs over the units."""
+    draw: Callable[[np.random.Generator, int], Tensor]
+    """Draws that many new rows of incoming weights from the initial distribution."""
+    biases: Sequence[Tensor] = ()
+    """Parameters with an entry for each unit that start at 0."""
+    gains: Sequence[Tensor] = ()
+    """Parameters with an entry for each unit that start at 1."""
+
+    @property
+    def size(self) -> int:
+        return self.weight.shape[0]
+
+    def by_unit(self, consumer: Tensor) -> Tensor:
+        """A consumer as (its outputs, units, weights a unit). After a flatten, a channel owns H×W columns."""
+        return consumer.reshape(consumer.shape[0], self.size, -1)
+
+
+class Network(nn.Module):
+    """Subclass this to bring your own network. Only `forward` is required."""
+
+    def forward(self, observations: Tensor, task: int) -> Prediction:
+        """Predict from a batch of raw observations: float32 vectors, or channels-first images."""
+        raise NotImplementedError
+
+    def units(self) -> list[Units]:
+        """The hidden layers, inputs first. The probes and the unit-resetting methods need them."""
+        return []
+
+    def trainable(self, task: int) -> list[Tensor]:
+        """The parameters that training on `task` may move."""
+        return list(self.parameters())
+
+    def size(self, tasks: Iterable[int]) -> int:
+        """How many parameters are in use once these tasks have been trained."""
+        return sum(parameter.numel() for parameter in {p for task in tasks for p in self.trainable(task)})
+
+    def track(self, observations: np.ndarray, task: int) -> None:
+        """Update any running statistics from training data. Never called during evaluation."""

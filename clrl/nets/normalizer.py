@@ -1,0 +1,51 @@
+"""Running statistics of observations, kept inside the network so that every copy of it carries its own."""
+
+import numpy as np
+import torch
+from torch import Tensor, nn
+
+CLIP = 10.0
+_EPSILON = 1e-8
+
+
+def merge_moments(
+    count: float, mean: np.ndarray, variance: np.ndarray, batch: np.ndarray
+) -> tuple[float, np.ndarray, np.ndarray]:
+    """The count, mean and variance once `batch` is included (Chan et al. 1979)."""
+    total = count + len(batch)
+    share, delta = len(batch) / total, batch.mean(0, dtype=np.float64) - mean
+    variance = (1 - share) * variance + share * batch.var(0, dtype=np.float64) + share * (1 - share) * delta**2
+    return total, mean + share * delta, variance
+
+
+class Normalizer(nn.Module):
+    """One set of statistics for each task, or a single set if `slots` is 1."""
+
+    count: Tensor
+    mean: Tensor
+    variance: Tensor
+
+    def __init__(self, slots: int, size: int) -> None:
+        super().__init__()
+        self.slots = slots
+        # A small prior count keeps the variance of the first few observations from being zero.
+        self.register_buffer("count", torch.full((slots,), 1e-4, dtype=torch.float64))
+        self.register_buffer("mean", torch.zeros(slots, size, dtype=torch.float64))
+        self.register_buffer("variance", torch.ones(slots, size, dtype=torch.float64))
+
+    def affine(self, task: int) -> tuple[Tensor, Tensor]:
+        """The mean that is subtracted, and the factor that follows."""
+        slot = task % self.slots
+        return self.mean[slot].float(), (self.variance[slot] + _EPSILON).rsqrt().float()
+
+    def forward(self, observations: Tensor, task: int) -> Tensor:
+        mean, factor = self.affine(task)
+        return ((observations - mean) * factor).clamp(-CLIP, CLIP)
+
+    def track(self, observations: np.ndarray, task: int) -> None:
+        slot = task % self.slots
+        count, mean, variance = merge_moments(
+            float(self.count[slot]), self.mean[slot].cpu().numpy(), self.variance[slot].cpu().numpy(), observations
+        )
+        self.count[slot] = count
+        self.mean[slot], self.variance[slot] = torch.from_numpy(mean), torch.from_numpy(variance)

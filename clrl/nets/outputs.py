@@ -1,0 +1,190 @@
+"""What a network predicts. Each type knows its likelihood, its Fisher and its distance from a teacher.
+
+That is what lets one EWC and one distillation serve every agent.
+"""
+
+import math
+from collections.abc import Sequence
+from functools import cached_property
+from typing import Self
+
+import numpy as np
+import torch
+from torch import Tensor
+
+Randomness = np.random.Generator | Sequence[np.random.Generator]
+"""One stream for a whole batch, or a stream for each row."""
+
+
+def _noise(rng: Randomness, distribution: str, shape: tuple[int, ...]) -> np.ndarray:
+    if isinstance(rng, np.random.Generator):
+        return getattr(rng, distribution)(size=shape)
+    return np.stack([getattr(row, distribution)(size=shape[1:]) for row in rng])
+
+
+class Output:
+    """A batch of predictions. `raw` has a row for each state, and is all there is to store."""
+
+    is_policy = True
+    """Whether actions follow from this output."""
+
+    def __init__(self, raw: Tensor) -> None:
+        self.raw = raw
+
+    def like(self, raw: Tensor) -> Self:
+        return type(self)(raw)
+
+    def numpy(self) -> np.ndarray:
+        return self.raw.numpy(force=True)
+
+    def sample(self, rng: Randomness) -> np.ndarray:
+        raise NotImplementedError
+
+    def mode(self) -> np.ndarray:
+        raise NotImplementedError
+
+    def log_prob(self, samples: Tensor) -> Tensor:
+        raise NotImplementedError
+
+    def entropy(self) -> Tensor:
+        raise NotImplementedError
+
+    def log_prob_gradient(self, samples: Tensor, weights: Tensor) -> Tensor:
+        """The gradient of Σ weights · log_prob(samples) with respect to `raw`."""
+        raise NotImplementedError
+
+    def entropy_gradient(self) -> Tensor:
+        """The gradient of each row's entropy with respect to `raw`."""
+        raise NotImplementedError
+
+    def fisher_terms(self) -> Tensor:
+        """Columns whose squared gradients sum to a state's exact diagonal Fisher."""
+        raise NotImplementedError
+
+    def divergence(self, teacher: Self, temperature: float = 1.0, value_weight: float = 1.0) -> Tensor:
+        """Each row's distance from the teacher: KL for a policy, `value_weight` × squared error for values."""
+        raise NotImplementedError
+
+
+class Categorical(Output):
+    """`raw` holds logits."""
+
+    @cached_property
+    def log_probs(self) -> Tensor:
+        return self.raw.log_softmax(1)
+
+    @cached_property
+    def probs(self) -> Tensor:
+        return self.log_probs.exp()
+
+    def sample(self, rng: Randomness) -> np.ndarray:
+        logits = self.numpy()
+        return (logits + _noise(rng, "gumbel", logits.shape)).argmax(1)
+
+    def mode(self) -> np.ndarray:
+        return self.numpy().argmax(1)
+
+    def log_prob(self, samples: Tensor) -> Tensor:
+        return self.log_probs.gather(1, samples.unsqueeze(1)).squeeze(1)
+
+    def entropy(self) -> Tensor:
+        return -(self.probs * self.log_probs).sum(1)
+
+    def log_prob_gradient(self, samples: Tensor, weights: Tensor) -> Tensor:
+        weights = weights.unsqueeze(1)
+        return (self.probs * weights).neg_().scatter_add_(1, samples.unsqueeze(1), weights)
+
+    def entropy_gradient(self) -> Tensor:
+        return -self.probs * (self.log_probs + self.entropy().unsqueeze(1))
+
+    def fisher_terms(self) -> Tensor:
+        return self.probs.detach().sqrt() * self.log_probs
+
+    def divergence(self, teacher: Self, temperature: float = 1.0, value_weight: float = 1.0) -> Tensor:
+        return _softened_kl(teacher.raw, self.raw, temperature)
+
+
+def _softened_kl(teacher: Tensor, student: Tensor, temperature: float) -> Tensor:
+    """KL(teacher ‖ student), times T² so that the temperature leaves the gradient's size alone (Hinton 2015)."""
+    wanted, given = (teacher / temperature).log_softmax(1), (student / temperature).log_softmax(1)
+    return (wanted.exp() * (wanted - given)).sum(1) * temperature**2
+
+
+class QValues(Categorical):
+    """`raw` holds action values. Their likelihood is a softmax."""
+
+    def epsilon_greedy(self, epsilon: float, rng: Randomness) -> np.ndarray:
+        rows, actions = self.raw.shape
+        chance, choice = _noise(rng, "random", (rows, 2)).T
+        return np.where(chance < epsilon, (choice * actions).astype(np.int64), self.mode())
+
+    def divergence(self, teacher: Self, temperature: float = 1.0, value_weight: float = 1.0) -> Tensor:
+        # The gaps between actions decide the policy, and are tiny beside the values. Measuring in units of the
+        # teacher's typical gap also puts tasks with different rewards on one scale.
+        gap = teacher.raw.std(1, correction=0).mean().clamp(min=1e-4)
+        policy = _softened_kl(teacher.raw / gap, self.raw / gap, temperature)
+        return policy + value_weight * (self.raw - teacher.raw).square().mean(1)
+
+
+class Gaussian(Output):
+    """A diagonal Gaussian. `raw` holds the means, then the log standard deviations."""
+
+    def __init__(self, raw: Tensor) -> None:
+        super().__init__(raw)
+        self.mean, self.log_std = raw.chunk(2, 1)
+
+    def sample(self, rng: Randomness) -> np.ndarray:
+        raw, size = self.numpy(), self.mean.shape[1]
+        noise = _noise(rng, "standard_normal", (len(raw), size)).astype(np.float32)
+        return raw[:, :size] + np.exp(raw[:, size:]) * noise
+
+    def mode(self) -> np.ndarray:
+        return self.mean.numpy(force=True)
+
+    @cached_property
+    def _inverse_std(self) -> Tensor:
+        return (-self.log_std).exp()
+
+    def log_prob(self, samples: Tensor) -> Tensor:
+        z = (samples - self.mean) * self._inverse_std
+        return -0.5 * math.log(2 * math.pi) * z.shape[1] - torch.addcmul(self.log_std, z, z, value=0.5).sum(1)
+
+    def entropy(self) -> Tensor:
+        return self.log_std.sum(1) + 0.5 * math.log(2 * math.pi * math.e) * self.log_std.shape[1]
+
+    def log_prob_gradient(self, samples: Tensor, weights: Tensor) -> Tensor:
+        z = (samples - self.mean) * self._inverse_std
+        return torch.cat((z * self._inverse_std, z * z - 1), 1).mul_(weights.unsqueeze(1))
+
+    def entropy_gradient(self) -> Tensor:
+        return torch.cat((torch.zeros_like(self.mean), torch.ones_like(self.log_std)), 1)
+
+    def fisher_terms(self) -> Tensor:
+        return torch.cat((self.mean * self._inverse_std.detach(), math.sqrt(2) * self.log_std), 1)
+
+    def divergence(self, teacher: Self, temperature: float = 1.0, value_weight: float = 1.0) -> Tensor:
+        log_ratio = teacher.log_std - self.log_std
+        shift = ((teacher.mean - self.mean) * self._inverse_std).square()
+        return (0.5 * ((2 * log_ratio).exp() + shift - 1) - log_ratio).sum(1)
+
+
+class Value(Output):
+    """`raw` holds one column of state values. Their likelihood is a unit Gaussian."""
+
+    is_policy = False
+
+    def sample(self, rng: Randomness) -> np.ndarray:
+        values = self.numpy()
+        return values + _noise(rng, "standard_normal", values.shape).astype(np.float32)
+
+    def log_prob(self, samples: Tensor) -> Tensor:
+        return -0.5 * ((samples - self.raw).square().sum(1) + math.log(2 * math.pi))
+
+    def fisher_terms(self) -> Tensor:
+        return self.raw
+
+    def divergence(self, teacher: Self, temperature: float = 1.0, value_weight: float = 1.0) -> Tensor:
+        return value_weight * (self.raw - teacher.raw).square().sum(1)
+
+
+Outputs = dict[str, Output]

@@ -1,0 +1,130 @@
+"""The network that the agents use unless they are given another."""
+
+from typing import Any
+
+import numpy as np
+import torch
+from gymnasium.spaces import Box
+from torch import Tensor, nn
+
+from clrl.common.errors import ConfigError
+from clrl.envs.spaces import ActionSpace, action_size
+from clrl.nets.blueprint import Blueprint
+from clrl.nets.encoders import layer_shapes
+from clrl.nets.layers import Affine, Hidden, Initializer
+from clrl.nets.network import Network, Prediction, Units
+from clrl.nets.normalizer import Normalizer
+from clrl.nets.outputs import Categorical, Gaussian, Output, QValues, Value
+
+# A small policy head starts every action equally likely.
+_HEAD_GAINS = {"policy": 0.01, "value": 1.0, "q": 1.0}
+
+
+class Head(Affine):
+    def __init__(
+        self, output: str, inputs: int, actions: ActionSpace, blueprint: Blueprint, rng: np.random.Generator
+    ) -> None:
+        size = 1 if output == "value" else action_size(actions)
+        super().__init__(Initializer(blueprint.settings.init, (size, inputs), _HEAD_GAINS[output]), rng)
+        continuous = output == "policy" and isinstance(actions, Box)
+        self.kind: type[Output] = {"value": Value, "q": QValues}.get(output, Gaussian if continuous else Categorical)
+        self.log_std = nn.Parameter(torch.full((size,), blueprint.settings.log_std_init)) if continuous else None
+
+    def forward(self, inputs: Tensor) -> Output:  # type: ignore[override]
+        return as_output(self.kind, super().forward(inputs), self.log_std)
+
+
+def as_output(kind: type[Output], values: Tensor, log_std: Tensor | None) -> Output:
+    return kind(values if log_std is None else torch.cat((values, log_std.expand_as(values)), 1))
+
+
+def head_numbers(blueprint: Blueprint) -> list[int]:
+    """The head that each task uses. Unless each has its own, tasks that act alike share one."""
+    if blueprint.identity == "head":
+        return list(range(blueprint.n_tasks))
+    distinct: list[ActionSpace] = []
+    for actions in blueprint.actions:
+        if actions not in distinct:
+            distinct.append(actions)
+    return [distinct.index(actions) for actions in blueprint.actions]
+
+
+class Tower(nn.Module):
+    """A stack of hidden layers and the heads that read it."""
+
+    def __init__(self, name: str, outputs: tuple[str, ...], blueprint: Blueprint, rng: np.random.Generator) -> None:
+        super().__init__()
+        shapes, width = layer_shapes(blueprint)
+        self.head_of = head_numbers(blueprint)
+        self.layers: Any = nn.ModuleList(
+            Hidden(f"{name}.{layer}", shape, stride, blueprint, rng, first=position == 0)
+            for position, (layer, (shape, stride)) in enumerate(shapes.items())
+        )
+        spaces = dict(zip(self.head_of, blueprint.actions, strict=True)).values()
+        self.heads: Any = nn.ModuleDict(
+            {
+                output: nn.ModuleList(Head(output, width, actions, blueprint, rng) for actions in spaces)
+                for output in outputs
+            }
+        )
+
+    def heads_for(self, task: int) -> dict[str, Head]:
+        return {output: heads[self.head_of[task]] for output, heads in self.heads.items()}
+
+    def units(self) -> list[Units]:
+        head_weights = [head.weight for heads in self.heads.values() for head in heads]
+        consumers = [[layer.weight] for layer in self.layers[1:]] + [head_weights]
+        return [layer.units(readers) for layer, readers in zip(self.layers, consumers, strict=True)]
+
+
+class StandardNetwork(Network):
+    """An MLP or a CNN: one trunk for all outputs, or an actor and a critic."""
+
+    def __init__(self, blueprint: Blueprint, rng: np.random.Generator) -> None:
+        super().__init__()
+        self.blueprint = blueprint
+        settings, observations, outputs = blueprint.settings, blueprint.observations, blueprint.outputs
+        share = settings.share_features_extractor
+        if len(outputs) == 1 or (observations.is_image if share is None else share):
+            layout = {"trunk": outputs}
+        else:
+            layout = {"actor": outputs[:1], "critic": outputs[1:]}
+        self.towers: Any = nn.ModuleDict({name: Tower(name, own, blueprint, rng) for name, own in layout.items()})
+        self.normalizer: Normalizer | None = None
+        if settings.normalize_observations:
+            if observations.is_image:
+                raise ConfigError("agent.normalize_observations: only vectors are normalised, not images")
+            per_task = blueprint.per_task_normalizers and blueprint.identity != "none"
+            self.normalizer = Normalizer(blueprint.n_tasks if per_task else 1, observations.shape[0])
+
+    def prepare(self, observations: Tensor, task: int) -> Tensor:
+        """Raw observations as the first layer reads them."""
+        layout = self.blueprint.observations
+        if layout.is_image:
+            pixels = observations.to(torch.float32, memory_format=torch.channels_last, copy=True)
+            return pixels if layout.peak == 1 else pixels.div_(layout.peak)
+        return observations if self.normalizer is None else self.normalizer(observations, task)
+
+    def forward(self, observations: Tensor, task: int) -> Prediction:
+        prediction, inputs = Prediction({}), self.prepare(observations, task)
+        for tower in self.towers.values():
+            hidden = inputs
+            for layer in tower.layers:
+                hidden = prediction.activations[layer.name] = layer(hidden, task)
+            for output, head in tower.heads_for(task).items():
+                prediction.outputs[output] = head(hidden)
+        return prediction
+
+    def units(self) -> list[Units]:
+        return [units for tower in self.towers.values() for units in tower.units()]
+
+    def trainable(self, task: int) -> list[Tensor]:
+        parameters: list[Tensor] = []
+        for tower in self.towers.values():
+            parameters += [parameter for layer in tower.layers for parameter in layer.of_task(task)]
+            parameters += [parameter for head in tower.heads_for(task).values() for parameter in head.parameters()]
+        return parameters
+
+    def track(self, observations: np.ndarray, task: int) -> None:
+        if self.normalizer is not None:
+            self.normalizer.track(observations, task)
