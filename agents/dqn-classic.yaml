@@ -1,0 +1,14 @@
+description: Double DQN with a small MLP, for classic control
+algorithm: dqn
+net_arch: [128, 128]
+task_identity: input
+identity_scale: 3
+n_envs: 16
+batch_size: 128
+learning_rate: 2e-3
+final_learning_rate: 1e-4
+n_steps: 5
+buffer_size: 100k
+target_update_interval: 500
+exploration_fraction: 0.3
+exploration_final_eps: 0.02

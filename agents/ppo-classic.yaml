@@ -1,0 +1,12 @@
+description: PPO with two small MLPs, for classic control
+algorithm: ppo
+net_arch: [64, 64]
+activation_fn: tanh
+task_identity: input
+identity_scale: 3
+n_envs: 16
+n_steps: 64
+batch_size: 256
+n_epochs: 4
+learning_rate: 2e-3
+ent_coef: 0.01
