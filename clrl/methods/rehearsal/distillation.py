@@ -1,0 +1,67 @@
+"""Matching a teacher's outputs for old tasks. Methods differ only in where the states come from."""
+
+from dataclasses import dataclass
+from typing import TypeVar
+
+import torch
+from torch import Tensor
+
+from clrl.common.settings import Count, NonNegative, Positive, Settings
+from clrl.learning.method import Method
+from clrl.nets.outputs import Outputs
+
+
+class DistillationSettings(Settings):
+    strength: NonNegative = 1.0
+    temperature: Positive = 1.0
+    value_weight: NonNegative = 0.01
+    """The weight of the squared error on values or Q-values, beside the policy's KL."""
+    batch_size: Count = 64
+    """States for each rehearsed task in an update."""
+    tasks_per_update: Count = 2
+    """With more old tasks than this, each update draws some, so that its cost stays flat."""
+
+
+S = TypeVar("S", bound=DistillationSettings)
+
+
+@dataclass(frozen=True)
+class Lesson:
+    """States of one task, and the raw outputs that are wanted on them."""
+
+    states: Tensor
+    targets: dict[str, Tensor]
+
+    def rows(self, rows: Tensor) -> "Lesson":
+        return Lesson(self.states.index_select(0, rows), {name: raw[rows] for name, raw in self.targets.items()})
+
+
+def distillation_loss(outputs: Outputs, targets: dict[str, Tensor], temperature: float, value_weight: float) -> Tensor:
+    """Each state's divergence from its targets, summed over the outputs."""
+    return torch.stack(
+        [outputs[name].divergence(outputs[name].like(raw), temperature, value_weight) for name, raw in targets.items()]
+    ).sum(0)
+
+
+class Distillation(Method[S]):
+    neutral = {"strength": 0}
+
+    def old_tasks(self) -> list[int]:
+        raise NotImplementedError
+
+    def lesson(self, task: int) -> Lesson:
+        """One batch to rehearse."""
+        raise NotImplementedError
+
+    def loss(self) -> Tensor | None:
+        settings, tasks = self.settings, self.old_tasks()
+        if not tasks or not settings.strength:
+            return None
+        if len(tasks) > settings.tasks_per_update:
+            tasks = self.rng.choice(tasks, settings.tasks_per_update, replace=False).tolist()
+        losses = []
+        for task in tasks:
+            lesson = self.lesson(task)
+            outputs = self.learner.predict(lesson.states, task).outputs
+            losses.append(distillation_loss(outputs, lesson.targets, settings.temperature, settings.value_weight))
+        return settings.strength * torch.cat(losses).mean()
