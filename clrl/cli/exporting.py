@@ -1,0 +1,5 @@
+"""`clrl export`."""
+
+import typer
+
+commands = typer.Typer()

@@ -1,0 +1,34 @@
+"""The `clrl` command."""
+
+import logging
+import sys
+
+import typer
+
+from clrl.cli import exporting, listing, studying, training
+from clrl.cli.terminal import NoticeHandler, printable
+from clrl.common.errors import ConfigError, RunError
+
+app = typer.Typer(
+    help="Continual reinforcement learning: forgetting and loss of plasticity, in one agent.",
+    add_completion=False,
+    no_args_is_help=True,
+    pretty_exceptions_enable=False,
+    rich_markup_mode=None,
+)
+for module in (training, studying, exporting, listing):
+    app.add_typer(module.commands)
+
+
+def main() -> None:
+    log = logging.getLogger("clrl")
+    log.handlers, log.propagate = [NoticeHandler()], False
+    log.setLevel(logging.INFO)
+    for stream in (sys.stdout, sys.stderr):
+        if hasattr(stream, "reconfigure"):
+            stream.reconfigure(errors="backslashreplace")
+    try:
+        app(prog_name="clrl")
+    except (ConfigError, RunError) as error:
+        print(f"error: {printable(str(error), lines=True)}", file=sys.stderr)
+        sys.exit(2 if isinstance(error, ConfigError) else 1)

@@ -1,0 +1,5 @@
+"""`clrl study` and `clrl report`."""
+
+import typer
+
+commands = typer.Typer()

@@ -1,0 +1,123 @@
+"""`clrl train`, `clrl resume` and `clrl evaluate`."""
+
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated
+
+import typer
+
+from clrl.cli.terminal import exit_on_signal, print_table, printable, show_progress
+from clrl.common.errors import located
+
+if TYPE_CHECKING:
+    from clrl.runs.loading import Run
+
+Config = Annotated[str, typer.Argument(metavar="CONFIG", help="A preset's name or a YAML file.")]
+Overrides = Annotated[
+    list[str] | None, typer.Argument(metavar="[KEY=VALUE]...", help="Such as sequence.steps_per_task=5k.")
+]
+Folder = Annotated[Path, typer.Argument(metavar="DIR", help="A run's folder.")]
+
+
+commands = typer.Typer()
+
+
+@commands.command()
+def train(
+    config: Config,
+    overrides: Overrides = None,
+    out: Annotated[Path | None, typer.Option(metavar="DIR", help="By default, a new folder under runs/.")] = None,
+    dry_run: Annotated[bool, typer.Option("--dry-run", help="Print the resolved config and its memory.")] = False,
+) -> None:
+    """Train an agent on a sequence of tasks."""
+    from clrl.runs import api
+
+    if dry_run:
+        _describe(config, overrides or [])
+        return
+    with exit_on_signal(), show_progress() as progress:
+        run = api.train(config, out, overrides=overrides or [], on_progress=progress)
+    _print_retention(run)
+
+
+@commands.command()
+def resume(folder: Folder) -> None:
+    """Continue a run from its last checkpoint."""
+    from clrl.runs import api
+
+    with exit_on_signal(), show_progress() as progress:
+        run = api.resume(folder, on_progress=progress)
+    _print_retention(run)
+
+
+@commands.command()
+def evaluate(
+    folder: Folder,
+    episodes: Annotated[
+        int | None, typer.Option(metavar="N", min=1, help="Of each task. By default, the run's.")
+    ] = None,
+    video: Annotated[bool, typer.Option("--video", help="Film an episode of each task, into DIR/videos.")] = False,
+) -> None:
+    """Play every task with a run's last checkpoint."""
+    from clrl.runs import api
+
+    results = api.evaluate(folder, episodes=episodes, video=video)
+    print(f"At step {results['step']:,}:")
+    print_table(
+        ("task", "return", "std. error", "score", "episodes", "capped"),
+        (
+            (
+                name,
+                *map(_number, (r["return"], r["standard_error"], r["score"])),
+                str(len(r["returns"])),
+                str(r["capped"]),
+            )
+            for name, r in results["tasks"].items()
+        ),
+    )
+    for result in results["tasks"].values():
+        if result["video"]:
+            print(printable(str(result["video"])))
+
+
+def _describe(config: str, overrides: list[str]) -> None:
+    """All but the config is in comments, so the output is itself a config."""
+    from clrl.common.yaml_files import dump_yaml
+    from clrl.runs.api import prepare
+    from clrl.runs.machine import claim_machine, format_bytes
+    from clrl.runs.resolve import resolve_config
+
+    resolved = resolve_config(config, overrides)
+    with claim_machine(), located(config):
+        experiment = prepare(resolved)
+    memory, sequence = experiment.memory(), experiment.sequence
+    print(dump_yaml(resolved.to_dict()), end="")
+    print(f"# {sequence.total_steps:,} steps in {len(sequence.segments):,} segments")
+    print(f"# Memory: {format_bytes(sum(memory.values()))}, beside Python, torch and the envs")
+    for part, size in memory.items():
+        print(f"#   {part}: {format_bytes(size)}")
+
+
+def _number(value: float | None) -> str:
+    return "-" if value is None else f"{value:,.0f}" if abs(value) >= 100 else f"{value:.2f}"
+
+
+def _print_retention(run: "Run") -> None:
+    from clrl.evaluation.metrics import last_rows
+
+    results, rows = run.results, []
+    last, raw = last_rows(results["order"]), results["score_scale"] == "raw"
+    for task, name in enumerate(results["tasks"]):
+        cells = [results["low"][task]]
+        for matrix in [results["returns"]] if raw else [results["returns"], results["scores"]]:
+            cells += [matrix[last[task]][task] if task in last else None, matrix[-1][task]]
+        kept = results["retention"][task]
+        retention = f"{kept:.0%}" if kept is not None else "not learned" if task in last else "not trained"
+        rows.append((name, *map(_number, cells), retention))
+    scores = () if raw else ("learned score", "final score")
+    print_table(("task", "random", "learned return", "final return", *scores, "retention"), rows)
+    print(", ".join(f"{name.replace('_', ' ')} {_number(value)}" for name, value in run.metrics.items()))
+    if results["score_note"]:
+        print(printable(results["score_note"]))
+    print(
+        printable(f"{results['steps']:,} steps in {results['train_seconds']:,.0f} s of training. Results: {run.path}")
+    )

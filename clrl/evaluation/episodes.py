@@ -1,0 +1,116 @@
+"""Playing whole episodes in a batch, each from its own seeds."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+
+import numpy as np
+from gymnasium.spaces import Discrete
+
+from clrl.common.sampling import reservoir_slots
+from clrl.common.seeding import derive_seed, stream
+from clrl.envs.batch import EnvBatch, EnvPool
+from clrl.envs.sequence import Task
+
+Policy = Callable[[np.ndarray, Sequence[np.random.Generator]], np.ndarray]
+"""Actions for a batch of observations, given a random stream for each row."""
+
+_MOST_ENVS = 16
+
+
+@dataclass(frozen=True)
+class Episode:
+    total: float
+    """The raw, undiscounted return."""
+    length: int
+    capped: bool
+    """Stopped by the evaluation's cap, rather than by the env."""
+
+
+class StateSample:
+    """A uniform sample of the states that were played."""
+
+    def __init__(self, size: int, task: Task, rng: np.random.Generator) -> None:
+        self._states = np.zeros((size, *task.observations.shape), task.observations.dtype)
+        self._rng, self._seen = rng, 0
+
+    def add(self, states: np.ndarray) -> None:
+        entering, slots = reservoir_slots(self._seen, len(states), len(self._states), self._rng)
+        self._states[slots] = states[entering]
+        self._seen += len(states)
+
+    @property
+    def is_full(self) -> bool:
+        return self._seen >= len(self._states)
+
+    @property
+    def states(self) -> np.ndarray:
+        return self._states[: self._seen]
+
+
+def episode_seeds(seed: int, task: Task, episode: int) -> tuple[int, np.random.Generator]:
+    """The env's seed and the actions' stream. They are the same at every evaluation."""
+    names = ("evaluation", task.name, episode)
+    return derive_seed(seed, *names, "env"), stream(seed, *names, "actions")
+
+
+def play_episodes(
+    task: Task,
+    policy: Policy,
+    episodes: int,
+    seed: int,
+    cap: int,
+    pool: EnvPool,
+    sample: StateSample | None = None,
+) -> list[Episode]:
+    """If the episodes are too short to fill `sample`, more are played for it alone."""
+    envs = EnvBatch(task, min(episodes, _MOST_ENVS), pool)
+    results = _play(envs, policy, range(episodes), seed, cap, sample)
+    first = episodes
+    while sample is not None and not sample.is_full:
+        _play(envs, policy, range(first, first + envs.size), seed, cap, sample)
+        first += envs.size
+    envs.close()
+    return results
+
+
+def _play(
+    envs: EnvBatch, policy: Policy, numbers: range, seed: int, cap: int, sample: StateSample | None
+) -> list[Episode]:
+    waiting = iter(numbers)
+    results: dict[int, Episode] = {}
+    playing: dict[int, tuple[int, np.random.Generator]] = {}
+    totals, lengths = np.zeros(envs.size), np.zeros(envs.size, np.int64)
+    free = list(range(envs.size))
+    while True:
+        if free:
+            seeds = {}
+            for row, number in zip(free, waiting, strict=False):
+                seeds[row], rng = episode_seeds(seed, envs.task, number)
+                playing[row], totals[row], lengths[row] = (number, rng), 0, 0
+            envs.reset(seeds)
+        if not playing:
+            return [results[number] for number in numbers]
+        rows = list(playing)
+        observations = envs.board.observations[rows]
+        if sample is not None:
+            sample.add(observations)
+        ended = envs.step(policy(observations, [rng for _, rng in playing.values()]), rows).tolist()
+        totals += envs.board.rewards
+        lengths += 1
+        free = [row for row in rows if row in ended or lengths[row] >= cap]
+        for row in free:
+            results[playing.pop(row)[0]] = Episode(float(totals[row]), int(lengths[row]), row not in ended)
+
+
+def random_policy(task: Task) -> Policy:
+    """Uniform over the actions, or standard normal along any unbounded dimension."""
+    space = task.actions
+    if isinstance(space, Discrete):
+        return lambda _, rngs: np.array([rng.integers(space.n) for rng in rngs])
+    bounded = np.isfinite(space.low) & np.isfinite(space.high)
+    low, high = np.where(bounded, space.low, 0), np.where(bounded, space.high, 1)
+
+    def draw(rng: np.random.Generator) -> np.ndarray:
+        return np.where(bounded, rng.uniform(low, high), rng.normal(size=low.shape).clip(space.low, space.high))
+
+    return lambda _, rngs: np.array([draw(rng) for rng in rngs])

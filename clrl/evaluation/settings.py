@@ -1,0 +1,29 @@
+"""How and when an agent is evaluated."""
+
+from typing import Annotated, Literal
+
+from pydantic import BeforeValidator, Field
+
+from clrl.common.settings import Count, Settings, Share, Whole, parse_integer
+
+
+def _interval(value: object) -> object:
+    if value is None or value == "auto":
+        return value or 0
+    if (steps := parse_integer(value)) < 0:
+        raise ValueError(f"must not be negative, not {value!r}")
+    return steps
+
+
+class EvaluationSettings(Settings):
+    episodes: Annotated[Count, Field(le=100_000)] = 10
+    """Of each task, at each evaluation."""
+    every: Annotated[int | Literal["auto"], BeforeValidator(_interval)] = "auto"
+    """Steps between evaluations, beside those at the boundaries. `auto` is half a visit; 0 is never."""
+    max_episode_steps: Count = 27_000
+    """An episode that lasts this long is stopped, and marked as capped."""
+    greedy: bool = False
+    """Always take the best action. Otherwise PPO samples, and DQN explores with `epsilon`."""
+    epsilon: Share = 0.01
+    probe_states: Whole = 1000
+    """States for the plasticity probes. 0 turns them off."""

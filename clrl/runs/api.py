@@ -1,0 +1,160 @@
+"""Train, resume and evaluate. The command line calls these too."""
+
+import logging
+import shlex
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
+from datetime import datetime
+from itertools import count
+from pathlib import Path
+
+from clrl.common.errors import ConfigError, Interrupted, RunError, located
+from clrl.common.state import State
+from clrl.evaluation.episodes import play_episodes
+from clrl.evaluation.scoreboard import Scoreboard, mean_and_error
+from clrl.evaluation.video import prepare_video, record_episode
+from clrl.runs.checkpoints import Checkpoints
+from clrl.runs.config import MACHINE_KEYS, ExperimentConfig
+from clrl.runs.experiment import Experiment
+from clrl.runs.folder import RunFolder
+from clrl.runs.loading import Run, load_run
+from clrl.runs.logs import slugs
+from clrl.runs.machine import claim_machine, provenance
+from clrl.runs.overrides import Overrides
+from clrl.runs.resolve import ConfigSource, resolve_config, source_name
+from clrl.runs.trainer import OnProgress, Trainer
+from clrl.runs.warm_start import load_initial_weights
+
+_log = logging.getLogger("clrl")
+
+
+def train(
+    config: ConfigSource,
+    out: str | Path | None = None,
+    *,
+    overrides: Overrides = (),
+    on_progress: OnProgress | None = None,
+) -> Run:
+    """Train from a preset's name, a YAML file or a mapping, into the folder `out`."""
+    folder = RunFolder(new_folder("runs", config) if out is None else out)
+    folder.check_free()
+    resolved = resolve_config(config, overrides)
+    with claim_machine():
+        with located(source_name(config)):
+            experiment = prepare(resolved)
+        with folder.locked(), _explained(folder):
+            folder.create(resolved.to_dict(), provenance(experiment.learner.device))
+            _log.info("Training into %s", folder.path)
+            _run(experiment, folder, None, on_progress)
+    return load_run(folder.path)
+
+
+def resume(path: str | Path, *, on_progress: OnProgress | None = None) -> Run:
+    """Continue a run from its newest whole checkpoint. A finished run is left as it is."""
+    folder = RunFolder(path)
+    folder.check_readable()
+    if folder.read_results()["status"] == "complete":
+        _log.info("%s is complete; there is nothing to resume.", folder.path)
+        return load_run(path)
+    with folder.locked(), claim_machine(), _explained(folder):
+        checkpoints = Checkpoints(folder.checkpoints)
+        state = checkpoints.newest()
+        config = resolve_config(folder.config)
+        with located(folder.config):
+            if state is not None:
+                _check_unchanged(state["config"], folder.read_config())
+            experiment = prepare(config, fresh=state is None)
+        checkpoints.tidy()
+        folder.record_start(provenance(experiment.learner.device))
+        _log.info("Resuming %s from step %s", folder.path, f"{state['position']['step'] if state else 0:,}")
+        _run(experiment, folder, state, on_progress)
+    return load_run(path)
+
+
+def evaluate(path: str | Path, *, episodes: int | None = None, video: bool = False) -> State:
+    """Play every task with a run's newest checkpoint. Nothing in the run changes, except for `videos/`."""
+    if video:
+        prepare_video()
+    with claim_machine():
+        experiment, state = restore(path, {} if episodes is None else {"evaluation.episodes": episodes})
+        config, tasks = experiment.config, experiment.sequence.tasks
+        settings, cap = config.evaluation, config.evaluation.max_episode_steps
+        scoreboard = Scoreboard(experiment.sequence)
+        scoreboard.load_state_dict(state["recorder"]["scoreboard"])
+        results = {}
+        with experiment.env_pool() as pool:
+            scoreboard.measure_random_policy(settings, config.seed, pool)
+            for task, slug in zip(tasks, slugs([task.name for task in tasks]), strict=True):
+                played = play_episodes(task, experiment.policy(task), settings.episodes, config.seed, cap, pool)
+                mean, error = mean_and_error(played)
+                film = RunFolder(path).path / "videos" / f"{slug}.mp4" if video else None
+                if film is not None:
+                    film.parent.mkdir(exist_ok=True)
+                    record_episode(task, experiment.policy(task), config.seed, cap, film)
+                results[task.name] = {
+                    "return": mean,
+                    "standard_error": error,
+                    "score": scoreboard.normalized(task, mean),
+                    "returns": [episode.total for episode in played],
+                    "capped": sum(episode.capped for episode in played),
+                    "video": film,
+                }
+    return {"step": state["position"]["step"], "tasks": results}
+
+
+def prepare(config: ExperimentConfig, fresh: bool = True) -> Experiment:
+    """Build an experiment and make every check that can be made before training."""
+    experiment = Experiment(config)
+    if fresh and config.init_from is not None:
+        load_initial_weights(experiment.learner, Path(config.init_from))
+    experiment.attach_methods()
+    experiment.check_memory()
+    return experiment
+
+
+def restore(path: str | Path, overrides: Overrides = ()) -> tuple[Experiment, State]:
+    """A run's experiment with the learner and the methods of its newest checkpoint, and that checkpoint."""
+    folder = RunFolder(path)
+    folder.check_readable()
+    if (state := Checkpoints(folder.checkpoints).newest()) is None:
+        raise ConfigError(f"{folder.path} has no checkpoint yet")
+    config = resolve_config(folder.config, overrides)
+    with located(folder.config):
+        _check_unchanged(state["config"], folder.read_config(), free=("evaluation",))
+        experiment = Experiment(config)
+        experiment.attach_methods()
+    experiment.learner.load_state_dict(state["learner"])
+    return experiment, state
+
+
+def new_folder(parent: str, config: ConfigSource) -> Path:
+    name = "run" if isinstance(config, Mapping) else slugs([Path(config).stem])[0]
+    stem = f"{name}-{datetime.now():%Y%m%d-%H%M%S}"
+    candidates = (Path(parent, stem if number == 1 else f"{stem}-{number}") for number in count(1))
+    return next(path for path in candidates if not path.exists())
+
+
+def _run(experiment: Experiment, folder: RunFolder, state: State | None, on_progress: OnProgress | None) -> None:
+    with experiment.env_pool() as pool:
+        Trainer(experiment, folder, pool, on_progress or (lambda *_: None)).run(state)
+
+
+def _check_unchanged(stored: State, present: State, free: tuple[str, ...] = ()) -> None:
+    for key in sorted((stored.keys() | present.keys()) - {*MACHINE_KEYS, *free}):
+        if stored.get(key) != present.get(key):
+            raise ConfigError(
+                f"{key}: was edited after the checkpoint was made. Undo the edit, or start a new run with init_from."
+            )
+
+
+@contextmanager
+def _explained(folder: RunFolder) -> Iterator[None]:
+    """Add how to carry on to whatever stopped the run."""
+    command = f"clrl resume {shlex.quote(str(folder.path))}"
+    try:
+        yield
+    except Interrupted as error:
+        raise Interrupted(f"{error} Continue with:\n{command}", error.signal_number) from None
+    except OSError as error:
+        advice = f"Its last checkpoint is intact. Once that is mended, run:\n{command}" if folder.holds_run() else ""
+        raise RunError(f"cannot write the run in {folder.path}: {error}. {advice}".strip()) from error

@@ -1,0 +1,127 @@
+"""Checkpoints: atomic, checksummed and versioned, in safetensors and JSON."""
+
+import hashlib
+import json
+import logging
+import re
+import shutil
+from pathlib import Path
+
+import numpy as np
+import safetensors.numpy
+import safetensors.torch
+import torch
+from safetensors import SafetensorError
+
+from clrl.common.errors import ConfigError
+from clrl.common.state import State, join_state, split_state
+from clrl.runs.folder import FORMAT_VERSION, PARTIAL, check_version, replacing, sync
+
+_STATE, _ARRAYS, _MANIFEST = "state.json", "arrays.safetensors", "manifest.json"
+_NAME = re.compile(r"(\d+)-step-\d+")
+_log = logging.getLogger("clrl")
+
+
+class DamagedCheckpoint(ConfigError):
+    pass
+
+
+def _checksum(path: Path) -> str:
+    with path.open("rb") as file:
+        return hashlib.file_digest(file, "sha256").hexdigest()
+
+
+def _write_arrays(arrays: dict[str, np.ndarray], path: Path) -> None:
+    # safetensors makes its files private to their owner; they should be as readable as the rest of the run.
+    path.touch()
+    mode = path.stat().st_mode
+    try:
+        # Contiguous arrays are written from where they lie, so a large replay buffer is never copied.
+        safetensors.numpy.save_file({name: np.asarray(array, order="C") for name, array in arrays.items()}, path)
+    except SafetensorError as error:
+        raise OSError(str(error)) from error
+    path.chmod(mode)
+
+
+def write_weights(path: Path, weights: dict[str, torch.Tensor]) -> None:
+    path.parent.mkdir(exist_ok=True)
+    with replacing(path) as partial:
+        _write_arrays({name: tensor.numpy(force=True) for name, tensor in weights.items()}, partial)
+
+
+def read_checkpoint(path: Path) -> State:
+    try:
+        manifest = json.loads((path / _MANIFEST).read_bytes())
+        if isinstance(manifest["format_version"], int):
+            check_version(manifest, path)
+        for name in (_STATE, _ARRAYS):
+            if _checksum(path / name) != manifest["sha256"][name]:
+                raise DamagedCheckpoint(f"{path} is damaged: {name} does not match its checksum")
+        # Mapped rather than read, so that a large buffer is not held twice while it is restored.
+        tensors = safetensors.torch.load_file(path / _ARRAYS)
+        arrays = [tensors[str(index)].numpy() for index in range(len(tensors))]
+        arrays = [array if array.nbytes > 2**24 else array.copy() for array in arrays]
+        return join_state(json.loads((path / _STATE).read_bytes()), arrays, torch.from_numpy)
+    except ConfigError:
+        raise
+    except (OSError, ValueError, KeyError, TypeError, SafetensorError) as error:
+        raise DamagedCheckpoint(f"{path} is damaged: {type(error).__name__}: {error}") from error
+
+
+def is_checkpoint(path: Path) -> bool:
+    return (path / _MANIFEST).is_file()
+
+
+class Checkpoints:
+    def __init__(self, path: Path) -> None:
+        self.path = path
+        self._damaged: list[Path] = []
+
+    def _numbered(self) -> list[tuple[int, Path]]:
+        matches = ((_NAME.fullmatch(entry.name), entry) for entry in self.path.glob("*"))
+        return sorted((int(match[1]), entry) for match, entry in matches if match)
+
+    def save(self, state: State, step: int, keep: int) -> None:
+        existing = self._numbered()
+        final = self.path / f"{existing[-1][0] + 1 if existing else 0:06d}-step-{step}"
+        partial = final.with_name(final.name + PARTIAL)
+        arrays: list[np.ndarray] = []
+        tree = split_state(state, arrays)
+        try:
+            partial.mkdir(parents=True)
+            (partial / _STATE).write_text(json.dumps(tree, separators=(",", ":")))
+            _write_arrays({str(index): array for index, array in enumerate(arrays)}, partial / _ARRAYS)
+            checksums = {name: _checksum(partial / name) for name in (_STATE, _ARRAYS)}
+            (partial / _MANIFEST).write_text(json.dumps({"format_version": FORMAT_VERSION, "sha256": checksums}))
+            for written in (*partial.iterdir(), partial):
+                sync(written)
+            partial.rename(final)
+            sync(self.path)
+        finally:
+            shutil.rmtree(partial, ignore_errors=True)
+        for _, old in existing[: max(0, len(existing) + 1 - keep)]:
+            _discard(old)
+
+    def newest(self) -> State | None:
+        """The newest checkpoint that is whole, or None if there has never been one."""
+        for _, path in reversed(self._numbered()):
+            try:
+                return read_checkpoint(path)
+            except DamagedCheckpoint as error:
+                _log.warning("%s. Falling back to the checkpoint before it.", error)
+                self._damaged.append(path)
+        if self._damaged:
+            raise ConfigError(f"every checkpoint in {self.path} is damaged. To start the run over, delete that folder.")
+        return None
+
+    def tidy(self) -> None:
+        """Remove unfinished saves, and the checkpoints that `newest` found damaged."""
+        for partial in self.path.glob(f"*{PARTIAL}"):
+            shutil.rmtree(partial)
+        while self._damaged:
+            _discard(self._damaged.pop())
+
+
+def _discard(path: Path) -> None:
+    # Renamed first, so that a kill never leaves half a checkpoint under a checkpoint's name.
+    shutil.rmtree(path.rename(path.with_name(path.name + PARTIAL)))

@@ -1,0 +1,78 @@
+"""An experiment's config, once every preset and override is in place."""
+
+import re
+from collections.abc import Mapping
+from typing import Annotated, Any, Literal
+
+from pydantic import AfterValidator, BeforeValidator, Field, SerializeAsAny
+
+from clrl.agents.settings import AgentSettings, parse_agent
+from clrl.common.errors import located
+from clrl.common.settings import Count, Positive, Settings, Whole, parse_integer
+from clrl.envs.config import SequenceConfig
+from clrl.evaluation.settings import EvaluationSettings
+from clrl.methods.registry import find_method
+from clrl.runs.machine import available_cores
+
+# These say how a run uses its machine. They may be edited before a resume.
+MACHINE_KEYS = ("threads", "env_workers", "env_timeout", "device", "checkpoint", "imports", "description")
+
+
+class CheckpointSettings(Settings):
+    every: Whole = 100_000
+    """Steps between checkpoints, beside those at the boundaries. 0 is never."""
+    keep: Annotated[Count, Field(ge=2)] = 3
+    """How many of the newest are kept. A damaged one needs another to fall back on."""
+
+
+def _check_device(name: str) -> str:
+    if not re.fullmatch(r"auto|cpu|cuda(:\d+)?", name.lower()):
+        raise ValueError(f"must be auto, cpu, cuda or cuda:N, not {name!r}")
+    return name.lower()
+
+
+def _workers(value: object) -> object:
+    if value != "auto" and not 1 <= parse_integer(value) <= 1024:
+        raise ValueError(f"must be auto, or from 1 to 1024, not {value!r}")
+    return value if value == "auto" else parse_integer(value)
+
+
+class ExperimentConfig(Settings):
+    description: str = ""
+    imports: list[str] = Field(default_factory=list)
+    """Modules that register envs, sequences or methods."""
+    sequence: SequenceConfig
+    agent: SerializeAsAny[AgentSettings]
+    methods: dict[str, SerializeAsAny[Settings]] = Field(default_factory=dict)
+    evaluation: EvaluationSettings = EvaluationSettings()
+    checkpoint: CheckpointSettings = CheckpointSettings()
+    log_every: Count | None = None
+    """Steps between points of the training curves. By default 1,000, or a 2,000th of a longer run."""
+    init_from: str | None = None
+    """Start from the weights of a run, a checkpoint, a boundary's file or a stable-baselines3 zip."""
+    seed: Whole = 0
+    threads: Annotated[
+        Count, BeforeValidator(lambda value: available_cores() if value == "auto" else value), Field(le=1024)
+    ] = Field(default_factory=available_cores)
+    """All the cores that the run may use."""
+    env_workers: Annotated[int | Literal["auto"], BeforeValidator(_workers)] = "auto"
+    """Processes that step envs, counting the main one. `auto` is `threads` for Atari and MuJoCo, else 1."""
+    env_timeout: Annotated[Positive, Field(le=1e6)] = 300.0
+    """Seconds after which a silent env counts as hung."""
+    device: Annotated[str, AfterValidator(_check_device)] = "auto"
+
+    def to_dict(self) -> dict[str, Any]:
+        return self.model_dump(mode="json")
+
+
+def parse_config(data: Mapping[str, Any]) -> ExperimentConfig:
+    """Validate a config that names no presets. The agent and each method bring their own settings."""
+    sections = dict(data)
+    if "agent" in data:
+        sections["agent"] = parse_agent(data["agent"])
+    sections["methods"] = {}
+    for name, settings in sorted(data.get("methods", {}).items()):
+        with located("methods"):
+            method = find_method(name)
+        sections["methods"][name] = method.settings_type.parse(settings, f"methods.{name}")
+    return ExperimentConfig.parse({key: value for key, value in sections.items() if value is not None})

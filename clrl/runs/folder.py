@@ -1,0 +1,135 @@
+"""A run's folder: its files, its lock and its format version."""
+
+import json
+import os
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+
+from filelock import FileLock, Timeout
+
+from clrl.common.errors import ConfigError
+from clrl.common.state import State
+from clrl.common.yaml_files import dump_yaml, read_yaml
+
+FORMAT_VERSION = 1
+_LOCK = ".lock"
+PARTIAL = ".partial"
+
+
+def sync(path: Path) -> None:
+    """Wait until a file, or a folder's list of names, is on the disk."""
+    descriptor = os.open(path, os.O_RDONLY)
+    try:
+        os.fsync(descriptor)
+    finally:
+        os.close(descriptor)
+
+
+@contextmanager
+def replacing(path: Path) -> Iterator[Path]:
+    """A file to write, which then takes the place of `path` whole or not at all."""
+    partial = path.with_name(path.name + PARTIAL)
+    try:
+        yield partial
+        sync(partial)
+        partial.replace(path)
+    finally:
+        partial.unlink(missing_ok=True)
+
+
+def write_text(path: Path, text: str) -> None:
+    with replacing(path) as partial:
+        partial.write_text(text, encoding="utf-8")
+
+
+def write_json(path: Path, data: State) -> None:
+    write_text(path, json.dumps(data, indent=1, allow_nan=False) + "\n")
+
+
+def read_json(path: Path) -> State:
+    try:
+        data = json.loads(path.read_bytes())
+    except (OSError, ValueError) as error:
+        raise ConfigError(f"{path}: cannot be read: {error}") from None
+    if not isinstance(data, dict):
+        raise ConfigError(f"{path}: was not written by clrl")
+    return data
+
+
+def check_version(data: State, path: Path) -> None:
+    found = data.get("format_version")
+    if not isinstance(found, int):
+        raise ConfigError(f"{path}: has no format_version, so it was not written by clrl")
+    if found > FORMAT_VERSION:
+        raise ConfigError(
+            f"{path}: has format version {found}, and this clrl reads up to version {FORMAT_VERSION}. Upgrade clrl."
+        )
+
+
+class RunFolder:
+    def __init__(self, path: str | Path) -> None:
+        self.path = Path(path).expanduser()
+        self.config = self.path / "config.yaml"
+        self.results = self.path / "results.json"
+        self.provenance = self.path / "provenance.json"
+        self.evaluations = self.path / "evaluations.csv"
+        self.scalars = self.path / "scalars.csv"
+        self.checkpoints = self.path / "checkpoints"
+        self.weights = self.path / "weights"
+
+    def holds_run(self) -> bool:
+        return self.config.is_file() and (self.provenance.is_file() or self.results.is_file())
+
+    def check_free(self) -> None:
+        """Refuse a folder that holds anything but what a start that was killed leaves."""
+        if self.holds_run():
+            raise ConfigError(f"{self.path} already holds a run. Resume it, or choose another folder.")
+        if self.path.exists() and not self.path.is_dir():
+            raise ConfigError(f"{self.path} is a file, not a folder")
+        names = {entry.name.removesuffix(PARTIAL) for entry in self.path.glob("*")}
+        leftovers = {_LOCK, self.provenance.name, self.config.name} if _LOCK in names else set()
+        if names - leftovers or self.config.exists():
+            raise ConfigError(f"{self.path} is not empty. Choose a new or an empty folder.")
+
+    def check_readable(self) -> None:
+        if not self.holds_run():
+            raise ConfigError(f"{self.path} holds no run: a run's folder has config.yaml and results.json")
+        for path in (self.provenance, self.results):
+            if path.is_file():
+                check_version(read_json(path), path)
+
+    @contextmanager
+    def locked(self) -> Iterator[None]:
+        """The system releases the lock when its holder dies, so a killed run never blocks its resume."""
+        lock = FileLock(self.path / _LOCK, blocking=False)
+        try:
+            self.path.mkdir(parents=True, exist_ok=True)
+            lock.acquire()
+        except Timeout:
+            raise ConfigError(f"another process is using {self.path}") from None
+        except OSError as error:
+            raise ConfigError(f"cannot write to {self.path}: {error.strerror}") from None
+        try:
+            yield
+        finally:
+            lock.release()
+
+    def create(self, config: State, provenance: State) -> None:
+        """Call with the lock held. The config goes last: with it, the folder is a run."""
+        self.check_free()
+        write_json(self.provenance, {"format_version": FORMAT_VERSION, "starts": [provenance]})
+        write_text(self.config, dump_yaml(config))
+
+    def record_start(self, provenance: State) -> None:
+        earlier = read_json(self.provenance)["starts"] if self.provenance.is_file() else []
+        write_json(self.provenance, {"format_version": FORMAT_VERSION, "starts": [*earlier, provenance]})
+
+    def read_config(self) -> State:
+        return read_yaml(self.config)
+
+    def read_results(self) -> State:
+        """A run that was killed in its first moments has no file yet."""
+        if self.results.is_file():
+            return read_json(self.results)
+        return {"format_version": FORMAT_VERSION, "status": "running", "steps": 0}

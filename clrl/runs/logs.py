@@ -1,0 +1,110 @@
+"""A run's growing files: two CSV tables and TensorBoard's events.
+
+All are written unbuffered by this thread. A checkpoint records their lengths, and a resume cuts them back to those,
+so no reader ever meets a row from a future that was abandoned.
+"""
+
+import csv
+import io
+import os
+import re
+import time
+from collections.abc import Iterable, Mapping, Sequence
+from pathlib import Path
+from typing import Any
+
+from tensorboard.compat.proto.event_pb2 import Event
+from tensorboard.compat.proto.summary_pb2 import Summary
+from tensorboard.summary.writer.record_writer import RecordWriter
+
+from clrl.runs.folder import RunFolder, sync
+
+EVALUATION_COLUMNS = (
+    "step",
+    "segment",
+    "boundary",
+    "task_index",
+    "task",
+    "episode",
+    "return",
+    "score",
+    "length",
+    "capped",
+)
+SCALAR_COLUMNS = ("step", "tag", "value")
+_EVENTS = "events.out.tfevents."
+
+
+def csv_text(text: str) -> str:
+    """Text that a spreadsheet will not run as a formula."""
+    return f"'{text}" if text.lstrip().startswith(("=", "+", "-", "@")) or text.startswith(("\t", "\r")) else text
+
+
+def slugs(names: Sequence[str]) -> list[str]:
+    """Distinct forms of the names that are safe as a part of a tag and as a file's name."""
+    taken: dict[str, str] = {}
+    for name in names:
+        slug = stem = re.sub(r"[^\w.-]+", "_", name)[:60].lstrip(".-") or "task"
+        number = 1
+        while slug.lower() in taken:
+            number += 1
+            slug = f"{stem}_{number}"
+        taken[slug.lower()] = slug
+    return list(taken.values())
+
+
+def _append(path: Path, data: bytes) -> None:
+    with path.open("ab") as file:
+        file.write(data)
+
+
+def _append_rows(path: Path, rows: Iterable[Sequence[Any]]) -> None:
+    text = io.StringIO()
+    csv.writer(text).writerows(rows)
+    _append(path, text.getvalue().encode())
+
+
+class Logs:
+    def __init__(self, folder: RunFolder, lengths: Mapping[str, int]) -> None:
+        """`lengths` comes from the checkpoint that the run continues from, and is empty for a new run."""
+        self._folder = folder
+        stamps = [int(path.name.split(".")[3]) for path in self._event_files()]
+        for path in self._files():
+            if path.name not in lengths:
+                path.unlink()
+            elif path.stat().st_size > lengths[path.name]:
+                os.truncate(path, lengths[path.name])
+        for path, columns in ((folder.evaluations, EVALUATION_COLUMNS), (folder.scalars, SCALAR_COLUMNS)):
+            if not path.exists():
+                _append_rows(path, [columns])
+        # A new file under a later name: a running TensorBoard reads files in order, and never rereads one.
+        self._events = folder.path / f"{_EVENTS}{max([int(time.time()), *(stamp + 1 for stamp in stamps)])}.clrl"
+        self._event(Event(wall_time=time.time(), file_version="brain.Event:2"))
+
+    def _event_files(self) -> list[Path]:
+        return sorted(self._folder.path.glob(f"{_EVENTS}*.clrl"))
+
+    def _files(self) -> list[Path]:
+        tables = (self._folder.evaluations, self._folder.scalars)
+        return [*(path for path in tables if path.exists()), *self._event_files()]
+
+    def _event(self, event: Event) -> None:
+        record = io.BytesIO()
+        RecordWriter(record).write(event.SerializeToString())
+        _append(self._events, record.getvalue())
+
+    def summary(self, step: int, summary: Summary) -> None:
+        self._event(Event(wall_time=time.time(), step=step, summary=summary))
+
+    def scalars(self, step: int, values: Mapping[str, float]) -> None:
+        self.summary(step, Summary(value=[Summary.Value(tag=tag, simple_value=v) for tag, v in values.items()]))
+        _append_rows(self._folder.scalars, ((step, csv_text(tag), float(value)) for tag, value in values.items()))
+
+    def episodes(self, rows: Iterable[Sequence[Any]]) -> None:
+        _append_rows(self._folder.evaluations, rows)
+
+    def lengths(self) -> dict[str, int]:
+        files = self._files()
+        for path in files:
+            sync(path)
+        return {path.name: path.stat().st_size for path in files}

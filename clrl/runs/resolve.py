@@ -1,0 +1,97 @@
+"""From what a user typed to a complete config."""
+
+import copy
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any
+
+from clrl.common.errors import ConfigError, located, unknown
+from clrl.common.imports import import_module, locate_module
+from clrl.common.presets import SHIPPED, as_section, expand, find_preset
+from clrl.common.settings import merged
+from clrl.runs.config import ExperimentConfig, parse_config
+from clrl.runs.overrides import PRESET_SECTIONS, Overrides, apply_override, method_section, parse_overrides
+
+ConfigSource = str | Path | Mapping[str, Any]
+_MAX_CHAIN = 16
+
+
+def resolve_config(source: ConfigSource, overrides: Overrides = (), beside: Path | None = None) -> ExperimentConfig:
+    """`beside` is the folder that a mapping's relative paths start from."""
+    data = _read(source, beside)
+    with located(source_name(source)):
+        for key in data:
+            if key not in ExperimentConfig.model_fields:
+                raise ConfigError(unknown("key", key, [*ExperimentConfig.model_fields, "preset"]))
+        import_modules(data)
+        for key, value in parse_overrides(overrides):
+            apply_override(data, key, value)
+        data = _anchored(data, None)
+        import_modules(data)
+        files = {}
+        for key, kind in PRESET_SECTIONS.items():
+            if key in data:
+                with located(key):
+                    preset = expand(kind, data[key])
+                data[key], files[key] = preset.data, preset.path
+        data["methods"] = {name: settings for name, settings in data["methods"].items() if settings is not False}
+        try:
+            return parse_config(data)
+        except ConfigError as error:
+            own = (path for key, path in files.items() if str(error).startswith(key) and _is_users(path))
+            raise ConfigError(f"{error}{''.join(f' (this section builds on {path})' for path in own)}") from None
+
+
+def source_name(source: ConfigSource) -> str:
+    return "config" if isinstance(source, Mapping) else str(source)
+
+
+def import_modules(data: Mapping[str, Any]) -> None:
+    with located("imports"):
+        for reference in data.get("imports") or []:
+            import_module(reference)
+
+
+def _is_users(path: Path | None) -> bool:
+    return path is not None and path.resolve().parent.parent != SHIPPED.resolve()
+
+
+def _read(source: ConfigSource, beside: Path | None, depth: int = 0) -> dict[str, Any]:
+    """A config, on top of the one that its own `preset` names."""
+    if isinstance(source, Mapping):
+        data = copy.deepcopy(dict(source))
+    else:
+        preset = find_preset("configs", source, beside)
+        data, beside = preset.data, preset.path.parent if preset.path else None
+    with located(source_name(source)):
+        parent, has_methods = data.pop("preset", None), "methods" in data
+        data = _anchored(data, beside)
+        if parent is None:
+            return data
+        if depth == _MAX_CHAIN or not isinstance(parent, str | Path):
+            raise ConfigError("preset: must name another config, and not one that builds on this one")
+    base = _read(parent, beside, depth + 1)
+    # Naming a sequence or an agent replaces the parent's, rather than inheriting its changes.
+    for key in PRESET_SECTIONS:
+        if isinstance(data.get(key), Mapping) and "preset" in data[key]:
+            base.pop(key, None)
+    if not has_methods:
+        del data["methods"]
+    return merged(base, data)
+
+
+def _anchored(data: dict[str, Any], beside: Path | None) -> dict[str, Any]:
+    """Short forms written out, and paths made to hold from any working directory."""
+    data["methods"] = method_section(data.get("methods"))
+    if (imports := data.get("imports")) is not None:
+        imports = imports if isinstance(imports, list | tuple) else [imports]
+        data["imports"] = [locate_module(str(reference), beside) for reference in imports]
+    for key in PRESET_SECTIONS.keys() & data.keys():
+        section = data[key] = as_section(data[key])
+        reference = section.get("preset") if isinstance(section, dict) else None
+        if beside and isinstance(reference, str) and (beside / reference).is_file():
+            section["preset"] = str((beside / reference).resolve())
+    if isinstance(start := data.get("init_from"), str | Path):
+        path = Path(start).expanduser()
+        data["init_from"] = str((beside / path if beside and (beside / path).exists() else path).resolve())
+    return data
