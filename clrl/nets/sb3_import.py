@@ -1,0 +1,148 @@
+"""Taking a network's weights from a stable-baselines3 zip, without running anything that is stored in it."""
+
+import io
+import json
+import logging
+import math
+import pickle
+import zipfile
+from pathlib import Path
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from clrl.common.errors import ConfigError
+from clrl.common.state import State
+from clrl.nets.sb3_layout import Route, routes
+from clrl.nets.standard import StandardNetwork
+
+_log = logging.getLogger("clrl")
+_STOCK_POLICIES = ("stable_baselines3.common.policies", "stable_baselines3.dqn.policies")
+_STOCK_EXTRACTORS = ("torch_layers.NatureCNN'>", "torch_layers.FlattenExtractor'>")
+
+
+def read_zip(path: Path) -> tuple[dict[str, Tensor], State]:
+    """The policy's tensors, and the model's settings as text. The pickles among those are never opened."""
+    try:
+        with zipfile.ZipFile(path) as archive:
+            for name in ("policy.pth", "data"):
+                if name not in archive.namelist():
+                    raise ConfigError(f"{path} holds no {name}, so it is not a stable-baselines3 model")
+            settings = json.loads(archive.read("data"))
+            weights = torch.load(io.BytesIO(archive.read("policy.pth")), map_location="cpu", weights_only=True)
+    except ConfigError:
+        raise
+    except pickle.UnpicklingError:
+        raise ConfigError(f"{path}: policy.pth is damaged or holds more than tensors, so it is not read") from None
+    except Exception as error:
+        # Neither zipfile nor torch keeps to one type of error for a damaged file.
+        raise ConfigError(f"{path} is damaged: {type(error).__name__}: {error}") from None
+    if not isinstance(weights, dict) or not all(type(k) is str and isinstance(v, Tensor) for k, v in weights.items()):
+        raise ConfigError(f"{path}: policy.pth does not hold tensors by name")
+    if not isinstance(settings, dict) or not isinstance(settings.get("policy_kwargs", {}), dict):
+        raise ConfigError(f"{path}: its data does not hold a model's settings")
+    return weights, settings
+
+
+def import_zip(path: Path, network: Any, task: int = 0, own_shape: tuple[int, ...] | None = None) -> dict[str, Tensor]:
+    """A state dict under which `network` acts on `task` as the zip's policy does.
+
+    So does every other task with the same actions. `own_shape` is that of the task's observations before padding.
+    """
+    stored, settings = read_zip(path)
+    found = routes(network)
+    _check_kind(stored, settings, found[0])
+    stored = _without_copies(stored)
+    taken: dict[Tensor, Tensor] = {}
+    for route in found:
+        for name, parameters in _destinations(route, network, task).items():
+            values = _fitted(name, stored.pop(name, None), parameters[0], route, own_shape)
+            for parameter in parameters:
+                if not torch.equal(taken.setdefault(parameter, values), values):
+                    raise ConfigError(
+                        f"the layer {name} differs between the zip's actor and critic, which share it in this "
+                        "network. Set agent.share_features_extractor to false."
+                    )
+        for layer in route.hidden.values():
+            taken |= {bias: torch.zeros_like(bias) for bias in layer.task_biases}
+    for name, values in stored.items():
+        raise _mismatch(name, tuple(values.shape), "absent")
+    _check_settings(settings, network, found[0])
+    return network.state_dict() | {name: taken[each] for name, each in network.named_parameters() if each in taken}
+
+
+def _check_kind(stored: dict[str, Tensor], settings: State, route: Route) -> None:
+    kinds = {"action_net.weight": "PPO", "q_net.q_net.0.weight": "DQN"}
+    kind = next((kind for name, kind in kinds.items() if name in stored), None)
+    wanted = "DQN" if route.output == "q" else "PPO"
+    if kind != wanted:
+        raise ConfigError(f"the agent is {wanted}, and the zip's policy is for {kind or 'another algorithm'}")
+    policy, extractor = settings.get("policy_class"), settings.get("policy_kwargs", {}).get("features_extractor_class")
+    is_stock = isinstance(policy, dict) and policy.get("__module__") in _STOCK_POLICIES
+    if not is_stock or not (extractor is None or str(extractor).endswith(_STOCK_EXTRACTORS)):
+        raise ConfigError(
+            "the zip has a policy class or a features extractor of its own, whose weights alone do not say what it "
+            "computes"
+        )
+
+
+def _without_copies(stored: dict[str, Tensor]) -> dict[str, Tensor]:
+    """PPO stores the actor's extractor twice. Before version 1.7, it stored one for actor and critic alike."""
+    own = {name: values for name, values in stored.items() if not name.startswith(("q_net_target.", "features_"))}
+    shared = {name: values for name, values in stored.items() if name.startswith("features_")}
+    return {f"{side}_{name}": values for side in ("pi", "vf") for name, values in shared.items()} | own
+
+
+def _destinations(route: Route, network: StandardNetwork, task: int) -> dict[str, list[Tensor]]:
+    """The parameters that each of the zip's tensors goes to."""
+    actions = network.blueprint.actions
+    heads = [route.tower.heads_for(other)[route.output] for other, own in enumerate(actions) if own == actions[task]]
+    layers: dict[str, list[Any]] = {name: [layer] for name, layer in route.hidden.items()} | {route.head: heads}
+    destinations = {
+        f"{name}.{part}": [getattr(layer, part) for layer in alike]
+        for name, alike in layers.items()
+        for part in ("weight", "bias")
+    }
+    if log_stds := [head.log_std for head in heads if head.log_std is not None]:
+        destinations["log_std"] = list(log_stds)
+    return destinations
+
+
+def _fitted(name: str, values: Tensor | None, like: Tensor, route: Route, own_shape: tuple[int, ...] | None) -> Tensor:
+    if values is None:
+        raise _mismatch(name, "absent", tuple(like.shape))
+    if not values.isfinite().all():
+        raise ConfigError(f"the layer {name} holds values that are NaN or infinite")
+    if values.shape == like.shape:
+        return values
+    if own_shape is not None and like is route.tower.layers[0].weight:
+        inputs = own_shape[0] if like.dim() == 4 else math.prod(own_shape)
+        if values.shape == like[:, :inputs].shape:
+            # This task's padding is always zero, so the weights that read it keep their fresh values.
+            return torch.cat((values, like.detach()[:, inputs:].cpu()), 1)
+    raise _mismatch(name, tuple(values.shape), tuple(like.shape))
+
+
+def _mismatch(name: str, there: object, here: object) -> ConfigError:
+    return ConfigError(f"the layer {name} is {there} in the zip and {here} in this network")
+
+
+def _check_settings(settings: State, network: StandardNetwork, route: Route) -> None:
+    """Equal shapes are not enough: the same weights must also be fed and activated alike."""
+    options, own = settings.get("policy_kwargs", {}), network.blueprint.settings
+    activation = str(options.get("activation_fn", "ReLU" if route.output == "q" else "Tanh"))
+    activation = activation.removesuffix("'>").rpartition(".")[2]
+    if route.dense and activation.lower() != own.activation_fn:
+        raise ConfigError(f"the zip's activation is {activation}, and agent.activation_fn is {own.activation_fn}")
+    layout = network.blueprint.observations
+    if layout.is_image:
+        divisor = 255 if options.get("normalize_images", True) and layout.peak == 255 else 1
+        if divisor != layout.peak:
+            raise ConfigError(f"the zip's policy divides pixels by {divisor}, and this network by {layout.peak:g}")
+    # Only an on-policy model gives VecNormalize away, by holding an observation from before it.
+    if own.normalize_observations or (route.output == "policy" and settings.get("_last_original_obs") is not None):
+        _log.warning(
+            "init_from: a zip holds no observation statistics, so under VecNormalize or "
+            "agent.normalize_observations its policy meets other inputs than those it was trained on."
+        )

@@ -1,0 +1,142 @@
+"""What can run under the callback, and the reason for each thing that cannot."""
+
+import inspect
+from typing import Any
+
+from stable_baselines3 import DQN, PPO, SAC, dqn, ppo, sac
+from stable_baselines3.common.sb2_compat.rmsprop_tf_like import RMSpropTFLike
+from stable_baselines3.common.type_aliases import TrainFrequencyUnit
+from stable_baselines3.common.vec_env import VecCheckNan, VecEnvWrapper, VecMonitor, VecNormalize
+from torch import optim
+
+from clrl.common.errors import ConfigError
+from clrl.envs.config import SequenceConfig
+from clrl.evaluation.settings import EvaluationSettings
+from clrl.learning.method import Method
+from clrl.sb3.networks import PolicyNetwork
+from clrl.sb3.vec_env import SequenceVecEnv
+
+_POLICIES: dict[type, tuple[type, ...]] = {
+    PPO: (ppo.MlpPolicy, ppo.CnnPolicy),
+    DQN: (dqn.MlpPolicy, dqn.CnnPolicy),
+    SAC: (sac.MlpPolicy, sac.CnnPolicy),
+}
+_OPTIMIZERS = (optim.Adam, optim.AdamW, optim.SGD, optim.RMSprop, RMSpropTFLike)
+# An allow-list, so that a hook which `Method` gains later is refused here rather than silently never called.
+_HONOURED = {
+    *("task_start", "task_end", "observe", "loss", "penalize", "project", "mobility", "after_step", "on_edit"),
+    *("importance", "stored_bytes", "peak_bytes", "scalars", "samples", "state_dict", "load_state_dict"),
+}
+_HOOK_REASONS = {
+    "deployed": "deploys another network than the one that is trained, and a stable-baselines3 model has only its own",
+    "build_network": "builds its own network, and a stable-baselines3 model brings one",
+}
+
+
+def stock_algorithm(model: Any) -> type:
+    """PPO, DQN or SAC, whichever the model is."""
+    policy = type(model.policy)
+    for algorithm, policies in _POLICIES.items():
+        if isinstance(model, algorithm):
+            if policy not in policies:
+                raise ConfigError(
+                    f"clrl cannot tell what the policy {policy.__name__} computes. "
+                    "Use MlpPolicy or CnnPolicy; a features_extractor_class of your own is fine."
+                )
+            return algorithm
+    raise ConfigError(f"the callback works with PPO, DQN and SAC, not with {type(model).__name__}")
+
+
+def sequence_env(model: Any) -> SequenceVecEnv:
+    """Evaluation plays envs of its own, so it must be able to repeat whatever a wrapper does."""
+    env = model.get_env()
+    if not isinstance(env.unwrapped, SequenceVecEnv):
+        raise ConfigError(f"the model's env must be a clrl.sb3.SequenceVecEnv, not a {type(env.unwrapped).__name__}")
+    while isinstance(env, VecEnvWrapper):
+        if type(env) not in (VecMonitor, VecCheckNan) and env is not model.get_vec_normalize_env():
+            raise ConfigError(
+                f"evaluation cannot repeat what {type(env).__name__} does. Only VecNormalize, VecMonitor and "
+                "VecCheckNan may wrap the env; put any other wrapper in the sequence's tasks."
+            )
+        env = env.venv
+    return env
+
+
+def observation_normalizer(model: Any, env: SequenceVecEnv) -> VecNormalize | None:
+    normalizer = model.get_vec_normalize_env()
+    if normalizer is None or not normalizer.norm_obs:
+        return None
+    if env.sequence.observations.is_image:
+        raise ConfigError("VecNormalize: only vectors are normalised, not images. Pass norm_obs=False.")
+    if env.settings.task_identity == "input":
+        raise ConfigError(
+            "VecNormalize would subtract the task's identity from the observations, since it is constant within a "
+            "task. Pass norm_obs=False, or task_identity='none'."
+        )
+    return normalizer
+
+
+def check_training(model: Any, env: SequenceVecEnv, evaluation: EvaluationSettings) -> None:
+    if env.steps:
+        raise ConfigError(
+            f"the env is {env.steps:,} steps into its sequence, and a run starts at the beginning. "
+            "Leave reset_num_timesteps on, or give the model a new env."
+        )
+    if (asked := model._total_timesteps - model.num_timesteps) != env.total_steps:
+        raise ConfigError(
+            f"learn was given {asked:,} steps, and the sequence has {env.total_steps:,}. "
+            "Call learn(env.total_steps, ...), and set the budget through the sequence's steps_per_task."
+        )
+    if model.use_sde and not evaluation.greedy:
+        raise ConfigError("use_sde: evaluation cannot draw gSDE's noise. Pass evaluation={'greedy': True}.")
+    if not isinstance(model, PPO):
+        frequency, unit = model.train_freq
+        if unit == TrainFrequencyUnit.EPISODE and frequency > 1:
+            raise ConfigError("train_freq: several episodes could reach across a boundary. Use steps, or 1 episode.")
+
+
+def check_method(method: type[Method], sequence: SequenceConfig, network: PolicyNetwork) -> None:
+    """Decided by what the method declares and overrides, so that it holds for a user's methods too."""
+    for hook, inherited in vars(Method).items():
+        is_hook = not hook.startswith("_") and inspect.isroutine(inherited)
+        if is_hook and hook not in _HONOURED and _overrides(method, hook):
+            raise ConfigError(_HOOK_REASONS.get(hook, f"overrides {hook}, which only clrl's own agents call"))
+    if "identity" in method.needs:
+        raise ConfigError("needs a head for each task, and a stable-baselines3 policy has one")
+    for need in sorted(set(method.needs) - {"boundaries", "units"}):
+        raise ConfigError(f"needs {need!r}, which only clrl's own agents provide")
+    if "boundaries" in method.needs and sequence.hide_boundaries:
+        raise ConfigError("needs task boundaries, which sequence.hide_boundaries hides")
+    if "boundaries" in method.needs and sequence.joint:
+        raise ConfigError("needs task boundaries, and sequence.joint leaves none")
+    if "units" in method.needs and (unseen := network.unseen_layers()):
+        raise ConfigError(
+            f"needs every hidden layer, and clrl cannot list the units of {', '.join(unseen)}. "
+            "Use the stock features extractors, with ReLU or Tanh."
+        )
+    if "units" in method.needs and not network.units():
+        raise ConfigError("needs hidden units, and this policy has no hidden layer")
+
+
+def _overrides(method: type, hook: str) -> bool:
+    return next(base for base in method.__mro__ if hook in vars(base)) is not Method
+
+
+def check_attachable(model: Any, network: PolicyNetwork) -> None:
+    """Whether any method at all can take part in this model's updates."""
+    if isinstance(model, SAC):
+        raise ConfigError(
+            "methods attach to one loss and one optimizer, and SAC steps its actor and its critics separately. "
+            "Run it without methods, or use PPO."
+        )
+    if model.use_sde:
+        raise ConfigError("methods need a policy's Fisher and divergence, which clrl does not know for use_sde=True")
+    if not all(parameter.requires_grad for parameter in network.parameters()):
+        raise ConfigError("methods may move any weight, and this policy has frozen ones (requires_grad=False)")
+    if any(getattr(module, "track_running_stats", False) for module in network.modules()):
+        raise ConfigError("a method's own batches would shift the running statistics of this policy's BatchNorm")
+    optimizer = model.policy.optimizer
+    if type(optimizer) not in _OPTIMIZERS:
+        raise ConfigError(
+            f"clrl cannot reset a weight's history in {type(optimizer).__name__}. Use Adam, AdamW, RMSprop or SGD."
+        )
