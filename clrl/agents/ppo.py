@@ -51,6 +51,8 @@ def _standardized(advantages: Tensor) -> Tensor:
 
 class PPO(Agent[PPOSettings]):
     outputs = ("policy", "value")
+    _logging: bool
+    """The update needs only gradients, so the losses are worked out for each epoch's first minibatch alone."""
     _acted: list[list[Outputs]]
     """The outputs behind each step of the round in play, for each feed."""
 
@@ -99,12 +101,14 @@ class PPO(Agent[PPOSettings]):
     def optimize(self, rollouts: Sequence[Rollout]) -> None:
         size = max(1, self.settings.batch_size // len(rollouts))
         for _ in range(self.settings.n_epochs):
+            self._logging = True
             for parts in itertools.zip_longest(*(self._minibatches(rollout, size) for rollout in rollouts)):
                 batches = [batch for batch in parts if batch is not None]
                 rows = sum(batch.actions.shape[0] for batch in batches)
                 self.learner.update(
                     [Objective(b.task, b.observations, partial(self._gradients, b, rows)) for b in batches]
                 )
+                self._logging = False
         self._record_drift(batches[0])
 
     def _minibatches(self, rollout: Rollout, size: int) -> Iterator[Rollout]:
@@ -127,8 +131,9 @@ class PPO(Agent[PPOSettings]):
         plain = ratio * batch.advantages
         clipped = ratio.clamp_(1 - settings.clip_range, 1 + settings.clip_range).mul_(batch.advantages)
         error = outputs["value"].raw - batch.returns
-        ledger.record("loss/policy", torch.minimum(plain, clipped).mean().neg_())
-        ledger.record("loss/value", error.square().mean())
+        if self._logging:
+            ledger.record("loss/policy", torch.minimum(plain, clipped).mean().neg_())
+            ledger.record("loss/value", error.square().mean())
         # Where the clipped term is the smaller, the gradient is zero; elsewhere ∂(rA)/∂log p = rA.
         weights = plain.masked_fill_(clipped < plain, 0).mul_(-1 / rows)
         gradient = policy.log_prob_gradient(batch.actions, weights)

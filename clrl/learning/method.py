@@ -16,6 +16,7 @@ if TYPE_CHECKING:
     from clrl.learning.learner import Learner
 
 Need = Literal["boundaries", "identity", "units"]
+Trait = Literal["multiple_models", "episodic_memory", "generative", "uncertainty", "online"]
 S = TypeVar("S", bound=Settings)
 
 
@@ -65,6 +66,8 @@ class Method(Generic[S]):
     neutral: ClassVar[dict[str, Any] | None] = None
     """Settings under which the method changes nothing, if there are any."""
     reads_step: ClassVar[bool] = False
+    traits: ClassVar[frozenset[Trait]] = frozenset()
+    """How the method works, in the terms of the CLEVA-Compass (Mundt et al. 2022)."""
 
     def __init__(self, settings: S, learner: "Learner", rng: np.random.Generator) -> None:
         self.settings, self.learner = settings, learner

@@ -5,76 +5,85 @@ On a small network, autograd and module calls cost several times more than the a
 
 from typing import Any
 
-import torch
 from torch import Tensor
 
+from clrl.nets.kernels import NumpyKernels, TorchKernels
 from clrl.nets.layers import Hidden
 from clrl.nets.network import Network, Prediction
 from clrl.nets.standard import Head, StandardNetwork, Tower, as_output
 
-_aten = torch.ops.aten
+# Up to this many multiplications in a layer, starting the operations takes longer than running them.
+_SMALL = 2_200_000
+_NUMPY, _TORCH = NumpyKernels(), TorchKernels()
 
 
 class _Dense:
     """Plain views of one layer's parameters and gradients."""
 
-    def __init__(self, layer: Hidden | Head, task: int) -> None:
-        self.weight, self.bias = layer.weight.detach(), layer.bias.detach()
+    def __init__(self, layer: Hidden | Head, task: int, kernels: TorchKernels) -> None:
+        def views(parameter: Tensor | None) -> tuple[Any, Any]:
+            if parameter is None:
+                return None, None
+            return kernels.view(parameter.detach()), None if parameter.grad is None else kernels.view(parameter.grad)
+
+        self.kernels = kernels
+        self.weight, self.weight_gradient = views(layer.weight)
+        self.bias, self.bias_gradient = views(layer.bias)
         self.transposed = self.weight.T
-        self.weight_gradient: Any = layer.weight.grad
-        self.bias_gradient: Any = layer.bias.grad
         if isinstance(layer, Head):
             self.kind = layer.kind
-            extra = layer.log_std
+            self.log_std = None if layer.log_std is None else layer.log_std.detach()
+            self.log_std_gradient = views(layer.log_std)[1]
         else:
             self.name, self.relu, self.task_scale = layer.name, layer.activation == "relu", layer.task_scale
-            extra = layer.task_biases[task] if layer.task_biases else None
-        # A head's log standard deviation, or a hidden layer's bias for this task.
-        self.extra = None if extra is None else extra.detach()
-        self.extra_gradient: Any = None if extra is None else extra.grad
+            self.task_bias, self.task_bias_gradient = views(layer.task_biases[task] if layer.task_biases else None)
 
-    def accumulate(self, inputs: Tensor, gradient: Tensor) -> Tensor:
-        self.weight_gradient.addmm_(gradient.T, inputs)
-        summed = gradient.sum(0)
-        self.bias_gradient.add_(summed)
+    def accumulate(self, inputs: Any, gradient: Any) -> Any:
+        self.kernels.add_product(self.weight_gradient, gradient.T, inputs)
+        summed = self.kernels.column_sums(gradient)
+        self.bias_gradient += summed
         return summed
 
 
 class _Tower:
-    def __init__(self, tower: Tower, task: int) -> None:
-        self.layers = [_Dense(layer, task) for layer in tower.layers]
-        self.heads = {output: _Dense(head, task) for output, head in tower.heads_for(task).items()}
+    def __init__(self, tower: Tower, task: int, kernels: TorchKernels) -> None:
+        self.kernels = kernels
+        self.layers = [_Dense(layer, task, kernels) for layer in tower.layers]
+        self.heads = {output: _Dense(head, task, kernels) for output, head in tower.heads_for(task).items()}
 
-    def forward(self, hidden: Tensor, prediction: Prediction) -> None:
+    def forward(self, inputs: Tensor, prediction: Prediction) -> None:
+        kernels = self.kernels
+        hidden = kernels.view(inputs)
         for layer in self.layers:
-            bias = layer.bias if layer.extra is None else layer.bias.add(layer.extra, alpha=layer.task_scale)
-            summed = torch.addmm(bias, hidden, layer.transposed)
-            hidden = prediction.activations[layer.name] = summed.relu_() if layer.relu else summed.tanh_()
+            bias = layer.bias if layer.task_bias is None else layer.bias + layer.task_scale * layer.task_bias
+            hidden = kernels.activate(kernels.affine(hidden, layer.transposed, bias), layer.relu)
+            prediction.activations[layer.name] = kernels.tensor(hidden)
         for output, head in self.heads.items():
-            values = torch.addmm(head.bias, hidden, head.transposed)
-            prediction.outputs[output] = as_output(head.kind, values, head.extra)
+            values = kernels.tensor(kernels.affine(hidden, head.transposed, head.bias))
+            prediction.outputs[output] = as_output(head.kind, values, head.log_std)
 
     def backward(self, inputs: Tensor, prediction: Prediction, gradients: dict[str, Tensor]) -> None:
-        hidden = [inputs, *(prediction.activations[layer.name] for layer in self.layers)]
+        kernels = self.kernels
+        hidden = [kernels.view(inputs), *(kernels.view(prediction.activations[layer.name]) for layer in self.layers)]
         flowing: Any = None
         for output, head in self.heads.items():
-            gradient = gradients[output]
-            if head.extra is not None:
-                gradient, spread = gradient.chunk(2, 1)
-                head.extra_gradient.add_(spread.sum(0))
+            gradient = kernels.view(gradients[output])
+            if head.log_std is not None:
+                size = len(head.log_std)
+                head.log_std_gradient += kernels.column_sums(gradient[:, size:])
+                gradient = gradient[:, :size]
             head.accumulate(hidden[-1], gradient)
-            flowing = gradient.mm(head.weight) if flowing is None else flowing.addmm_(gradient, head.weight)
+            # With one output the product is an outer one, which broadcasting does sooner.
+            back = gradient * head.weight if len(head.weight) == 1 else gradient @ head.weight
+            flowing = back if flowing is None else flowing + back
         for depth in reversed(range(len(self.layers))):
-            layer, result = self.layers[depth], hidden[depth + 1]
-            if layer.relu:
-                flowing = _aten.threshold_backward.default(flowing, result, 0)
-            else:
-                flowing = _aten.tanh_backward.default(flowing, result)
+            layer = self.layers[depth]
+            flowing = kernels.through_activation(flowing, hidden[depth + 1], layer.relu)
             summed = layer.accumulate(hidden[depth], flowing)
-            if layer.extra is not None:
-                layer.extra_gradient.add_(summed, alpha=layer.task_scale)
+            if layer.task_bias is not None:
+                layer.task_bias_gradient += layer.task_scale * summed
             if depth:
-                flowing = flowing.mm(layer.weight)
+                flowing = flowing @ layer.weight
 
 
 class DirectPass:
@@ -92,19 +101,22 @@ class DirectPass:
     def __init__(self, network: Any) -> None:
         self._network = network
         self._normalizer = network.normalizer
-        self._towers: dict[int, list[_Tower]] = {}
+        self._most_rows = _SMALL // max(parameter.numel() for parameter in network.parameters())
+        self._towers: dict[tuple[int, bool], list[_Tower]] = {}
 
-    def _towers_for(self, task: int) -> list[_Tower]:
-        if task not in self._towers:
-            self._towers[task] = [_Tower(tower, task) for tower in self._network.towers.values()]
-        return self._towers[task]
+    def _towers_for(self, observations: Tensor, task: int) -> list[_Tower]:
+        small = observations.is_cpu and observations.shape[0] <= self._most_rows
+        if (task, small) not in self._towers:
+            towers = self._network.towers.values()
+            self._towers[task, small] = [_Tower(tower, task, _NUMPY if small else _TORCH) for tower in towers]
+        return self._towers[task, small]
 
     def _prepare(self, observations: Tensor, task: int) -> Tensor:
         return observations if self._normalizer is None else self._normalizer(observations, task)
 
     def forward(self, observations: Tensor, task: int, only: str | None = None) -> Prediction:
         prediction, inputs = Prediction({}), self._prepare(observations, task)
-        for tower in self._towers_for(task):
+        for tower in self._towers_for(inputs, task):
             if only is None or only in tower.heads:
                 tower.forward(inputs, prediction)
         return prediction
@@ -112,5 +124,5 @@ class DirectPass:
     def backward(self, observations: Tensor, task: int, prediction: Prediction, gradients: dict[str, Tensor]) -> None:
         """Add to the parameters' gradients, given those of the raw outputs."""
         inputs = self._prepare(observations, task)
-        for tower in self._towers_for(task):
+        for tower in self._towers_for(inputs, task):
             tower.backward(inputs, prediction, gradients)

@@ -10,6 +10,7 @@ from torch import Tensor, nn
 
 from clrl.common.seeding import draw_seed
 from clrl.nets.blueprint import Blueprint, Init
+from clrl.nets.convolution import convolve
 from clrl.nets.network import Units
 
 RELU_GAIN = math.sqrt(2)
@@ -46,16 +47,19 @@ def per_task(count: int, size: int, value: float) -> nn.ParameterList:
 class Affine(nn.Module):
     """A matrix, or a convolution if it has a stride, and a bias."""
 
-    def __init__(self, initializer: Initializer, rng: np.random.Generator, stride: int = 0) -> None:
+    def __init__(self, initializer: Initializer, rng: np.random.Generator, stride: int = 0, peak: float = 1.0) -> None:
         super().__init__()
         self.initializer, self.stride = initializer, stride
+        self.peak = peak
+        """What the inputs are divided by. A first layer reads an image's bytes as they are."""
         self.weight = nn.Parameter(initializer.whole(rng))
         self.bias = nn.Parameter(torch.zeros(initializer.shape[0]))
 
     def affine(self, inputs: Tensor, bias: Tensor) -> Tensor:
         if self.stride:
-            return F.conv2d(inputs, self.weight, bias, self.stride)
-        return F.linear(inputs.flatten(1), self.weight, bias)
+            return convolve(inputs, self.weight, bias, self.stride, self.peak)
+        inputs = inputs.flatten(1).float()
+        return F.linear(inputs if self.peak == 1 else inputs / self.peak, self.weight, bias)
 
     def forward(self, inputs: Tensor) -> Tensor:
         return self.affine(inputs, self.bias)
@@ -77,7 +81,8 @@ class Hidden(Affine):
         first: bool,
     ) -> None:
         settings, size = blueprint.settings, shape[0]
-        super().__init__(Initializer(settings.init, shape, RELU_GAIN), rng, stride)
+        peak = blueprint.observations.peak if first else 1.0
+        super().__init__(Initializer(settings.init, shape, RELU_GAIN), rng, stride, peak)
         self.name, self.activation = name, settings.activation_fn
         gains = settings.task_gains and blueprint.identity != "none"
         told = first and blueprint.identity == "input"

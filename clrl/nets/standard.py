@@ -99,10 +99,6 @@ class StandardNetwork(Network):
 
     def prepare(self, observations: Tensor, task: int) -> Tensor:
         """Raw observations as the first layer reads them."""
-        layout = self.blueprint.observations
-        if layout.is_image:
-            pixels = observations.to(torch.float32, memory_format=torch.channels_last, copy=True)
-            return pixels if layout.peak == 1 else pixels.div_(layout.peak)
         return observations if self.normalizer is None else self.normalizer(observations, task)
 
     def forward(self, observations: Tensor, task: int) -> Prediction:

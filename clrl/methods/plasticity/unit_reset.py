@@ -26,6 +26,7 @@ S = TypeVar("S", bound=UnitResetSettings)
 
 class UnitReset(Method[S]):
     needs = frozenset({"units"})
+    traits = frozenset({"online"})
 
     def __init__(self, settings: S, learner: Learner, rng: np.random.Generator) -> None:
         super().__init__(settings, learner, rng)

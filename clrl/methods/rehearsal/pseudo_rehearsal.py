@@ -33,6 +33,7 @@ class PseudoRehearsalSettings(DistillationSettings):
 class PseudoRehearsal(Distillation[PseudoRehearsalSettings]):
     settings_type = PseudoRehearsalSettings
     needs = frozenset({"boundaries"})
+    traits = frozenset({"generative", "multiple_models"})
 
     def __init__(self, settings: PseudoRehearsalSettings, learner: Learner, rng: np.random.Generator) -> None:
         super().__init__(settings, learner, rng)

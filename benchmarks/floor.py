@@ -1,0 +1,61 @@
+"""The least time that a step could take: the bare simulator, plus the arithmetic at the matrix-multiply rate."""
+
+import time
+from collections.abc import Callable
+
+import numpy as np
+import torch
+from workloads import Workload, clrl_config
+
+from clrl.runs.experiment import Experiment
+from clrl.runs.resolve import resolve_config
+
+
+def _seconds(work: Callable[[], object], repeats: int) -> float:
+    work()
+    started = time.perf_counter()
+    for _ in range(repeats):
+        work()
+    return (time.perf_counter() - started) / repeats
+
+
+def multiplications_per_second() -> float:
+    torch.set_num_threads(1)
+    matrix = torch.randn(1024, 1024)
+    return 1024**3 / min(_seconds(lambda: matrix @ matrix, 3) for _ in range(3))
+
+
+def _simulator_seconds(workload: Workload, experiment: Experiment) -> float:
+    env = experiment.sequence.tasks[0].make_env().unwrapped
+    env.reset(seed=0)
+    rng = np.random.default_rng(0)
+    if workload.is_atari:
+        return _seconds(lambda: [env.ale.act(action) for action in [int(rng.integers(18))] * 4], 600)
+    if workload.env == "CartPole-v1":
+        return _seconds(lambda: env.step(1)[2] and env.reset(), 5000)
+    import mujoco
+
+    def step() -> None:
+        env.data.ctrl[:] = rng.normal(size=8)
+        mujoco.mj_step(env.model, env.data, env.frame_skip)
+        if not 0.2 <= env.data.qpos[2] <= 1:
+            env.reset()
+
+    return _seconds(step, 3000)
+
+
+def floor_rate(workload: Workload) -> float:
+    """Steps a second on one core."""
+    experiment = Experiment(resolve_config(clrl_config(workload, 1)))
+    learner, settings = experiment.learner, workload.shared
+    forward = learner.forward_operations
+    # A backward pass is two forward passes, less the gradient at the input, which nothing needs.
+    blank = learner.tensor(np.zeros((1, *learner.blueprint.observations.shape), np.float32))
+    hidden = learner.infer(blank, 0).activations
+    first_layers = [tower.layers[0] for tower in learner.network.towers.values()]
+    training = 3 * forward - sum(hidden[layer.name].numel() * layer.weight[0].numel() for layer in first_layers)
+    if workload.algorithm == "ppo":
+        per_step = forward + settings["n_epochs"] * training
+    else:
+        per_step = forward + settings["batch_size"] / workload.n_envs * (training + forward)
+    return 1 / (_simulator_seconds(workload, experiment) + per_step / multiplications_per_second())

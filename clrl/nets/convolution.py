@@ -1,0 +1,75 @@
+"""Unpadded convolutions, rearranged into the forms that a CPU runs fastest. The arithmetic stays the same."""
+
+from typing import Any
+
+import torch
+import torch.nn.functional as F
+from torch import Tensor
+from torch.overrides import has_torch_function
+
+# Patches are unfolded for this many samples at a time, so that they stay in the cache.
+_CHUNK = 16
+
+
+def convolve(inputs: Tensor, weight: Tensor, bias: Tensor, stride: int, peak: float = 1.0) -> Tensor:
+    """conv2d(inputs / peak). The inputs may still be bytes."""
+    # Whatever traces or transforms the network expects the plain operation.
+    if not inputs.is_cpu or has_torch_function((inputs,)) or torch._C._are_functorch_transforms_active():
+        inputs = inputs.to(torch.float32, memory_format=torch.channels_last)
+        return F.conv2d(inputs if peak == 1 else inputs / peak, weight, bias, stride)
+    kernel = weight.shape[-1]
+    if peak != 1:
+        weight = weight / peak
+    if stride > 1 and kernel % stride == 0 and (kernel == stride or inputs.dtype == torch.uint8):
+        inputs, weight, stride = _blocks(inputs, stride), _blocks(weight, stride, like=inputs), 1
+    inputs = inputs.to(torch.float32, memory_format=torch.channels_last)
+    if weight.shape[-1] == stride == 1:
+        return F.linear(inputs.permute(0, 2, 3, 1), weight.flatten(1), bias).permute(0, 3, 1, 2)
+    if torch.is_grad_enabled() and weight.requires_grad:
+        return _Convolution.apply(inputs, weight, bias, stride)
+    return F.conv2d(inputs, weight, bias, stride)
+
+
+def _blocks(images: Tensor, side: int, like: Tensor | None = None) -> Tensor:
+    """Each side × side block as one pixel of many channels, which turns a stride into none.
+
+    The new channels follow the memory order of `like`, so that the copy moves whole runs of it.
+    """
+    count, channels, height, width = images.shape
+    rows, columns = height // side, width // side
+    blocks = images[:, :, : rows * side, : columns * side].unflatten(3, (columns, side)).unflatten(2, (rows, side))
+    if (images if like is None else like).dtype != torch.uint8:
+        blocks = blocks.permute(0, 2, 4, 3, 5, 1)
+    elif images.dtype == torch.uint8 and side == 4 and width % 4 == 0 and images.is_contiguous():
+        blocks = blocks.view(torch.int32).permute(0, 2, 4, 1, 3, 5).contiguous().view(torch.uint8)
+    else:
+        blocks = blocks.permute(0, 2, 4, 1, 3, 5)
+    return blocks.reshape(count, rows, columns, channels * side * side).permute(0, 3, 1, 2)
+
+
+class _Convolution(torch.autograd.Function):
+    """The weights' gradient as a matrix product over patches, which beats the library's own kernel."""
+
+    @staticmethod
+    def forward(context: Any, inputs: Tensor, weight: Tensor, bias: Tensor, stride: int) -> Tensor:
+        context.save_for_backward(inputs, weight)
+        context.stride = stride
+        return F.conv2d(inputs, weight, bias, stride)
+
+    @staticmethod
+    def backward(context: Any, gradient: Tensor) -> tuple[Tensor | None, Tensor, Tensor, None]:
+        (inputs, weight), stride = context.saved_tensors, context.stride
+        outputs, channels, kernel, _ = weight.shape
+        patches = inputs.permute(0, 2, 3, 1).unfold(1, kernel, stride).unfold(2, kernel, stride).movedim(3, 5)
+        rows = gradient.permute(0, 2, 3, 1).contiguous()
+        total = weight.new_zeros(kernel * kernel * channels, outputs)
+        for some_patches, some_rows in zip(patches.split(_CHUNK), rows.split(_CHUNK), strict=True):
+            total.addmm_(some_patches.reshape(-1, len(total)).T, some_rows.view(-1, outputs))
+        input_gradient = None
+        if context.needs_input_grad[0]:
+            geometry = [stride] * 2, [0, 0], [1, 1], False, [0, 0], 1
+            input_gradient = torch.ops.aten.convolution_backward(
+                rows.permute(0, 3, 1, 2), inputs, weight, None, *geometry, [True, False, False]
+            )[0]
+        weight_gradient = total.view(kernel, kernel, channels, outputs).permute(3, 2, 0, 1)
+        return input_gradient, weight_gradient, rows.view(-1, outputs).sum(0), None
