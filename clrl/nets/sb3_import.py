@@ -137,6 +137,14 @@ def _check_settings(settings: State, network: StandardNetwork, route: Route) -> 
         raise ConfigError(f"the zip's activation is {activation}, and agent.activation_fn is {own.activation_fn}")
     layout = network.blueprint.observations
     if layout.is_image:
+        # A dense layer takes a channels-last image without complaint, and then reads the wrong pixels.
+        space = settings.get("observation_space")
+        shape, dtype = (space.get("_shape"), space.get("dtype")) if isinstance(space, dict) else (None, None)
+        if not isinstance(shape, list) or (tuple(shape[-2:]), dtype) != (layout.shape[1:], layout.dtype):
+            raise ConfigError(
+                f"the zip's policy reads {dtype} images of shape {shape}, and this network {layout.dtype} images of "
+                f"shape {list(layout.shape)}, with the channels first"
+            )
         divisor = 255 if options.get("normalize_images", True) and layout.peak == 255 else 1
         if divisor != layout.peak:
             raise ConfigError(f"the zip's policy divides pixels by {divisor}, and this network by {layout.peak:g}")

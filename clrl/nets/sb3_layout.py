@@ -40,7 +40,7 @@ def routes(network: Network) -> list[Route]:
     """The route to each output, the one that acts first."""
     if type(network) is not StandardNetwork:
         raise ConfigError(
-            f"stable-baselines3's policies can express clrl's standard network, but not {type(network).__name__}"
+            f"only clrl's standard network maps onto stable-baselines3's policies, and this is {type(network).__name__}"
         )
     if network.blueprint.settings.layer_norm:
         raise ConfigError("agent.layer_norm: stable-baselines3's policies have no layer normalisation")

@@ -8,6 +8,7 @@ from pathlib import Path
 from typing import Any
 
 import gymnasium as gym
+import numpy as np
 import torch
 from gymnasium.spaces import Box, Discrete
 from stable_baselines3 import DQN, PPO
@@ -80,8 +81,16 @@ def _spaces(task: Task) -> tuple[Box | Discrete, Box | Discrete]:
         observations: Any = env.observation_space
         actions: Any = env.action_space
     own = observation_format(observations)
-    if own.is_image and observations.shape != own.shape:
-        observations = own.space()
+    if own.is_image:
+        shape = observations.shape
+        channels_first = len(shape) == 3 and shape[0] < min(shape[1:])
+        if not channels_first and not (is_image_space(observations) and np.argmin(shape) != 0):
+            _log.warning(
+                "The policy reads images as (channels, height, width), and stable-baselines3 will not rearrange "
+                "this env's %s. Do that in a wrapper.",
+                shape,
+            )
+        observations = observations if channels_first else own.space()
     for kind, space in (("observations", observations), ("actions", actions)):
         if isinstance(space, Discrete) and space.start != 0:
             raise ConfigError(f"stable-baselines3 counts from 0, and the {kind} of {task.name!r} are {space}")

@@ -65,10 +65,15 @@ class AttachedLearner(Learner):
         self.optimizer = _StockOptimizer(settings, self.parameters, self._stock)
         self._gradients = [self.parameters.view(self.parameters.gradient, each) for each in self.parameters.order]
         _match_layout(self._stock, self.parameters.order)
+        self._rows = 0
         self.target: Model | None = None
         if isinstance(network, QNetwork):
             self.target = Model(QNetwork(model.q_net_target, self.blueprint, None), self.blueprint, self.device)
             self.edit_listeners.append(self._edit_target)
+
+    @property
+    def batch_rows(self) -> int:
+        return self._rows
 
     def _edit_target(self, edit: Edit) -> None:
         if self.target is not None and edit.is_reset:
@@ -98,7 +103,7 @@ class AttachedLearner(Learner):
                 gradient.copy_(parameter.grad)
             parameter.grad = gradient
         self.optimizer.learning_rate = self._stock.param_groups[0]["lr"]
-        prediction = Prediction({})
+        prediction, self._rows = Prediction({}), len(inputs)
         # The model keeps its activations to itself, so they are computed again for the one hook that sees them.
         if any(type(method).after_step is not Method.after_step for method in self.methods.values()):
             with torch.no_grad():

@@ -11,7 +11,7 @@ from stable_baselines3 import DQN, PPO, SAC
 from torch import Tensor
 
 from clrl.common.errors import located
-from clrl.common.seeding import stream
+from clrl.common.seeding import draw_seed, stream
 from clrl.common.settings import Settings
 from clrl.envs.sequence import Task
 from clrl.evaluation.episodes import Policy
@@ -50,13 +50,23 @@ class Partner:
         self.model, self._env, self._methods = model, env, methods
         self.algorithm = support.stock_algorithm(model)
         self._normalizer = support.observation_normalizer(model, env)
-        policy = model.q_net if self.algorithm is DQN else model.policy
-        self.network = _NETWORKS[self.algorithm](policy, self._blueprint(), self._normalizer)
-        self.network.to(model.device)
-        for name in methods:
-            with located(f"methods.{name}"):
-                support.check_attachable(model, self.network)
-                support.check_method(find_method(name), env.sequence.config, self.network)
+        self.network = self._adapted(model.policy).to(model.device)
+        support.check_methods(model, methods, env.sequence.config, self.network)
+
+    def _adapted(self, policy: Any) -> PolicyNetwork:
+        layers = policy.q_net if self.algorithm is DQN else policy
+        return _NETWORKS[self.algorithm](layers, self._blueprint(), self._normalizer)
+
+    def _fresh_network(self, rng: np.random.Generator) -> PolicyNetwork:
+        """An untrained policy like the model's. Its layers draw from the global generator, which is put back."""
+        model = self.model
+        with torch.random.fork_rng(devices=[]):
+            torch.default_generator.manual_seed(draw_seed(rng))
+            spaces = copy.deepcopy((model.observation_space, model.action_space))
+            network = self._adapted(model.policy_class(*spaces, model.lr_schedule, **model.policy_kwargs))
+        if self._normalizer is not None:
+            network.take_statistics(self._normalizer)
+        return network
 
     def _blueprint(self) -> Blueprint:
         sequence, own = self._env.sequence, self._env.settings
@@ -72,7 +82,8 @@ class Partner:
         )
         outputs = ("q",) if self.algorithm is DQN else ("policy", "value")
         actions = (sequence.tasks[0].actions,) * n_tasks
-        return Blueprint(settings, sequence.observations, actions, outputs, own.task_identity, False)
+        visits = tuple(self._env.told(segment.tasks[0], segment) for segment in sequence.segments)
+        return Blueprint(settings, sequence.observations, actions, outputs, own.task_identity, False, visits)
 
     @contextmanager
     def joined(self) -> Iterator[None]:
@@ -82,6 +93,7 @@ class Partner:
             if self._methods:
                 self.learner = AttachedLearner(self.model, self.network)
                 undo.callback(self.learner.release)
+                self.learner.fresh_network = self._fresh_network
             else:
                 mirror = copy.deepcopy(self.network).eval()
                 self.learner = Learner(mirror, self.network.blueprint, OptimizerSettings(), self.model.device)

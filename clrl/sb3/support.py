@@ -1,6 +1,8 @@
 """What can run under the callback, and the reason for each thing that cannot."""
 
 import inspect
+from collections.abc import Mapping
+from itertools import permutations
 from typing import Any
 
 from stable_baselines3 import DQN, PPO, SAC, dqn, ppo, sac
@@ -9,10 +11,12 @@ from stable_baselines3.common.type_aliases import TrainFrequencyUnit
 from stable_baselines3.common.vec_env import VecCheckNan, VecEnvWrapper, VecMonitor, VecNormalize
 from torch import optim
 
-from clrl.common.errors import ConfigError
+from clrl.common.errors import ConfigError, located
+from clrl.common.settings import Settings
 from clrl.envs.config import SequenceConfig
 from clrl.evaluation.settings import EvaluationSettings
 from clrl.learning.method import Method
+from clrl.methods.registry import find_method
 from clrl.sb3.networks import PolicyNetwork
 from clrl.sb3.vec_env import SequenceVecEnv
 
@@ -26,10 +30,17 @@ _OPTIMIZERS = (optim.Adam, optim.AdamW, optim.SGD, optim.RMSprop, RMSpropTFLike)
 _HONOURED = {
     *("task_start", "task_end", "observe", "loss", "penalize", "project", "mobility", "after_step", "on_edit"),
     *("importance", "stored_bytes", "peak_bytes", "scalars", "samples", "state_dict", "load_state_dict"),
+    *("needs_under", "conflict_with"),
 }
 _HOOK_REASONS = {
     "deployed": "deploys another network than the one that is trained, and a stable-baselines3 model has only its own",
     "build_network": "builds its own network, and a stable-baselines3 model brings one",
+}
+_PROVIDED = {"boundaries", "units", "fresh_network"}
+_NEED_REASONS = {
+    "identity": "needs a head for each task, and a stable-baselines3 policy has one",
+    "replay_loss": "needs the agent's loss on stored transitions, which stable-baselines3 keeps inside train()",
+    "standard_network": "with these settings it needs clrl's standard network, which the model's own replaces",
 }
 
 
@@ -95,26 +106,39 @@ def check_training(model: Any, env: SequenceVecEnv, evaluation: EvaluationSettin
             raise ConfigError("train_freq: several episodes could reach across a boundary. Use steps, or 1 episode.")
 
 
-def check_method(method: type[Method], sequence: SequenceConfig, network: PolicyNetwork) -> None:
-    """Decided by what the method declares and overrides, so that it holds for a user's methods too."""
+def check_methods(model: Any, chosen: Mapping[str, Settings], sequence: SequenceConfig, network: PolicyNetwork) -> None:
+    """Decided by what each method declares and overrides, so that it holds for a user's methods too."""
+    methods = {name: find_method(name) for name in chosen}
+    for name, method in methods.items():
+        with located(f"methods.{name}"):
+            _check_attachable(model, network)
+            _check_hooks(method)
+            _check_needs(method.needs_under(chosen[name]), sequence, network)
+    for (name, method), (other_name, other) in permutations(methods.items(), 2):
+        if reason := method.conflict_with(other):
+            raise ConfigError(f"methods: {name} cannot be combined with {other_name}: {reason}")
+
+
+def _check_hooks(method: type[Method]) -> None:
     for hook, inherited in vars(Method).items():
         is_hook = not hook.startswith("_") and inspect.isroutine(inherited)
         if is_hook and hook not in _HONOURED and _overrides(method, hook):
             raise ConfigError(_HOOK_REASONS.get(hook, f"overrides {hook}, which only clrl's own agents call"))
-    if "identity" in method.needs:
-        raise ConfigError("needs a head for each task, and a stable-baselines3 policy has one")
-    for need in sorted(set(method.needs) - {"boundaries", "units"}):
-        raise ConfigError(f"needs {need!r}, which only clrl's own agents provide")
-    if "boundaries" in method.needs and sequence.hide_boundaries:
+
+
+def _check_needs(needs: frozenset[str], sequence: SequenceConfig, network: PolicyNetwork) -> None:
+    for need in sorted(needs - _PROVIDED):
+        raise ConfigError(_NEED_REASONS.get(need, f"needs {need!r}, which only clrl's own agents provide"))
+    if "boundaries" in needs and sequence.hide_boundaries:
         raise ConfigError("needs task boundaries, which sequence.hide_boundaries hides")
-    if "boundaries" in method.needs and sequence.joint:
+    if "boundaries" in needs and sequence.joint:
         raise ConfigError("needs task boundaries, and sequence.joint leaves none")
-    if "units" in method.needs and (unseen := network.unseen_layers()):
+    if "units" in needs and (unseen := network.unseen_layers()):
         raise ConfigError(
             f"needs every hidden layer, and clrl cannot list the units of {', '.join(unseen)}. "
             "Use the stock features extractors, with ReLU or Tanh."
         )
-    if "units" in method.needs and not network.units():
+    if "units" in needs and not network.units():
         raise ConfigError("needs hidden units, and this policy has no hidden layer")
 
 
@@ -122,7 +146,7 @@ def _overrides(method: type, hook: str) -> bool:
     return next(base for base in method.__mro__ if hook in vars(base)) is not Method
 
 
-def check_attachable(model: Any, network: PolicyNetwork) -> None:
+def _check_attachable(model: Any, network: PolicyNetwork) -> None:
     """Whether any method at all can take part in this model's updates."""
     if isinstance(model, SAC):
         raise ConfigError(

@@ -1,0 +1,143 @@
+import sys
+
+import gymnasium as gym
+import numpy as np
+import pytest
+import torch
+from stable_baselines3 import DQN, PPO
+
+import clrl
+from clrl import ConfigError
+from clrl.cli.main import main
+from clrl.nets.layers import Hidden
+from clrl.runs.api import restore
+from clrl.sb3.export import export_policy
+
+
+def noise(name, **kwargs):
+    return {"env": "Sb3Noise-v0", "name": name, "kwargs": kwargs, "low": 0}
+
+
+VECTORS = [noise("other", shape=[5], actions=3), noise("it", shape=[3])]
+BOXES = [noise("other", shape=[5], actions=-3), noise("it", shape=[2, 2], actions=-2)]
+FRAMES = [noise("other", shape=[4, 44, 44], dtype="uint8", actions=3), noise("it", shape=[44, 44, 3], dtype="uint8")]
+GRIDS = [noise("it", shape=[2, 36, 36], dtype="uint8", peak=1)]
+
+
+@pytest.fixture
+def train(tmp_path, learn):
+    def run(tasks, algorithm="ppo", methods=None, **agent):
+        own = {"n_steps": 8} if algorithm == "ppo" else {"learning_starts": 8}
+        config = {
+            "sequence": {"tasks": tasks, "steps_per_task": 32},
+            "agent": {"algorithm": algorithm, "n_envs": 2, "batch_size": 8, "net_arch": [16, 8]} | own | agent,
+            "evaluation": {"episodes": 1, "every": 0, "probe_states": 0},
+            "methods": methods,
+            "threads": 1,
+        }
+        return clrl.train(config, tmp_path / "run").path
+
+    return run
+
+
+@pytest.mark.parametrize(
+    ("tasks", "agent"),
+    [
+        (VECTORS, {"normalize_observations": True, "task_gains": True, "activation_fn": "tanh"}),
+        (VECTORS, {"task_identity": "input", "identity_scale": 3, "share_features_extractor": True}),
+        (VECTORS, {"task_identity": "none", "normalize_observations": True}),
+        (VECTORS, {"algorithm": "dqn", "task_identity": "input", "normalize_observations": True}),
+        (BOXES, {"task_identity": "none", "normalize_observations": True}),
+        ([noise("it", states=4)], {}),
+        (FRAMES, {"task_gains": True, "net_arch": None}),
+        (FRAMES, {"task_identity": "input", "share_features_extractor": False}),
+        (FRAMES, {"algorithm": "dqn"}),
+        (FRAMES, {"encoder": "mlp"}),
+        (GRIDS, {}),
+    ],
+)
+def test_stable_baselines3_gives_the_same_distribution(train, tmp_path, caplog, tasks, agent):
+    path = train(tasks, learning_rate=1e-3 if tasks in (FRAMES, GRIDS) else 0.03, **agent)
+    export_policy(path, tmp_path / "policy.zip", "it" if len(tasks) > 1 else None)
+    assert ("its clipping is not" in caplog.text) == agent.get("normalize_observations", False)
+    padded_actions = tasks is VECTORS and agent.get("task_identity") == "none"
+    assert "will not rearrange" not in caplog.text
+    assert ("as action 0" in caplog.text) == padded_actions
+
+    experiment, _ = restore(path)
+    task = experiment.sequence.tasks[-1]
+    plain, standardized = gym.make("Sb3Noise-v0", **tasks[-1]["kwargs"]), task.make_env()
+    raw, states = (np.array([env.reset(seed=seed)[0] for seed in range(16)]) for env in (plain, standardized))
+    outputs = experiment.learner.infer(torch.from_numpy(states), experiment.told(task)).outputs
+    # Loading with an env makes stable-baselines3 check the spaces.
+    model = (DQN if "q" in outputs else PPO).load(tmp_path / "policy.zip", None if padded_actions else plain)
+    inputs = model.policy.obs_to_tensor(raw)[0]
+    if "q" in outputs:
+        pairs = [(network(inputs), outputs["q"].raw) for network in (model.q_net, model.q_net_target)]
+        assert model.exploration_rate == 0.01
+    else:
+        theirs, ours = model.policy.get_distribution(inputs).distribution, outputs["policy"]
+        pairs = [(model.policy.predict_values(inputs), outputs["value"].raw)]
+        if tasks is BOXES:
+            pairs += [(theirs.mean, ours.mean[:, :2]), (theirs.stddev, ours.log_std[:, :2].exp())]
+        else:
+            pairs += [(theirs.probs, ours.probs)]
+    print(f"largest difference: {max((given - wanted).abs().max().item() for given, wanted in pairs[1:]):.2g}")
+    for given, wanted in pairs:
+        torch.testing.assert_close(given, wanted, rtol=1e-5, atol=1e-5)
+    if not padded_actions:
+        assert model.learn(16).num_timesteps == 16
+
+
+@pytest.mark.parametrize(
+    ("tasks", "agent", "message"),
+    [
+        (VECTORS, {"layer_norm": True}, "no layer normalisation"),
+        (VECTORS, {"methods": "xdg"}, "only clrl's standard network"),
+        (GRIDS, {"encoder": "small_cnn"}, "only nature_cnn"),
+        (GRIDS, {"activation_fn": "tanh"}, "always uses relu"),
+    ],
+)
+def test_what_it_cannot_express_is_refused(train, tmp_path, tasks, agent, message):
+    with pytest.raises(ConfigError, match=message):
+        export_policy(train(tasks, **agent), tmp_path / "policy.zip", "it")
+    assert not (tmp_path / "policy.zip").exists()
+
+
+def test_an_image_that_it_would_not_transpose_is_warned_of(train, tmp_path, caplog):
+    export_policy(train([noise("it", shape=[4, 4, 4], dtype="uint8", peak=1)], encoder="mlp"), tmp_path / "policy.zip")
+    assert "will not rearrange" in caplog.text
+
+
+def test_a_network_that_computes_something_else_is_refused(train, tmp_path, monkeypatch):
+    path = train(VECTORS)
+    forward = Hidden.forward
+    monkeypatch.setattr(Hidden, "forward", lambda *args: 2 * forward(*args))
+    with pytest.raises(ConfigError, match="do not reproduce this policy"):
+        export_policy(path, tmp_path / "policy.zip", "it")
+
+
+def test_the_command(train, tmp_path, monkeypatch, capsys):
+    path, out = train(VECTORS), tmp_path / "new" / "policy.zip"
+
+    def command(*arguments, folder=path, file_format="sb3"):
+        monkeypatch.setattr(
+            sys, "argv", ["clrl", "export", str(folder), "--format", file_format, "--out", str(out), *arguments]
+        )
+        with pytest.raises(SystemExit) as stop:
+            main()
+        return f"{stop.value.code} {capsys.readouterr().err}"
+
+    assert command().startswith("2 error: --task: the run has 2 tasks, so name one of: other, it")
+    assert command("--task", "othr").startswith("2 error: --task: unknown task 'othr'. Did you mean 'other'?")
+    assert command("--task", "it", file_format="onnx").startswith("2 error: --format")
+    assert "holds no run" in command(folder=tmp_path)
+    assert command("--task", "it") == "0 "
+    written = out.read_bytes()
+    assert "already exists" in command("--task", "other") and out.read_bytes() == written
+    assert PPO.load(out).action_space.n == 2
+
+
+def test_a_run_of_stable_baselines3s_own_has_nothing_to_export(make_env, make_model, learn, tmp_path):
+    with pytest.raises(ConfigError, match="holds no weights"):
+        export_policy(learn(make_model(PPO, make_env())).path, tmp_path / "policy.zip")
