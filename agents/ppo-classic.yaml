@@ -8,5 +8,7 @@ n_envs: 16
 n_steps: 64
 batch_size: 256
 n_epochs: 4
-learning_rate: 2e-3
+learning_rate: 3e-3
+final_learning_rate: 5e-4
 ent_coef: 0.01
+boundary: {optimizer: reset}

@@ -80,7 +80,10 @@ def main() -> None:
     parser.add_argument("workloads", nargs="*", default=list(WORKLOADS))
     parser.add_argument("--pairs", type=int, default=3)
     options = parser.parse_args()
-    print("| Workload | Cores | clrl, steps/s | SB3 (vector env, threads) | Ratio (range) | Floor (reached) | Peak MB, clrl / SB3 |")
+    print(
+        "| Workload | Cores | clrl, steps/s | SB3 (vector env, threads) | Ratio (range) | Floor (reached) "
+        "| Peak MB, clrl / SB3 |"
+    )
     print("|---|---|---|---|---|---|---|")
     for name in options.workloads:
         floor, _ = measure(1, _floor, WORKLOADS[name])

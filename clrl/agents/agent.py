@@ -5,15 +5,16 @@ from dataclasses import dataclass
 from typing import ClassVar, Generic, TypeVar
 
 import numpy as np
+from torch import Tensor
 
 from clrl.agents.rewards import RewardNormalizer
 from clrl.agents.settings import AgentSettings, Clock
 from clrl.common.state import State
 from clrl.envs.batch import EnvBatch
 from clrl.envs.sequence import Sequence as TaskSequence
-from clrl.learning.experience import Experience
+from clrl.learning.experience import Experience, Replay
 from clrl.learning.learner import Learner
-from clrl.nets.outputs import Randomness
+from clrl.nets.outputs import Outputs, Randomness
 
 S = TypeVar("S", bound=AgentSettings)
 Policy = Callable[[np.ndarray, Randomness], np.ndarray]
@@ -36,6 +37,7 @@ class Agent(Generic[S]):
         self.settings, self.learner, self.rng = settings, learner, rng
         per_task = settings.boundary.normalizers == "per_task" and learner.blueprint.identity != "none"
         self._rewards = RewardNormalizer(settings.gamma, per_task) if settings.normalize_rewards else None
+        learner.replay_loss = self.replay_loss
 
     def collect(self, feeds: Sequence[Feed], budget: int, progress: Progress) -> list[Experience]:
         """Play one round, of at most `budget` steps."""
@@ -47,6 +49,10 @@ class Agent(Generic[S]):
 
     def policy(self, task: int, greedy: bool, epsilon: float) -> Policy:
         """How the agent acts when it is evaluated."""
+        raise NotImplementedError
+
+    def replay_loss(self, replay: Replay, outputs: Outputs) -> Tensor:
+        """A loss for each transition that is sound on data from an older policy."""
         raise NotImplementedError
 
     def buffer_bytes(self) -> int:

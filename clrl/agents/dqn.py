@@ -17,7 +17,7 @@ from clrl.agents.settings import DQNSettings
 from clrl.common.errors import ConfigError
 from clrl.common.state import State
 from clrl.envs.sequence import Sequence as TaskSequence
-from clrl.learning.experience import Experience
+from clrl.learning.experience import Experience, Replay
 from clrl.learning.learner import Learner, Objective
 from clrl.learning.method import Edit
 from clrl.learning.model import Model
@@ -131,13 +131,22 @@ class DQN(Agent[DQNSettings]):
         rows = sum(len(batch.actions) for batch in batches)
         self.learner.update([self._objective(batch, rows) for batch in batches])
 
-    def _objective(self, batch: Transitions, rows: int) -> Objective:
-        learner, task = self.learner, int(batch.tasks[0])
-        following = learner.tensor(batch.next_observations)
+    def _next_values(self, following: Tensor, task: int) -> Tensor:
+        learner = self.learner
         values = _q_values(self.target, following, task).raw
         chooser = _q_values(learner, following, task).raw if self.settings.double_q else values
-        learner.operations += (1 + self.settings.double_q) * len(batch.actions) * learner.forward_operations
-        best = values.gather(1, chooser.argmax(1, keepdim=True))
+        learner.operations += (1 + self.settings.double_q) * len(following) * learner.forward_operations
+        return values.gather(1, chooser.argmax(1, keepdim=True))
+
+    def replay_loss(self, replay: Replay, outputs: Outputs) -> Tensor:
+        """The one-step TD loss, which holds whatever policy made the data."""
+        best = self._next_values(replay.next_observations, replay.task)[:, 0]
+        targets = replay.rewards + self.settings.gamma * best * ~replay.terminated
+        return F.smooth_l1_loss(outputs["q"].raw.gather(1, replay.actions[:, None])[:, 0], targets, reduction="none")
+
+    def _objective(self, batch: Transitions, rows: int) -> Objective:
+        learner, task = self.learner, int(batch.tasks[0])
+        best = self._next_values(learner.tensor(batch.next_observations), task)
         targets = learner.tensor(batch.rewards[:, None]).addcmul(learner.tensor(batch.discounts[:, None]), best)
         actions = learner.tensor(batch.actions[:, None])
 

@@ -12,7 +12,8 @@ from torch import Tensor
 
 from clrl.agents.agent import Agent, Feed, Policy, Progress, share_budget
 from clrl.agents.settings import PPOSettings
-from clrl.learning.experience import Experience
+from clrl.agents.vtrace import vtrace
+from clrl.learning.experience import Experience, Replay
 from clrl.learning.learner import Objective
 from clrl.nets.outputs import Outputs, Randomness
 
@@ -147,6 +148,17 @@ class PPO(Agent[PPOSettings]):
         change = log_ratio.clamp(max=20).expm1()
         self.learner.ledger.record("train/approx_kl", (change - log_ratio).mean())
         self.learner.ledger.record("train/clip_fraction", (change.abs() > self.settings.clip_range).float().mean())
+
+    def replay_loss(self, replay: Replay, outputs: Outputs) -> Tensor:
+        """V-trace. The clipped surrogate only holds for data from the policy that is being improved."""
+        settings, policy, values = self.settings, outputs["policy"], outputs["value"].raw[:, 0]
+        log_probs = policy.log_prob(replay.actions)
+        log_ratios = log_probs.detach() - policy.like(replay.behaviour["policy"]).log_prob(replay.actions)
+        following = self.learner.infer(replay.next_observations, replay.task, "value").outputs["value"].raw[:, 0]
+        columns = (log_ratios, replay.rewards, values.detach(), following, replay.terminated, replay.ended)
+        targets, advantages = vtrace(settings.gamma, *(column.view(-1, replay.length) for column in columns))
+        value_loss = (values - targets.flatten()).square()
+        return -log_probs * advantages.flatten() + settings.vf_coef * value_loss - settings.ent_coef * policy.entropy()
 
     def policy(self, task: int, greedy: bool, epsilon: float) -> Policy:
         model = self.learner.deployed_model()

@@ -3,6 +3,7 @@
 from dataclasses import dataclass
 
 import numpy as np
+from torch import Tensor
 
 
 @dataclass(frozen=True)
@@ -30,3 +31,18 @@ class Experience:
 
     def time_steps(self) -> list[slice]:
         return [slice(start, min(start + self.n_envs, len(self))) for start in range(0, len(self), self.n_envs)]
+
+
+@dataclass(frozen=True)
+class Replay:
+    """Stored runs of `length` successive transitions on one task, laid end to end."""
+
+    task: int
+    length: int
+    actions: Tensor
+    rewards: Tensor
+    next_observations: Tensor
+    terminated: Tensor
+    ended: Tensor
+    behaviour: dict[str, Tensor]
+    """The raw outputs at the time."""

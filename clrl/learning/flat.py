@@ -42,6 +42,13 @@ class FlatParameters:
         positions = torch.arange(span.start, span.stop, device=self.values.device)
         return positions.as_strided(like.shape, like.stride())
 
+    def mask(self, parameters: Iterable[Tensor]) -> Tensor:
+        """A flat vector that is 1 on these parameters and 0 elsewhere."""
+        mask = torch.zeros_like(self.values)
+        for parameter in parameters:
+            mask[self._spans[parameter]] = 1
+        return mask
+
     def digest(self) -> str:
         # Adding zero turns -0.0 into 0.0, so equal weights have equal digests.
         return hashlib.sha256((self.values + 0.0).cpu().numpy().data).hexdigest()

@@ -8,6 +8,7 @@ import torch
 from torch import Tensor
 
 from clrl.common.state import State
+from clrl.learning.experience import Replay
 from clrl.learning.ledger import Ledger
 from clrl.learning.method import Edit, Method, Step, Visit
 from clrl.learning.model import Model
@@ -34,6 +35,11 @@ class Objective:
 class Learner(Model):
     """A network, its optimizer and the methods that are attached to it."""
 
+    fresh_network: Callable[[np.random.Generator], Network]
+    """Builds an untrained network like this one. A method that calls it declares the need."""
+    replay_loss: Callable[[Replay, Outputs], Tensor]
+    """The agent's off-policy loss on each stored transition, given the present outputs on its observation."""
+
     def __init__(
         self, network: Network, blueprint: Blueprint, settings: OptimizerSettings, device: torch.device
     ) -> None:
@@ -47,8 +53,7 @@ class Learner(Model):
         self.updates = 0
         self.operations = 0
         """Multiply-accumulates spent on learning: by updates, and whatever agents and methods add."""
-        blank = self.tensor(np.zeros((1, *blueprint.observations.shape), blueprint.observations.dtype))
-        self.forward_operations = count_multiplications(lambda: self.network(blank, 0))
+        self.forward_operations = count_multiplications(lambda: self.network(self.blank(), 0))
         self._trained_tasks: set[int] = set()
         self._step = Step()
         self._step_mobility: Tensor | None = None
@@ -62,12 +67,15 @@ class Learner(Model):
         self._reads_step |= method.reads_step
 
     def start_visit(self, visit: Visit) -> None:
+        # A network that grows costs more on a later task.
+        self.forward_operations = count_multiplications(lambda: self.network(self.blank(), visit.task))
         for method in self.methods.values():
             method.task_start(visit)
 
     def end_visit(self, visit: Visit) -> None:
         for method in self.methods.values():
             method.task_end(visit)
+        self.ledger.settle()
 
     def costs(self, steps: int, kept_bytes: int = 0) -> State:
         """The raw quantities behind the cost metrics, as totals after `steps` env steps."""
@@ -80,9 +88,20 @@ class Learner(Model):
             "one_pass_operations": steps * TRAINING_PASSES * self.forward_operations,
         }
 
-    def predict(self, observations: Tensor, task: int) -> Prediction:
+    def fresh_values(self, rng: np.random.Generator) -> Tensor:
+        """A new initialisation, as a flat vector."""
+        return Model(self.fresh_network(rng), self.blueprint, self.device).parameters.values
+
+    @property
+    def batch_rows(self) -> int:
+        """How many states the agent's own batch holds, in the update in progress."""
+        return sum(len(next(iter(prediction.outputs.values())).raw) for _, prediction in self._step.predictions)
+
+    def predict(
+        self, observations: Tensor, task: int, forward: Callable[[Tensor, int], Prediction] | None = None
+    ) -> Prediction:
         """Predict with gradients, inside a method's `loss`. This update may then move that task's head."""
-        prediction = self.network(observations, task)
+        prediction = (forward or self.network)(observations, task)
         self._step.rehearsed.append((task, prediction))
         self.operations += TRAINING_PASSES * len(observations) * self.forward_operations
         return prediction
@@ -137,7 +156,7 @@ class Learner(Model):
         """Make the edits, except to frozen weights, and tell everything that holds per-weight state."""
         for edit in edits:
             if (mobility := self._mobility()) is not None:
-                free = mobility[edit.indices] > 0
+                free = mobility[edit.indices] >= 0.5
                 edit = Edit(edit.indices[free], edit.values[free], edit.is_reset)
             self.parameters.values[edit.indices] = edit.values
             if edit.is_reset:
@@ -210,6 +229,7 @@ class Learner(Model):
             "ledger": self.ledger.state_dict(),
             "updates": self.updates,
             "operations": self.operations,
+            "forward_operations": self.forward_operations,
             "trained_tasks": sorted(self._trained_tasks),
             "methods": {
                 name: {"rng": method.rng.bit_generator.state, "state": method.state_dict()}
@@ -225,4 +245,4 @@ class Learner(Model):
             method.load_state_dict(state["methods"][name]["state"])
             method.rng.bit_generator.state = state["methods"][name]["rng"]
         self.updates, self.operations = state["updates"], state["operations"]
-        self._trained_tasks = set(state["trained_tasks"])
+        self.forward_operations, self._trained_tasks = state["forward_operations"], set(state["trained_tasks"])

@@ -10,12 +10,13 @@ from clrl.common.settings import Settings
 from clrl.common.state import State
 from clrl.learning.experience import Experience
 from clrl.learning.model import Model
-from clrl.nets.network import Prediction
+from clrl.nets.blueprint import Blueprint
+from clrl.nets.network import Network, Prediction
 
 if TYPE_CHECKING:
     from clrl.learning.learner import Learner
 
-Need = Literal["boundaries", "identity", "units"]
+Need = Literal["boundaries", "identity", "units", "fresh_network", "replay_loss", "standard_network"]
 Trait = Literal["multiple_models", "episodic_memory", "generative", "uncertainty", "online"]
 S = TypeVar("S", bound=Settings)
 
@@ -74,6 +75,21 @@ class Method(Generic[S]):
         self.rng = rng
         """This method's own stream. It is saved and restored for you."""
 
+    @classmethod
+    def needs_under(cls, settings: S) -> frozenset[Need]:
+        """Override this if the needs depend on the settings."""
+        return cls.needs
+
+    @classmethod
+    def conflict_with(cls, other: "type[Method]") -> str | None:
+        """Why this method cannot share a run with `other`, if it cannot."""
+        return None
+
+    @classmethod
+    def build_network(cls, settings: S, blueprint: Blueprint, rng: np.random.Generator) -> Network | None:
+        """A network to train in place of the standard one. Only one method in a run may override this."""
+        return None
+
     def task_start(self, visit: Visit) -> None:
         """Called before a visit's first step, unless the sequence hides its boundaries."""
 
@@ -94,7 +110,7 @@ class Method(Generic[S]):
         """Change the complete flat gradient, in place."""
 
     def mobility(self) -> Tensor | None:
-        """The share of its step that each weight may take. At 0, not even an edit moves it."""
+        """The share of its step that each weight may take. Below a half, no edit touches it either."""
         return None
 
     def after_step(self, step: Step) -> list[Edit]:

@@ -31,6 +31,10 @@ class Model:
         tensor = torch.from_numpy(array)
         return tensor if self._on_cpu else tensor.pin_memory().to(self.device, non_blocking=True)
 
+    def blank(self) -> Tensor:
+        """A batch of one all-zero observation."""
+        return self.tensor(np.zeros((1, *self.blueprint.observations.shape), self.blueprint.observations.dtype))
+
     def infer(self, observations: Tensor, task: int, only: str | None = None) -> Prediction:
         """Predict without gradients. With `only`, outputs other than that one may be left out."""
         if self._direct is not None:

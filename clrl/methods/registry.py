@@ -8,15 +8,27 @@ from clrl.common.errors import ConfigError, unknown
 
 # Paths rather than classes, so that listing the methods does not import torch.
 _BUILT_IN = {
-    "ewc": ("regularization.ewc:EWC", "Anchors the weights that earlier tasks depend on"),
-    "pseudo_rehearsal": (
-        "rehearsal.pseudo_rehearsal:PseudoRehearsal",
-        "Distils earlier tasks on generated states; keeps no real observation",
-    ),
-    "continual_backprop": (
-        "plasticity.continual_backprop:ContinualBackprop",
-        "Keeps replacing the least useful hidden units",
-    ),
+    "ewc": ("regularization.ewc:EWC", "Anchors weights by their Fisher information"),
+    "si": ("regularization.si:SynapticIntelligence", "Anchors weights by how much they lowered the loss"),
+    "mas": ("regularization.mas:MemoryAwareSynapses", "Anchors weights by their effect on the outputs"),
+    "l2": ("regularization.l2:L2", "Anchors all weights equally"),
+    "lwf": ("rehearsal.lwf:LearningWithoutForgetting", "Distils earlier tasks on the current task's states"),
+    "pseudo_rehearsal": ("rehearsal.pseudo_rehearsal:PseudoRehearsal", "Distils earlier tasks on generated states"),
+    "repr": ("rehearsal.repr:RePR", "Learns each task afresh, then merges it into a long-term network"),
+    "rehearsal": ("rehearsal.stored:Rehearsal", "Distils earlier tasks on a fixed memory of real states"),
+    "clear": ("rehearsal.clear:Clear", "Replays stored transitions off-policy, with behaviour cloning"),
+    "agem": ("rehearsal.agem:AGEM", "Removes the part of the gradient that would harm a memory"),
+    "gdumb": ("rehearsal.gdumb:GDumb", "Deploys a fresh network, distilled from a memory alone"),
+    "continual_backprop": ("plasticity.continual_backprop:ContinualBackprop", "Keeps replacing the least useful units"),
+    "redo": ("plasticity.redo:ReDo", "Resets dormant units now and then"),
+    "shrink_perturb": ("plasticity.shrink_perturb:ShrinkAndPerturb", "Shrinks the weights and adds fresh noise"),
+    "l2_init": ("plasticity.l2_init:L2Init", "Pulls the weights towards their initial values"),
+    "separate": ("structure.separate:Separate", "A network for each task"),
+    "progressive": ("structure.progressive:Progressive", "A column for each task, fed by the frozen earlier ones"),
+    "packnet": ("structure.packnet:PackNet", "Prunes, retrains and freezes a share of the weights for each task"),
+    "hat": ("structure.hat:HAT", "Learns which units each task uses, and holds their weights still"),
+    "xdg": ("structure.xdg:XdG", "Silences a fixed random share of the units for each task"),
+    "vcl": ("structure.vcl:VCL", "Gaussian weights, with each posterior as the next task's prior"),
 }
 _registered: dict[str, Any] = {}
 

@@ -45,6 +45,13 @@ class Blueprint:
     """The names of the outputs that the agent needs, the one that acts first."""
     identity: Identity = "none"
     per_task_normalizers: bool = True
+    visits: tuple[int, ...] = ()
+    """The task number of each visit, in order, so that capacity can be set aside ahead."""
+
+    def ranks(self) -> list[int]:
+        """Each task's place in the order of first visits. Tasks that are never trained come last."""
+        order = list(dict.fromkeys((*self.visits, *range(self.n_tasks))))
+        return [order.index(task) for task in range(self.n_tasks)]
 
     @property
     def n_tasks(self) -> int:

@@ -55,14 +55,19 @@ class Affine(nn.Module):
         self.weight = nn.Parameter(initializer.whole(rng))
         self.bias = nn.Parameter(torch.zeros(initializer.shape[0]))
 
-    def affine(self, inputs: Tensor, bias: Tensor) -> Tensor:
+    def affine(self, inputs: Tensor, weight: Tensor, bias: Tensor) -> Tensor:
         if self.stride:
-            return convolve(inputs, self.weight, bias, self.stride, self.peak)
+            return convolve(inputs, weight, bias, self.stride, self.peak)
         inputs = inputs.flatten(1).float()
-        return F.linear(inputs if self.peak == 1 else inputs / self.peak, self.weight, bias)
+        return F.linear(inputs if self.peak == 1 else inputs / self.peak, weight, bias)
 
     def forward(self, inputs: Tensor) -> Tensor:
-        return self.affine(inputs, self.bias)
+        return self.affine(inputs, self.weight, self.bias)
+
+
+def by_channel(values: Tensor, activations: Tensor) -> Tensor:
+    """A value for each unit, shaped to multiply a dense or a convolutional layer's activations."""
+    return values if activations.dim() == 2 else values[:, None, None]
 
 
 class Hidden(Affine):
@@ -94,14 +99,18 @@ class Hidden(Affine):
                 column.data = self.initializer.rows(rng, size).flatten(1)[:, 0].clone()
         self.norm = nn.GroupNorm(1, size) if settings.layer_norm else None
 
-    def forward(self, inputs: Tensor, task: int) -> Tensor:  # type: ignore[override]
+    def forward(  # type: ignore[override]
+        self, inputs: Tensor, task: int, weight: Tensor | None = None, lateral: Tensor | None = None
+    ) -> Tensor:
+        """`weight` stands in for the layer's own, and `lateral` is added to Wx."""
         bias: Tensor = self.bias
         if self.task_biases:
             bias = bias.add(self.task_biases[task], alpha=self.task_scale)
-        summed = self.affine(inputs, bias)
+        summed = self.affine(inputs, self.weight if weight is None else weight, bias)
+        if lateral is not None:
+            summed = summed + lateral
         if self.task_gains:
-            gain = self.task_gains[task]
-            summed = summed * (gain[:, None, None] if self.stride else gain)
+            summed = summed * by_channel(self.task_gains[task], summed)
         if self.norm is not None:
             summed = self.norm(summed)
         return summed.relu() if self.activation == "relu" else summed.tanh()

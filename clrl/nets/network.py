@@ -65,3 +65,10 @@ class Network(nn.Module):
 
     def track(self, observations: np.ndarray, task: int) -> None:
         """Update any running statistics from training data. Never called during evaluation."""
+
+
+def top_layers(network: Network) -> list[str]:
+    """The hidden layers that feed heads rather than other hidden layers."""
+    layers = network.units()
+    hidden_weights = {units.weight for units in layers}
+    return [units.name for units in layers if not any(consumer in hidden_weights for consumer in units.consumers)]

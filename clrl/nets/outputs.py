@@ -27,6 +27,8 @@ class Output:
 
     is_policy = True
     """Whether actions follow from this output."""
+    holds_values = False
+    """Whether it estimates returns."""
 
     def __init__(self, raw: Tensor) -> None:
         self.raw = raw
@@ -61,8 +63,8 @@ class Output:
         """Columns whose squared gradients sum to a state's exact diagonal Fisher."""
         raise NotImplementedError
 
-    def divergence(self, teacher: Self, temperature: float = 1.0, value_weight: float = 1.0) -> Tensor:
-        """Each row's distance from the teacher: KL for a policy, `value_weight` × squared error for values."""
+    def divergence(self, teacher: Self, temperature: float = 1.0) -> Tensor:
+        """KL(teacher ‖ this) between the two policies, for each row."""
         raise NotImplementedError
 
 
@@ -100,7 +102,7 @@ class Categorical(Output):
     def fisher_terms(self) -> Tensor:
         return self.probs.detach().sqrt() * self.log_probs
 
-    def divergence(self, teacher: Self, temperature: float = 1.0, value_weight: float = 1.0) -> Tensor:
+    def divergence(self, teacher: Self, temperature: float = 1.0) -> Tensor:
         return _softened_kl(teacher.raw, self.raw, temperature)
 
 
@@ -113,17 +115,18 @@ def _softened_kl(teacher: Tensor, student: Tensor, temperature: float) -> Tensor
 class QValues(Categorical):
     """`raw` holds action values. Their likelihood is a softmax."""
 
+    holds_values = True
+
     def epsilon_greedy(self, epsilon: float, rng: Randomness) -> np.ndarray:
         rows, actions = self.raw.shape
         chance, choice = _noise(rng, "random", (rows, 2)).T
         return np.where(chance < epsilon, (choice * actions).astype(np.int64), self.mode())
 
-    def divergence(self, teacher: Self, temperature: float = 1.0, value_weight: float = 1.0) -> Tensor:
+    def divergence(self, teacher: Self, temperature: float = 1.0) -> Tensor:
         # The gaps between actions decide the policy, and are tiny beside the values. Measuring in units of the
         # teacher's typical gap also puts tasks with different rewards on one scale.
         gap = teacher.raw.std(1, correction=0).mean().clamp(min=1e-4)
-        policy = _softened_kl(teacher.raw / gap, self.raw / gap, temperature)
-        return policy + value_weight * (self.raw - teacher.raw).square().mean(1)
+        return _softened_kl(teacher.raw / gap, self.raw / gap, temperature)
 
 
 class Gaussian(Output):
@@ -162,7 +165,7 @@ class Gaussian(Output):
     def fisher_terms(self) -> Tensor:
         return torch.cat((self.mean * self._inverse_std.detach(), math.sqrt(2) * self.log_std), 1)
 
-    def divergence(self, teacher: Self, temperature: float = 1.0, value_weight: float = 1.0) -> Tensor:
+    def divergence(self, teacher: Self, temperature: float = 1.0) -> Tensor:
         log_ratio = teacher.log_std - self.log_std
         shift = ((teacher.mean - self.mean) * self._inverse_std).square()
         return (0.5 * ((2 * log_ratio).exp() + shift - 1) - log_ratio).sum(1)
@@ -172,6 +175,7 @@ class Value(Output):
     """`raw` holds one column of state values. Their likelihood is a unit Gaussian."""
 
     is_policy = False
+    holds_values = True
 
     def sample(self, rng: Randomness) -> np.ndarray:
         values = self.numpy()
@@ -182,9 +186,6 @@ class Value(Output):
 
     def fisher_terms(self) -> Tensor:
         return self.raw
-
-    def divergence(self, teacher: Self, temperature: float = 1.0, value_weight: float = 1.0) -> Tensor:
-        return value_weight * (self.raw - teacher.raw).square().sum(1)
 
 
 Outputs = dict[str, Output]

@@ -1,5 +1,7 @@
 """The network that the agents use unless they are given another."""
 
+from collections.abc import Sequence
+from itertools import islice
 from typing import Any
 
 import numpy as np
@@ -90,6 +92,8 @@ class StandardNetwork(Network):
         else:
             layout = {"actor": outputs[:1], "critic": outputs[1:]}
         self.towers: Any = nn.ModuleDict({name: Tower(name, own, blueprint, rng) for name, own in layout.items()})
+        self.fixed_statistics: set[int] = set()
+        """Tasks whose observation statistics may no longer move."""
         self.normalizer: Normalizer | None = None
         if settings.normalize_observations:
             if observations.is_image:
@@ -101,12 +105,22 @@ class StandardNetwork(Network):
         """Raw observations as the first layer reads them."""
         return observations if self.normalizer is None else self.normalizer(observations, task)
 
+    def hidden_layers(self) -> list[Hidden]:
+        return [layer for tower in self.towers.values() for layer in tower.layers]
+
+    def run_layer(self, layer: Hidden, inputs: Tensor, task: int) -> Tensor:
+        """Subclasses gate, mask or perturb a layer here."""
+        return layer(inputs, task)
+
     def forward(self, observations: Tensor, task: int) -> Prediction:
-        prediction, inputs = Prediction({}), self.prepare(observations, task)
-        for tower in self.towers.values():
-            hidden = inputs
-            for layer in tower.layers:
-                hidden = prediction.activations[layer.name] = layer(hidden, task)
+        return self.continue_from(0, [self.prepare(observations, task)] * len(self.towers), task)
+
+    def continue_from(self, depth: int, inputs: Sequence[Tensor], task: int) -> Prediction:
+        """The forward pass above the first `depth` layers, from an input for each tower."""
+        prediction = Prediction({})
+        for tower, hidden in zip(self.towers.values(), inputs, strict=True):
+            for layer in islice(tower.layers, depth, None):
+                hidden = prediction.activations[layer.name] = self.run_layer(layer, hidden, task)
             for output, head in tower.heads_for(task).items():
                 prediction.outputs[output] = head(hidden)
         return prediction
@@ -122,5 +136,5 @@ class StandardNetwork(Network):
         return parameters
 
     def track(self, observations: np.ndarray, task: int) -> None:
-        if self.normalizer is not None:
+        if self.normalizer is not None and task not in self.fixed_statistics:
             self.normalizer.track(observations, task)

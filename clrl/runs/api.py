@@ -52,7 +52,7 @@ def train(
 def resume(path: str | Path, *, on_progress: OnProgress | None = None) -> Run:
     """Continue a run from its newest whole checkpoint. A finished run is left as it is."""
     folder = RunFolder(path)
-    folder.check_readable()
+    _check_own(folder)
     if folder.read_results()["status"] == "complete":
         _log.info("%s is complete; there is nothing to resume.", folder.path)
         return load_run(path)
@@ -106,7 +106,7 @@ def prepare(config: ExperimentConfig, fresh: bool = True) -> Experiment:
     """Build an experiment and make every check that can be made before training."""
     experiment = Experiment(config)
     if fresh and config.init_from is not None:
-        load_initial_weights(experiment.learner, Path(config.init_from))
+        load_initial_weights(experiment.learner, Path(config.init_from), experiment.sequence)
     experiment.attach_methods()
     experiment.check_memory()
     return experiment
@@ -115,7 +115,7 @@ def prepare(config: ExperimentConfig, fresh: bool = True) -> Experiment:
 def restore(path: str | Path, overrides: Overrides = ()) -> tuple[Experiment, State]:
     """A run's experiment with the learner and the methods of its newest checkpoint, and that checkpoint."""
     folder = RunFolder(path)
-    folder.check_readable()
+    _check_own(folder)
     if (state := Checkpoints(folder.checkpoints).newest()) is None:
         raise ConfigError(f"{folder.path} has no checkpoint yet")
     config = resolve_config(folder.config, overrides)
@@ -137,6 +137,14 @@ def new_folder(parent: str, config: ConfigSource) -> Path:
 def _run(experiment: Experiment, folder: RunFolder, state: State | None, on_progress: OnProgress | None) -> None:
     with experiment.env_pool() as pool:
         Trainer(experiment, folder, pool, on_progress or (lambda *_: None)).run(state)
+
+
+def _check_own(folder: RunFolder) -> None:
+    folder.check_readable()
+    if "sb3" in folder.read_config():
+        raise ConfigError(
+            f"{folder.path} was trained by stable-baselines3, so only its own saved model can continue it"
+        )
 
 
 def _check_unchanged(stored: State, present: State, free: tuple[str, ...] = ()) -> None:

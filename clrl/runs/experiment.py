@@ -1,7 +1,9 @@
 """Everything that a config describes, built and checked before any training."""
 
 import math
-from typing import Any
+from functools import partial
+
+import numpy as np
 
 from clrl.agents.agent import Agent
 from clrl.agents.dqn import DQN
@@ -14,10 +16,11 @@ from clrl.envs.sequence import Segment, Sequence, Task
 from clrl.evaluation.episodes import Policy
 from clrl.learning.learner import Learner
 from clrl.methods.registry import find_method
-from clrl.nets.blueprint import Blueprint, Identity
+from clrl.nets.blueprint import Blueprint
 from clrl.nets.encoders import layer_shapes
 from clrl.nets.network import Network
 from clrl.nets.standard import StandardNetwork
+from clrl.runs.combination import check_combination, identity_under
 from clrl.runs.config import ExperimentConfig
 from clrl.runs.machine import choose_device, format_bytes, memory_limit
 
@@ -30,13 +33,15 @@ class Experiment:
     def __init__(self, config: ExperimentConfig) -> None:
         self.config = config
         methods = self._methods = {name: find_method(name) for name in config.methods}
-        _check_needs(config, methods)
-        self.identity = _identity(config, methods)
+        check_combination(config, methods)
+        self.identity = identity_under(config, methods)
         with located("sequence"):
             self.sequence = Sequence(config.sequence, config.seed, one_action_space=self.identity == "none")
         agent_type = _AGENTS[config.agent.algorithm]
         blueprint = self._blueprint(agent_type.outputs)
-        self.learner = Learner(self._network(blueprint), blueprint, config.agent, choose_device(config.device))
+        network = self._network(blueprint, stream(config.seed, "network"))
+        self.learner = Learner(network, blueprint, config.agent, choose_device(config.device))
+        self.learner.fresh_network = partial(self._network, blueprint)
         self.agent = agent_type(config.agent, self.learner, self.sequence, stream(config.seed, "agent"))
 
     def attach_methods(self) -> None:
@@ -44,7 +49,7 @@ class Experiment:
         config = self.config
         for name, method in self._methods.items():
             with located(f"methods.{name}"):
-                if "units" in method.needs and not self.learner.network.units():
+                if "units" in method.needs_under(config.methods[name]) and not self.learner.network.units():
                     raise ConfigError("needs a network whose units() lists its hidden layers")
                 rng = stream(config.seed, "method", name)
                 self.learner.attach(name, method(config.methods[name], self.learner, rng))
@@ -56,15 +61,19 @@ class Experiment:
         else:
             actions = (sequence.tasks[0].actions,) * (1 if sequence.config.hide_boundaries else len(sequence.segments))
         per_task = settings.boundary.normalizers == "per_task"
-        return Blueprint(settings, sequence.observations, actions, outputs, self.identity, per_task)
+        visits = tuple(self.told(segment.tasks[0], segment) for segment in sequence.segments)
+        return Blueprint(settings, sequence.observations, actions, outputs, self.identity, per_task, visits)
 
-    def _network(self, blueprint: Blueprint) -> Network:
-        rng = stream(self.config.seed, "network")
+    def _network(self, blueprint: Blueprint, rng: np.random.Generator) -> Network:
         if blueprint.settings.network is not None:
             with located("agent.network"):
                 return import_subclass(blueprint.settings.network, Network)(blueprint, rng)
         weights = sum(math.prod(shape) for shape, _ in layer_shapes(blueprint)[0].values())
         _check_fits({"the network (agent.net_arch)": _BYTES_PER_WEIGHT * weights})
+        for name, method in self._methods.items():
+            with located(f"methods.{name}"):
+                if (network := method.build_network(self.config.methods[name], blueprint, rng)) is not None:
+                    return network
         return StandardNetwork(blueprint, rng)
 
     def told(self, task: Task, segment: Segment | None = None) -> int:
@@ -103,22 +112,3 @@ def _check_fits(parts: dict[str, int]) -> None:
             f"the run needs {format_bytes(total)} of memory, and this machine has {format_bytes(limit)}. "
             f"The largest part is {name}, at {format_bytes(size)}."
         )
-
-
-def _identity(config: ExperimentConfig, methods: dict[str, Any]) -> Identity:
-    if config.sequence.hide_identity:
-        return "none"
-    return "head" if any("identity" in method.needs for method in methods.values()) else config.agent.task_identity
-
-
-def _check_needs(config: ExperimentConfig, methods: dict[str, Any]) -> None:
-    sequence = config.sequence
-    for name, method in methods.items():
-        if "identity" in method.needs and sequence.hide_identity:
-            raise ConfigError(f"methods.{name}: needs the task's identity, which sequence.hide_identity hides")
-        if "boundaries" in method.needs and sequence.hide_boundaries:
-            raise ConfigError(f"methods.{name}: needs task boundaries, which sequence.hide_boundaries hides")
-        if "boundaries" in method.needs and sequence.joint:
-            raise ConfigError(f"methods.{name}: needs task boundaries, and sequence.joint leaves none")
-    if _identity(config, methods) == "none" and config.agent.task_gains:
-        raise ConfigError("agent.task_gains: needs the task's identity, which this agent is not told")

@@ -51,7 +51,7 @@ def _read_table(path: Path) -> "pd.DataFrame":
     data = path.read_bytes() if path.is_file() else b""
     # A run in progress may be halfway through its last line.
     whole = data[: data.rfind(b"\n") + 1]
-    return pd.read_csv(io.BytesIO(whole), float_precision="round_trip") if whole else pd.DataFrame()
+    return pd.read_csv(io.BytesIO(whole)) if whole else pd.DataFrame()
 
 
 def load_run(path: str | Path) -> Run:

@@ -226,7 +226,7 @@ class Trainer:
             raise RunError(f"at step {self.position.step:,}: the weights are NaN or infinite")
 
     def _write_results(self, status: str, **more: object) -> None:
-        position, digest = self.position, self.learner.parameters.digest()
+        position, digest = self.position, self.learner.deployed_model().parameters.digest()
         more["restarted_episodes"] = position.restarted_episodes
         self.recorder.write_results(status, position.step, position.train_seconds, digest, **more)
 

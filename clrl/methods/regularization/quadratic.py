@@ -42,6 +42,10 @@ class QuadraticPenalty(Method[S]):
         self.anchor.copy_(self.weights)
         self.stiffness, self.active = decay * self.stiffness + importance, True
 
+    def used_by(self, task: int) -> Tensor:
+        """1 on the weights that `task` trains, so that the heads of later tasks stay free."""
+        return self.learner.parameters.mask(self.learner.network.trainable(task))
+
     def penalize(self, gradient: Tensor) -> None:
         if self.active and self.settings.strength:
             torch.sub(self.weights, self.anchor, out=self._distance)

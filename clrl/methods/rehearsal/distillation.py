@@ -8,6 +8,8 @@ from torch import Tensor
 
 from clrl.common.settings import Count, NonNegative, Positive, Settings
 from clrl.learning.method import Method
+from clrl.learning.model import Model
+from clrl.nets.network import Prediction
 from clrl.nets.outputs import Outputs
 
 
@@ -32,15 +34,26 @@ class Lesson:
     states: Tensor
     targets: dict[str, Tensor]
 
+    @staticmethod
+    def taught_by(teacher: Model, states: Tensor, task: int) -> "Lesson":
+        return Lesson(states, {name: output.raw for name, output in teacher.outputs(states, task).items()})
+
     def rows(self, rows: Tensor) -> "Lesson":
         return Lesson(self.states.index_select(0, rows), {name: raw[rows] for name, raw in self.targets.items()})
 
 
-def distillation_loss(outputs: Outputs, targets: dict[str, Tensor], temperature: float, value_weight: float) -> Tensor:
-    """Each state's divergence from its targets, summed over the outputs."""
-    return torch.stack(
-        [outputs[name].divergence(outputs[name].like(raw), temperature, value_weight) for name, raw in targets.items()]
-    ).sum(0)
+def distillation_loss(
+    outputs: Outputs, targets: dict[str, Tensor], temperature: float, value_weight: float, policy_weight: float = 1.0
+) -> Tensor:
+    """Each state's divergence from its targets: a KL for the policy, and a squared error for the values."""
+    terms = []
+    for name, raw in targets.items():
+        student, teacher = outputs[name], outputs[name].like(raw)
+        if student.is_policy:
+            terms.append(policy_weight * student.divergence(teacher, temperature))
+        if student.holds_values and value_weight:
+            terms.append(value_weight * (student.raw - raw).square().mean(1))
+    return sum(terms[1:], terms[0])
 
 
 class Distillation(Method[S]):
@@ -53,6 +66,9 @@ class Distillation(Method[S]):
         """One batch to rehearse."""
         raise NotImplementedError
 
+    def predict(self, states: Tensor, task: int) -> Prediction:
+        return self.learner.predict(states, task)
+
     def loss(self) -> Tensor | None:
         settings, tasks = self.settings, self.old_tasks()
         if not tasks or not settings.strength:
@@ -62,6 +78,6 @@ class Distillation(Method[S]):
         losses = []
         for task in tasks:
             lesson = self.lesson(task)
-            outputs = self.learner.predict(lesson.states, task).outputs
+            outputs = self.predict(lesson.states, task).outputs
             losses.append(distillation_loss(outputs, lesson.targets, settings.temperature, settings.value_weight))
         return settings.strength * torch.cat(losses).mean()

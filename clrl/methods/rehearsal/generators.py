@@ -1,26 +1,28 @@
 """Sources of made-up states."""
 
+import copy
 import math
+from collections.abc import Callable
 
 import numpy as np
 import torch
 from torch import Tensor, nn
 
+from clrl.common.seeding import stream
 from clrl.envs.spaces import ObservationFormat
-from clrl.nets.layers import Initializer
+from clrl.methods.rehearsal.architecture import Reader, Writer, seeded
+
+BATCH = 64
+CPU = torch.device("cpu")
+_CODE_SIZE = 16
 
 
 def normal(rng: np.random.Generator, shape: tuple[int, ...], device: torch.device) -> Tensor:
     return torch.from_numpy(rng.standard_normal(shape, np.float32)).to(device, non_blocking=True)
 
 
-def seeded(module: nn.Module, rng: np.random.Generator) -> nn.Module:
-    """Give a module that was built on the meta device its memory, and weights from `rng`."""
-    module.to_empty(device="cpu")
-    for parameter in module.parameters():
-        fresh = Initializer("torch", parameter.shape, 1.0).whole(rng) if parameter.dim() > 1 else 0.0
-        parameter.data[:] = fresh
-    return module
+def uniform(rng: np.random.Generator, shape: tuple[int, ...], device: torch.device) -> Tensor:
+    return torch.from_numpy(rng.random(shape, np.float32)).to(device, non_blocking=True)
 
 
 class Generator(nn.Module):
@@ -30,11 +32,11 @@ class Generator(nn.Module):
         super().__init__()
         self.layout = layout
 
-    def fit(self, states: Tensor, rng: np.random.Generator) -> int:
-        """Learn from real states. Returns the multiply-accumulates spent."""
+    def fit(self, states: dict[int, Tensor], rng: np.random.Generator) -> int:
+        """Learn from each task's states. Returns the multiply-accumulates spent."""
         return 0
 
-    def sample(self, count: int, rng: np.random.Generator) -> Tensor:
+    def sample(self, task: int, count: int, rng: np.random.Generator) -> Tensor:
         """States in the sequence's own format."""
         raise NotImplementedError
 
@@ -46,8 +48,73 @@ class Generator(nn.Module):
 class Noise(Generator):
     """Knows nothing of the task (Robins 1995): uniform pixels, or standard normal numbers."""
 
-    def sample(self, count: int, rng: np.random.Generator) -> Tensor:
+    def sample(self, task: int, count: int, rng: np.random.Generator) -> Tensor:
         shape = (count, *self.layout.shape)
         if self.layout.dtype == "uint8":
             return torch.from_numpy(rng.integers(math.floor(self.layout.peak) + 1, size=shape, dtype=np.uint8))
-        return normal(rng, shape, torch.device("cpu"))
+        return normal(rng, shape, CPU)
+
+
+class LearnedGenerator(Generator):
+    """Models what differs from the mean state, so that no capacity goes to a game's fixed background."""
+
+    centre: Tensor
+    spread: Tensor
+
+    def __init__(
+        self, layout: ObservationFormat, latent: int | None, steps: int, conditional: bool, rng: np.random.Generator
+    ) -> None:
+        super().__init__(layout)
+        self.latent, self.steps = latent or min(32, math.prod(layout.shape)), steps
+        self.code_size = _CODE_SIZE * conditional
+        self.writer = seeded(lambda: Writer(layout, self.latent + self.code_size), rng)
+        self.register_buffer("centre", torch.zeros(layout.shape))
+        self.register_buffer("spread", torch.ones(() if layout.is_image else layout.shape))
+
+    def new_reader(self, outputs: int, rng: np.random.Generator) -> nn.Module:
+        return seeded(lambda: Reader(self.layout, self.code_size, outputs), rng).to(self.centre.device)
+
+    def task_codes(self, task: int, count: int) -> Tensor:
+        """A fixed random code for the task. Unlike a one-hot input, it takes no room for each new task."""
+        return normal(stream(task, "task code"), (1, self.code_size), self.centre.device).expand(count, -1)
+
+    def fit(self, states: dict[int, Tensor], rng: np.random.Generator) -> int:
+        codes = torch.cat([self.task_codes(task, len(own)) for task, own in states.items()])
+        joined = torch.cat(list(states.values())) if len(states) > 1 else next(iter(states.values()))
+        self._measure(joined)
+
+        def draw() -> tuple[Tensor, Tensor]:
+            rows = torch.from_numpy(rng.integers(len(joined), size=BATCH)).to(joined.device)
+            return self.standardized(joined[rows]), codes[rows]
+
+        operations = self.learn(draw, rng)
+        # A copy lets go of the optimizer's flat vector, which may hold the reader too.
+        self.writer = copy.deepcopy(self.writer)
+        return operations
+
+    def learn(self, draw: Callable[[], tuple[Tensor, Tensor]], rng: np.random.Generator) -> int:
+        """Train on batches of standardised states and their tasks' codes."""
+        raise NotImplementedError
+
+    def _measure(self, states: Tensor) -> None:
+        parts = states.split(256)
+        self.centre.copy_(torch.stack([part.float().sum(0) for part in parts]).sum(0) / len(states))
+        variance = torch.stack([(part - self.centre).square().sum(0) for part in parts]).sum(0) / len(states)
+        self.spread.copy_((variance.mean() if self.layout.is_image else variance).sqrt())
+
+    def standardized(self, states: Tensor) -> Tensor:
+        if self.layout.is_image:
+            states = states.contiguous(memory_format=torch.channels_last)
+        return (states - self.centre).div_(self.spread.clamp(min=1e-6))
+
+    def latents(self, count: int, rng: np.random.Generator) -> Tensor:
+        return normal(rng, (count, self.latent), self.centre.device)
+
+    def as_states(self, written: Tensor, rng: np.random.Generator) -> Tensor:
+        states = self.centre + self.spread * written
+        return states.round().clamp(0, self.layout.peak).to(torch.uint8) if self.layout.dtype == "uint8" else states
+
+    @torch.no_grad()
+    def sample(self, task: int, count: int, rng: np.random.Generator) -> Tensor:
+        inputs = torch.cat((self.latents(count, rng), self.task_codes(task, count)), 1)
+        return torch.cat([self.as_states(self.writer(part), rng) for part in inputs.split(128)])

@@ -1,72 +1,57 @@
 """Pseudo-rehearsal (Robins 1995; Shin et al. 2017): a frozen teacher labels generated states."""
 
+from functools import partial
 from typing import Literal
 
 import numpy as np
+from torch import Tensor
 
 from clrl.common.seeding import draw_seed, stream
 from clrl.common.settings import Count
 from clrl.common.state import State
-from clrl.learning.experience import Experience
 from clrl.learning.learner import Learner
-from clrl.learning.method import Visit
-from clrl.learning.model import Model
-from clrl.methods.rehearsal.distillation import Distillation, DistillationSettings, Lesson
-from clrl.methods.rehearsal.generators import Generator, Noise
-from clrl.methods.rehearsal.vae import VAE
-from clrl.methods.reservoir import Reservoir
+from clrl.learning.method import Need, Visit
+from clrl.methods.rehearsal.distillation import DistillationSettings, Lesson
+from clrl.methods.rehearsal.features import FeatureSpace
+from clrl.methods.rehearsal.generator_bank import GeneratorBank, GeneratorSettings
+from clrl.methods.rehearsal.teacher import TeacherDistillation
+from clrl.nets.network import Prediction
 
 
-class PseudoRehearsalSettings(DistillationSettings):
-    generator: Literal["vae", "noise"] = "vae"
-    generator_states: Count = 4096
-    """Real states of the current task that are held until its end, to fit the generator."""
-    generator_steps: Count = 1000
-    latent_size: Count | None = None
-    """By default 32, or the size of a smaller observation."""
+class PseudoRehearsalSettings(GeneratorSettings, DistillationSettings):
+    replay: Literal["observations", "features"] = "observations"
+    """What is generated. `features` freezes the encoder after the first task."""
     pool_size: Count = 1024
     """States are generated and labelled this many at a time for each task."""
     pool_reuse: Count = 8
     """How often a generated state is rehearsed, on average, before the pool is replaced."""
 
 
-class PseudoRehearsal(Distillation[PseudoRehearsalSettings]):
+class PseudoRehearsal(TeacherDistillation[PseudoRehearsalSettings]):
     settings_type = PseudoRehearsalSettings
-    needs = frozenset({"boundaries"})
     traits = frozenset({"generative", "multiple_models"})
 
     def __init__(self, settings: PseudoRehearsalSettings, learner: Learner, rng: np.random.Generator) -> None:
-        super().__init__(settings, learner, rng)
-        self._states = Reservoir(settings.generator_states, rng)
-        self._generators: dict[int, Generator] = {}
-        self._teacher: Model | None = None
-        self._current = -1
+        super().__init__(settings, learner, rng, settings.generator_states)
+        self._features = FeatureSpace(learner) if settings.replay == "features" else None
+        self._layout = self._features.layout if self._features else learner.blueprint.observations
+        self._mobility: Tensor | None = None
+        self.generators = GeneratorBank(settings, self._layout, learner.device)
         # A pool follows from its seed, so only the seed and the number of states drawn are saved.
         self._pool_uses: dict[int, list[int]] = {}
         self._pools: dict[int, Lesson] = {}
 
-    def _new_generator(self, rng: np.random.Generator) -> Generator:
-        settings, layout = self.settings, self.learner.blueprint.observations
-        if settings.generator == "noise":
-            return Noise(layout)
-        return VAE(layout, settings.latent_size, settings.generator_steps, rng).to(self.learner.device)
-
-    def task_start(self, visit: Visit) -> None:
-        self._current = visit.task
-
-    def observe(self, experience: Experience) -> None:
-        self._states.add(experience)
+    @classmethod
+    def needs_under(cls, settings: PseudoRehearsalSettings) -> frozenset[Need]:
+        return cls.needs.union(["standard_network"]) if settings.replay == "features" else cls.needs
 
     def task_end(self, visit: Visit) -> None:
         if not visit.is_last:
-            generator = self._generators[visit.task] = self._new_generator(self.rng)
-            self.learner.operations += generator.fit(self.learner.tensor(self._states.observations), self.rng)
-            self._teacher = self.learner.copy()
-        self._states.clear()
-        self._pools, self._pool_uses = {}, {}
-
-    def old_tasks(self) -> list[int]:
-        return [task for task in self._generators if task != self._current]
+            states = self.learner.tensor(self.sample.observations)
+            states = self._features.encode(states, visit.task) if self._features else states
+            self.learner.operations += self.generators.learn(visit.task, states, self.rng)
+        super().task_end(visit)
+        self._pools, self._pool_uses, self._mobility = {}, {}, None
 
     def lesson(self, task: int) -> Lesson:
         settings = self.settings
@@ -81,39 +66,37 @@ class PseudoRehearsal(Distillation[PseudoRehearsalSettings]):
         return self._pools[task].rows(self.learner.tensor(rows))
 
     def _generate(self, task: int, rng: np.random.Generator) -> Lesson:
-        assert self._teacher is not None
-        states = self._generators[task].sample(self.settings.pool_size, rng)
-        states = states.to(self.learner.device, non_blocking=True)
-        return Lesson(states, {name: output.raw for name, output in self._teacher.outputs(states, task).items()})
+        assert self.teacher is not None
+        states = self.generators.sample(task, self.settings.pool_size, rng)
+        if self._features is None:
+            return Lesson.taught_by(self.teacher, states, task)
+        outputs = self._features.predict(self.teacher.network, states, task).outputs
+        return Lesson(states, {name: output.raw for name, output in outputs.items()})
+
+    def predict(self, states: Tensor, task: int) -> Prediction:
+        forward = partial(self._features.predict, self.learner.network) if self._features else None
+        return self.learner.predict(states, task, forward)
+
+    def mobility(self) -> Tensor | None:
+        if self._mobility is None and self._features and self.finished and self.settings.strength:
+            self._mobility = self._features.mobility(self.finished)
+        return self._mobility
 
     def samples(self, task: int, count: int, rng: np.random.Generator) -> np.ndarray | None:
-        return self._generators[task].sample(count, rng).cpu().numpy() if task in self._generators else None
+        return None if self._features else self.generators.show(task, count, rng)
 
     def stored_bytes(self) -> int:
-        teacher = 0 if self._teacher is None else self._teacher.nbytes
-        return teacher + sum(generator.nbytes for generator in self._generators.values())
+        return super().stored_bytes() + self.generators.nbytes
 
     def peak_bytes(self) -> int:
-        settings, blueprint = self.settings, self.learner.blueprint
-        each_task = self._new_generator(stream(0)).nbytes + settings.pool_size * blueprint.observations.nbytes
-        held = settings.generator_states * blueprint.observations.nbytes
-        return self.learner.nbytes + held + (blueprint.n_tasks - 1) * each_task
+        n_tasks = self.learner.blueprint.n_tasks
+        pools = (n_tasks - 1) * self.settings.pool_size * self._layout.nbytes
+        return super().peak_bytes() + self.generators.peak_bytes(n_tasks) + pools
 
     def state_dict(self) -> State:
-        return {
-            "states": self._states.state_dict(),
-            "generators": {task: dict(generator.state_dict()) for task, generator in self._generators.items()},
-            "teacher": None if self._teacher is None else self._teacher.state_dict(),
-            "current": self._current,
-            "pool_uses": self._pool_uses,
-        }
+        return super().state_dict() | {"generators": self.generators.state_dict(), "pool_uses": self._pool_uses}
 
     def load_state_dict(self, state: State) -> None:
-        self._states.load_state_dict(state["states"])
-        for task, saved in state["generators"].items():
-            self._generators[task] = self._new_generator(stream(0))
-            self._generators[task].load_state_dict(saved)
-        if state["teacher"] is not None:
-            self._teacher = self.learner.copy()
-            self._teacher.load_state_dict(state["teacher"])
-        self._current, self._pool_uses = state["current"], state["pool_uses"]
+        super().load_state_dict(state)
+        self.generators.load_state_dict(state["generators"])
+        self._pool_uses = state["pool_uses"]

@@ -1,0 +1,28 @@
+"""Memory-aware synapses (Aljundi et al. 2018): importance is the mean of |∂‖output‖²/∂θ|."""
+
+from torch import Tensor
+
+from clrl.common.settings import NonNegative
+from clrl.learning.method import Visit
+from clrl.learning.per_sample import gradient_moment
+from clrl.methods.regularization.sampled import SampledPenalty, SampledPenaltySettings
+from clrl.nets.outputs import Outputs
+
+
+class MASSettings(SampledPenaltySettings):
+    strength: NonNegative = 0.1
+
+
+class MemoryAwareSynapses(SampledPenalty[MASSettings]):
+    settings_type = MASSettings
+    tag = "loss/mas"
+
+    def consolidate(self, visit: Visit, states: Tensor, actions: Tensor) -> None:
+        self.move_anchor(gradient_moment(self.learner, states, visit.task, self._squared_norm, power=1))
+
+    def _squared_norm(self, outputs: Outputs) -> Tensor:
+        first, *others = (
+            (1.0 if output.is_policy else self.settings.value_weight) * output.raw.square().sum(1, keepdim=True)
+            for output in outputs.values()
+        )
+        return sum(others, first)

@@ -1,0 +1,59 @@
+"""A penalty whose importances are measured on a sample of each task's states."""
+
+from typing import TypeVar
+
+import numpy as np
+from torch import Tensor
+
+from clrl.common.settings import Count, NonNegative
+from clrl.common.state import State
+from clrl.learning.experience import Experience
+from clrl.learning.learner import Learner
+from clrl.learning.method import Visit
+from clrl.methods.regularization.quadratic import PenaltySettings, QuadraticPenalty
+from clrl.methods.reservoir import Reservoir
+
+# Importance should describe the policy as it ends up, so the states come from the end of the visit.
+_LAST_SHARE = 0.25
+
+
+class SampledPenaltySettings(PenaltySettings):
+    states: Count = 1024
+    """How many states the importances are measured on."""
+    value_weight: NonNegative = 0.0
+    """The weight of a value head's importances beside the policy's."""
+
+
+S = TypeVar("S", bound=SampledPenaltySettings)
+
+
+class SampledPenalty(QuadraticPenalty[S]):
+    needs = frozenset({"boundaries"})
+
+    def __init__(self, settings: S, learner: Learner, rng: np.random.Generator) -> None:
+        super().__init__(settings, learner, rng)
+        self._sample = Reservoir(settings.states, rng)
+
+    def consolidate(self, visit: Visit, states: Tensor, actions: Tensor) -> None:
+        raise NotImplementedError
+
+    def task_start(self, visit: Visit) -> None:
+        self._sample.clear(skip=max(0, visit.steps - max(self.settings.states, int(_LAST_SHARE * visit.steps))))
+
+    def observe(self, experience: Experience) -> None:
+        self._sample.add(experience)
+
+    def task_end(self, visit: Visit) -> None:
+        if not visit.is_last:
+            self.consolidate(visit, *map(self.learner.tensor, (self._sample.observations, self._sample.actions)))
+        self._sample.clear()
+
+    def peak_bytes(self) -> int:
+        return super().peak_bytes() + self.settings.states * self.learner.blueprint.observations.nbytes
+
+    def state_dict(self) -> State:
+        return super().state_dict() | {"sample": self._sample.state_dict()}
+
+    def load_state_dict(self, state: State) -> None:
+        super().load_state_dict(state)
+        self._sample.load_state_dict(state["sample"])

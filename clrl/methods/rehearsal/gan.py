@@ -1,0 +1,50 @@
+"""A Wasserstein GAN with a gradient penalty (Gulrajani et al. 2017). Only its generator is kept."""
+
+from collections.abc import Callable
+from functools import partial
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from clrl.learning.fitting import Fitter
+from clrl.learning.learner import TRAINING_PASSES
+from clrl.methods.rehearsal.generators import BATCH, LearnedGenerator, uniform
+from clrl.nets.tracing import count_multiplications
+
+_LEARNING_RATE = 1e-3
+_BETAS = (0.0, 0.9)
+_CRITIC_STEPS = 2
+_PENALTY = 10.0
+
+
+def critic_loss(critic: Callable[[Tensor], Tensor], real: Tensor, fake: Tensor, shares: Tensor) -> Tensor:
+    """E f(fake) − E f(real) + 10 E (‖∇f‖ − 1)², with the gradient taken at `shares` of the way to the fakes."""
+    between = real.lerp(fake, shares.view(-1, *[1] * (real.dim() - 1))).requires_grad_()
+    (slope,) = torch.autograd.grad(critic(between).sum(), between, create_graph=True)
+    steepness = torch.linalg.vector_norm(slope, dim=tuple(range(1, slope.dim())))
+    return critic(fake).mean() - critic(real).mean() + _PENALTY * (steepness - 1).square().mean()
+
+
+class GAN(LearnedGenerator):
+    def learn(self, draw: Callable[[], tuple[Tensor, Tensor]], rng: np.random.Generator) -> int:
+        critic = self.new_reader(1, rng)
+        fitters = Fitter(critic, _LEARNING_RATE, _BETAS), Fitter(self.writer, _LEARNING_RATE, _BETAS)
+
+        def forge(codes: Tensor) -> Tensor:
+            return self.writer(torch.cat((self.latents(BATCH, rng), codes), 1))
+
+        for step in range(self.steps):
+            for fitter in fitters:
+                fitter.optimizer.learning_rate = _LEARNING_RATE * (1 - step / self.steps)
+            for _ in range(_CRITIC_STEPS):
+                real, codes = draw()
+                with torch.no_grad():
+                    fake = forge(codes)
+                shares = uniform(rng, (BATCH,), real.device)
+                fitters[0].descend(critic_loss(partial(critic, codes=codes), real, fake, shares))
+            fitters[1].descend(-critic(forge(codes), codes).mean())
+        reading, writing = map(count_multiplications, (lambda: critic(real, codes), lambda: forge(codes)))
+        # The penalty's second derivative costs about as much as one more training pass.
+        critic_step = 4 * TRAINING_PASSES * reading + writing
+        return self.steps * (_CRITIC_STEPS * critic_step + TRAINING_PASSES * (reading + writing))

@@ -1,0 +1,56 @@
+"""GDumb (Prabhu et al. 2020), the sceptic's baseline: deploy a fresh network that has seen only the memory."""
+
+import numpy as np
+
+from clrl.common.state import State
+from clrl.learning.experience import Experience
+from clrl.learning.learner import Learner
+from clrl.learning.method import Method, Need, Visit
+from clrl.learning.model import Model
+from clrl.methods.rehearsal.exemplars import Exemplars, ExemplarSettings
+from clrl.methods.rehearsal.teacher import restored_model, saved_model
+from clrl.methods.rehearsal.transfer import TransferSettings, transfer
+
+
+class GDumbSettings(ExemplarSettings, TransferSettings):
+    pass
+
+
+class GDumb(Method[GDumbSettings]):
+    settings_type = GDumbSettings
+    needs = frozenset({"boundaries", "fresh_network"})
+    traits = frozenset({"episodic_memory", "multiple_models"})
+
+    def __init__(self, settings: GDumbSettings, learner: Learner, rng: np.random.Generator) -> None:
+        super().__init__(settings, learner, rng)
+        self.exemplars = Exemplars(settings, learner, rng)
+        self._student: Model | None = None
+
+    @classmethod
+    def needs_under(cls, settings: GDumbSettings) -> frozenset[Need]:
+        return cls.needs | settings.selection_needs()
+
+    def observe(self, experience: Experience) -> None:
+        self.exemplars.observe(experience)
+
+    def task_end(self, visit: Visit) -> None:
+        self.exemplars.close_task(visit.task)
+        lessons = {task: self.exemplars.lesson(task) for task in self.exemplars.memory.tasks()}
+        weights, student = dict.fromkeys(lessons, 1 / len(lessons)), self.learner.fresh_network(self.rng)
+        self._student = transfer(student, lessons, weights, self.settings, self.learner, self.rng)
+
+    def deployed(self) -> Model | None:
+        return self._student
+
+    def stored_bytes(self) -> int:
+        return self.exemplars.memory.nbytes + (0 if self._student is None else self._student.nbytes)
+
+    def peak_bytes(self) -> int:
+        return 2 * self.exemplars.peak_bytes() + 5 * self.learner.nbytes
+
+    def state_dict(self) -> State:
+        return self.exemplars.state_dict() | {"student": saved_model(self._student)}
+
+    def load_state_dict(self, state: State) -> None:
+        self.exemplars.load_state_dict(state)
+        self._student = restored_model(self.learner, state["student"])

@@ -1,0 +1,83 @@
+"""The generators of all finished tasks: one each, or a single conditional one that replays itself."""
+
+from typing import Literal
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from clrl.common.seeding import stream
+from clrl.common.settings import Count, Settings
+from clrl.common.state import State
+from clrl.envs.spaces import ObservationFormat
+from clrl.methods.rehearsal.gan import GAN
+from clrl.methods.rehearsal.generators import Generator, Noise
+from clrl.methods.rehearsal.vae import VAE
+
+_SHARED = -1
+
+
+class GeneratorSettings(Settings):
+    generator: Literal["vae", "gan", "noise"] = "vae"
+    conditional: bool = False
+    """One generator for all tasks. Storage stays constant, but its errors compound."""
+    generator_states: Count = 4096
+    """Real states of the current task that are held until its end, to fit the generator."""
+    generator_steps: Count = 1000
+    latent_size: Count | None = None
+    """By default 32, or the size of a smaller observation."""
+
+
+class GeneratorBank:
+    def __init__(self, settings: GeneratorSettings, layout: ObservationFormat, device: torch.device) -> None:
+        self._settings, self._layout, self._device = settings, layout, device
+        self._generators: dict[int, Generator] = {}
+        self.tasks: list[int] = []
+
+    def _new(self, rng: np.random.Generator) -> Generator:
+        settings = self._settings
+        if settings.generator == "noise":
+            return Noise(self._layout)
+        kind = VAE if settings.generator == "vae" else GAN
+        options = settings.latent_size, settings.generator_steps, settings.conditional
+        return kind(self._layout, *options, rng).to(self._device)
+
+    def _key(self, task: int) -> int:
+        return _SHARED if self._settings.conditional else task
+
+    def learn(self, task: int, states: Tensor, rng: np.random.Generator) -> int:
+        """Returns the multiply-accumulates spent."""
+        data = {task: states}
+        if self._settings.conditional:
+            # Each of the T tasks gets a T-th of the data: real for the new one, generated for the rest.
+            older = [old for old in self.tasks if old != task]
+            each = max(1, len(states) // (len(older) + 1))
+            data = {old: self.sample(old, each, rng) for old in older}
+            data[task] = states[torch.from_numpy(rng.permutation(len(states))[:each]).to(states.device)]
+        generator = self._generators[self._key(task)] = self._new(rng)
+        self.tasks = sorted({*self.tasks, task})
+        return generator.fit(data, rng)
+
+    def sample(self, task: int, count: int, rng: np.random.Generator) -> Tensor:
+        return self._generators[self._key(task)].sample(task, count, rng).to(self._device, non_blocking=True)
+
+    def show(self, task: int, count: int, rng: np.random.Generator) -> np.ndarray | None:
+        return self.sample(task, count, rng).cpu().numpy() if task in self.tasks else None
+
+    @property
+    def nbytes(self) -> int:
+        return sum(generator.nbytes for generator in self._generators.values())
+
+    def peak_bytes(self, n_tasks: int) -> int:
+        # One is being fitted, with its reader, gradients and Adam's moments.
+        return self._new(stream(0)).nbytes * (8 + (1 if self._settings.conditional else n_tasks - 1))
+
+    def state_dict(self) -> State:
+        generators = {key: dict(generator.state_dict()) for key, generator in self._generators.items()}
+        return {"generators": generators, "tasks": self.tasks}
+
+    def load_state_dict(self, state: State) -> None:
+        self.tasks = state["tasks"]
+        for key, saved in state["generators"].items():
+            self._generators[key] = self._new(stream(0))
+            self._generators[key].load_state_dict(saved)

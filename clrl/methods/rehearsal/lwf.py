@@ -1,0 +1,28 @@
+"""Learning without forgetting (Li and Hoiem 2016): distil the old tasks' outputs on the current task's states."""
+
+import numpy as np
+
+from clrl.common.settings import Positive
+from clrl.learning.learner import Learner
+from clrl.methods.rehearsal.distillation import DistillationSettings, Lesson
+from clrl.methods.rehearsal.teacher import TeacherDistillation
+
+_STATES = 1024
+
+
+class LwFSettings(DistillationSettings):
+    temperature: Positive = 2.0
+
+
+class LearningWithoutForgetting(TeacherDistillation[LwFSettings]):
+    settings_type = LwFSettings
+
+    def __init__(self, settings: LwFSettings, learner: Learner, rng: np.random.Generator) -> None:
+        super().__init__(settings, learner, rng, _STATES)
+
+    def lesson(self, task: int) -> Lesson:
+        assert self.teacher is not None
+        seen, learner = self.sample.observations, self.learner
+        states = learner.tensor(seen[self.rng.integers(len(seen), size=self.settings.batch_size)])
+        learner.operations += len(states) * learner.forward_operations
+        return Lesson.taught_by(self.teacher, states, task)

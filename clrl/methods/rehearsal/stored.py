@@ -1,0 +1,55 @@
+"""Distillation on a fixed memory of real states: the upper reference for pseudo-rehearsal."""
+
+import numpy as np
+
+from clrl.common.state import State
+from clrl.learning.experience import Experience
+from clrl.learning.learner import Learner
+from clrl.learning.method import Need, Visit
+from clrl.methods.rehearsal.distillation import Distillation, DistillationSettings, Lesson
+from clrl.methods.rehearsal.exemplars import Exemplars, ExemplarSettings
+
+
+class RehearsalSettings(ExemplarSettings, DistillationSettings):
+    pass
+
+
+class Rehearsal(Distillation[RehearsalSettings]):
+    settings_type = RehearsalSettings
+    traits = frozenset({"episodic_memory"})
+
+    def __init__(self, settings: RehearsalSettings, learner: Learner, rng: np.random.Generator) -> None:
+        super().__init__(settings, learner, rng)
+        self.exemplars = Exemplars(settings, learner, rng)
+        self._current = -1
+        # With neither identity nor boundaries, all experience comes under one number, and all of it is rehearsed.
+        self._blind = learner.blueprint.n_tasks == 1 and len(learner.blueprint.visits) > 1
+
+    @classmethod
+    def needs_under(cls, settings: RehearsalSettings) -> frozenset[Need]:
+        return settings.selection_needs()
+
+    def observe(self, experience: Experience) -> None:
+        self._current = experience.task
+        self.exemplars.observe(experience)
+
+    def task_end(self, visit: Visit) -> None:
+        self.exemplars.close_task(visit.task)
+
+    def old_tasks(self) -> list[int]:
+        return [task for task in self.exemplars.memory.tasks() if self._blind or task != self._current]
+
+    def lesson(self, task: int) -> Lesson:
+        return self.exemplars.lesson(task, self.settings.batch_size)
+
+    def stored_bytes(self) -> int:
+        return self.exemplars.memory.nbytes
+
+    def peak_bytes(self) -> int:
+        return self.exemplars.peak_bytes()
+
+    def state_dict(self) -> State:
+        return self.exemplars.state_dict()
+
+    def load_state_dict(self, state: State) -> None:
+        self.exemplars.load_state_dict(state)

@@ -1,0 +1,52 @@
+"""Teaching a second network between tasks, by regression alone."""
+
+from collections.abc import Mapping
+
+import numpy as np
+import torch
+
+from clrl.common.settings import Count, NonNegative, Positive, Settings
+from clrl.learning.fitting import Fitter
+from clrl.learning.learner import TRAINING_PASSES, Learner
+from clrl.learning.model import Model
+from clrl.methods.rehearsal.distillation import Lesson, distillation_loss
+from clrl.nets.network import Network
+
+
+class TransferSettings(Settings):
+    transfer_steps: Count = 1000
+    """Updates of the deployed network at each boundary."""
+    learning_rate: Positive = 2e-3
+    """It falls linearly to 0 over those updates."""
+    batch_size: Count = 64
+    """States of each task in an update."""
+    temperature: Positive = 1.0
+    value_weight: NonNegative = 0.01
+
+
+def transfer(
+    student: Network,
+    lessons: Mapping[int, Lesson],
+    weights: Mapping[int, float],
+    settings: TransferSettings,
+    learner: Learner,
+    rng: np.random.Generator,
+) -> Model:
+    """Fit `student` to the weighted sum of each task's distillation loss. The work counts as the run's."""
+    student.to(learner.device)
+    for ours, theirs in zip(student.buffers(), learner.network.buffers(), strict=True):
+        ours.copy_(theirs)
+    fitter = Fitter(student, settings.learning_rate)
+    for step in range(settings.transfer_steps):
+        fitter.optimizer.learning_rate = settings.learning_rate * (1 - step / settings.transfer_steps)
+        losses = []
+        for task, lesson in lessons.items():
+            batch = lesson.rows(learner.tensor(rng.integers(len(lesson.states), size=settings.batch_size)))
+            outputs = student(batch.states, task).outputs
+            loss = distillation_loss(outputs, batch.targets, settings.temperature, settings.value_weight)
+            losses.append(weights[task] * loss.mean())
+        fitter.descend(total := torch.stack(losses).sum())
+    learner.ledger.record("loss/transfer", total.detach())
+    states = settings.transfer_steps * settings.batch_size * len(lessons)
+    learner.operations += TRAINING_PASSES * states * learner.forward_operations
+    return Model(student, learner.blueprint, learner.device)

@@ -1,0 +1,148 @@
+"""Hard attention to the task (Serrà et al. 2018): each task learns unit gates, which then hold its weights still."""
+
+from typing import Annotated, Any
+
+import numpy as np
+import torch
+from pydantic import Field
+from torch import Tensor, nn
+
+from clrl.common.errors import ConfigError, RunError
+from clrl.common.settings import NonNegative, Positive, Real, Settings
+from clrl.learning.experience import Experience
+from clrl.learning.method import Edit, Step, Visit
+from clrl.methods.structure.isolation import Isolation
+from clrl.nets.blueprint import Blueprint
+from clrl.nets.layers import Hidden, by_channel
+from clrl.nets.network import Network
+from clrl.nets.standard import StandardNetwork
+
+_EMBEDDING_LIMIT = 6.0
+_COSH_LIMIT = 50.0
+
+
+class HATSettings(Settings):
+    sparsity: NonNegative = 0.01
+    """The weight of the loss on newly claimed units: the paper's c."""
+    max_sharpness: Annotated[Real, Field(ge=1)] = 400.0
+    anneal: Annotated[Positive, Field(le=1)] = 0.5
+    """The share of a task's first visit over which its gates sharpen."""
+
+
+def compensation(embedding: Tensor, sharpness: Tensor, max_sharpness: float) -> Tensor:
+    """The factor that gives an embedding's gradient the range of a plain sigmoid and the height of the sharpest."""
+    steep = (sharpness * embedding).clamp(-_COSH_LIMIT, _COSH_LIMIT).cosh() + 1
+    return max_sharpness * steep / (sharpness * (embedding.cosh() + 1))
+
+
+class AttentionNetwork(StandardNetwork):
+    sharpness: Tensor
+
+    def __init__(self, blueprint: Blueprint, rng: np.random.Generator) -> None:
+        super().__init__(blueprint, rng)
+        self.register_buffer("sharpness", torch.ones(blueprint.n_tasks))
+        for layer in self.hidden_layers():
+            drawn = rng.standard_normal((blueprint.n_tasks, len(layer.weight)), np.float32)
+            layer.embeddings = nn.ParameterList(torch.tensor(row) for row in drawn)
+
+    def embeddings(self, task: int) -> list[Tensor]:
+        layers: Any = self.hidden_layers()
+        return [layer.embeddings[task] for layer in layers]
+
+    def gates(self, layer: Any, task: int) -> Tensor:
+        return (self.sharpness[task] * layer.embeddings[task]).sigmoid()
+
+    def run_layer(self, layer: Hidden, inputs: Tensor, task: int) -> Tensor:
+        hidden = layer(inputs, task)
+        return hidden * by_channel(self.gates(layer, task), hidden)
+
+    def trainable(self, task: int) -> list[Tensor]:
+        return [*super().trainable(task), *self.embeddings(task)]
+
+
+class HAT(Isolation[HATSettings]):
+    """The paper sharpens the gates over each epoch. An agent must act with the gates that it learns with, so here they
+    sharpen once, geometrically. A task that returns keeps its gates, and trains its head."""
+
+    settings_type = HATSettings
+    _claimed: dict[Hidden, Tensor]
+    """Each unit's largest gate among the finished tasks."""
+
+    @classmethod
+    def build_network(cls, settings: HATSettings, blueprint: Blueprint, rng: np.random.Generator) -> Network:
+        if blueprint.settings.layer_norm:
+            raise ConfigError("agent.layer_norm ties a layer's units together, so gates cannot keep tasks apart")
+        return AttentionNetwork(blueprint, rng)
+
+    @property
+    def _network(self) -> Any:
+        return self.learner.network
+
+    @torch.no_grad()
+    def _largest_gates(self, tasks: list[int]) -> dict[Hidden, Tensor]:
+        network = self._network
+        return {
+            layer: torch.stack([torch.zeros_like(layer.bias), *(network.gates(layer, task) for task in tasks)]).amax(0)
+            for layer in network.hidden_layers()
+        }
+
+    def refresh(self) -> None:
+        self._claimed = self._largest_gates(self.finished)
+        super().refresh()
+
+    def task_start(self, visit: Visit) -> None:
+        super().task_start(visit)
+        if visit.task not in self.finished and all(gates.min() > 0.5 for gates in self._claimed.values()):
+            raise RunError("hat has no free unit left for this task; widen the network, or raise sparsity")
+
+    def free_weights(self, task: int) -> Tensor:
+        """A weight's step is scaled by 1 − the smaller claim of the two units that it joins."""
+        free, view = super().free_weights(task), self.learner.parameters.view
+        for tower in self._network.towers.values():
+            below = None
+            for layer in tower.layers:
+                claimed, weights = self._claimed[layer], view(free, layer.weight)
+                joined = claimed[:, None]
+                if below is not None:
+                    joined = joined.minimum(below.repeat_interleave(weights.shape[1] // len(below)))
+                weights.copy_(1 - (joined[:, :, None, None] if layer.stride else joined))
+                view(free, layer.bias).copy_(1 - claimed)
+                below = claimed
+        return free * (
+            1 - self.learner.parameters.mask(self._network.embeddings(task) if task in self.finished else [])
+        )
+
+    def _learning_gates(self) -> Visit | None:
+        return self.visit if self.visit and self.visit.task not in self.finished else None
+
+    def observe(self, experience: Experience) -> None:
+        super().observe(experience)
+        if visit := self._learning_gates():
+            share = min(1.0, self.played / (self.settings.anneal * visit.steps))
+            self._network.sharpness[visit.task] = self.settings.max_sharpness**share
+
+    def loss(self) -> Tensor | None:
+        if not (visit := self._learning_gates()):
+            return None
+        unclaimed = 1 - torch.cat(list(self._claimed.values()))
+        gates = torch.cat([self._network.gates(layer, visit.task) for layer in self._claimed])
+        return self.settings.sparsity * gates.dot(unclaimed) / unclaimed.sum().clamp(min=1e-8)
+
+    def project(self, gradient: Tensor) -> None:
+        if visit := self._learning_gates():
+            for embedding in self._network.embeddings(visit.task):
+                factor = compensation(
+                    embedding.detach(), self._network.sharpness[visit.task], self.settings.max_sharpness
+                )
+                self.learner.parameters.view(gradient, embedding).mul_(factor)
+
+    def after_step(self, step: Step) -> list[Edit]:
+        if not (visit := self._learning_gates()):
+            return []
+        parameters = self.learner.parameters
+        indices = torch.cat([parameters.indices(embedding) for embedding in self._network.embeddings(visit.task)])
+        return [Edit(indices, parameters.values[indices].clamp(-_EMBEDDING_LIMIT, _EMBEDDING_LIMIT), is_reset=False)]
+
+    def capacity_in_use(self) -> float:
+        tasks = [*self.finished, *([self.visit.task] if self.visit else [])]
+        return float(torch.cat(list(self._largest_gates(tasks).values())).mean())

@@ -1,0 +1,113 @@
+"""PackNet (Mallya and Lazebnik 2018): train the free weights, prune the smallest, retrain, and freeze the rest."""
+
+from typing import Annotated, Any
+
+import numpy as np
+import torch
+from pydantic import Field
+from torch import Tensor
+
+from clrl.common.errors import ConfigError
+from clrl.common.settings import Real, Settings
+from clrl.learning.experience import Experience
+from clrl.learning.method import Edit
+from clrl.methods.structure.isolation import Isolation
+from clrl.nets.blueprint import Blueprint
+from clrl.nets.layers import Hidden
+from clrl.nets.network import Network
+from clrl.nets.standard import StandardNetwork
+
+FREE = torch.iinfo(torch.int16).max
+Fraction = Annotated[Real, Field(ge=0, lt=1)]
+
+
+class PackNetSettings(Settings):
+    prune: Fraction | None = None
+    """The share of the free weights that each task hands on. By default, every task keeps an equal share."""
+    retrain: Fraction = 0.4
+    """The share of a task's first visit that comes after the pruning."""
+
+    def kept(self, free: int, tasks_left: int) -> int:
+        return free // tasks_left if self.prune is None else round(free * (1 - self.prune))
+
+
+class PackedNetwork(StandardNetwork):
+    """A task that has been pruned sees the weights of its own and of earlier tasks. Any other sees all."""
+
+    unpruned: Tensor
+
+    def __init__(self, blueprint: Blueprint, rng: np.random.Generator) -> None:
+        super().__init__(blueprint, rng)
+        self.ranks = blueprint.ranks()
+        self.register_buffer("unpruned", torch.ones(blueprint.n_tasks, dtype=torch.bool))
+        for layer in self.hidden_layers():
+            layer.register_buffer("owner", torch.full(layer.weight.shape, FREE, dtype=torch.int16))
+
+    def run_layer(self, layer: Hidden, inputs: Tensor, task: int) -> Tensor:
+        visible = (layer.get_buffer("owner") <= self.ranks[task]) | self.unpruned[task]
+        return layer(inputs, task, weight=torch.where(visible, layer.weight, 0))
+
+
+class PackNet(Isolation[PackNetSettings]):
+    """Biases and norms belong to the first task. A task that returns is played but not trained."""
+
+    settings_type = PackNetSettings
+
+    @classmethod
+    def build_network(cls, settings: PackNetSettings, blueprint: Blueprint, rng: np.random.Generator) -> Network:
+        network, tasks = PackedNetwork(blueprint, rng), len(set(blueprint.visits))
+        for layer in network.hidden_layers():
+            free = layer.weight.numel()
+            for rank in range(tasks):
+                if not (kept := settings.kept(free, tasks - rank)):
+                    raise ConfigError(
+                        f"{layer.name} has no weights left for task {rank + 1} of {tasks}; widen it, or change prune"
+                    )
+                free -= kept
+        return network
+
+    @property
+    def _network(self) -> Any:
+        return self.learner.network
+
+    def free_weights(self, task: int) -> Tensor:
+        network, parameters = self._network, self.learner.parameters
+        if task in self.finished:
+            return torch.zeros_like(parameters.values)
+        taken = parameters.mask(parameter for old in self.finished for parameter in network.trainable(old))
+        free = super().free_weights(task) * (1 - taken)
+        for layer in network.hidden_layers():
+            parameters.view(free, layer.weight).copy_(
+                layer.owner == (FREE if network.unpruned[task] else network.ranks[task])
+            )
+        return free
+
+    def refresh(self) -> None:
+        super().refresh()
+        self._network.fixed_statistics = set(self.finished)
+
+    def observe(self, experience: Experience) -> None:
+        super().observe(experience)
+        assert self.visit is not None
+        if self.played >= (1 - self.settings.retrain) * self.visit.steps and self._network.unpruned[self.visit.task]:
+            self._prune(self.visit.task)
+
+    def _prune(self, task: int) -> None:
+        network, rank = self._network, self._network.ranks[task]
+        tasks_left = len(set(self.learner.blueprint.visits)) - rank
+        for layer in network.hidden_layers():
+            free = layer.owner == FREE
+            sizes = torch.where(free, layer.weight.detach().abs(), -1).flatten()
+            largest = sizes.argsort(descending=True, stable=True)[: self.settings.kept(int(free.sum()), tasks_left)]
+            layer.owner.view(-1)[largest] = rank
+            pruned = self.learner.parameters.indices(layer.weight)[layer.owner == FREE]
+            self.learner.apply([Edit(pruned, sizes.new_zeros(len(pruned)))])
+        network.unpruned[task] = False
+        self.refresh()
+
+    def capacity_in_use(self) -> float:
+        owners = [layer.owner for layer in self._network.hidden_layers()]
+        return sum(int((owner != FREE).sum()) for owner in owners) / sum(owner.numel() for owner in owners)
+
+    def stored_bytes(self) -> int:
+        return sum(layer.owner.nbytes for layer in self._network.hidden_layers())

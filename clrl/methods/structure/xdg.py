@@ -1,0 +1,77 @@
+"""Context-dependent gating (Masse et al. 2018): a fixed random share of the hidden units is silent in each task."""
+
+from typing import Annotated, Any
+
+import numpy as np
+import torch
+from pydantic import Field
+from torch import Tensor
+
+from clrl.common.errors import ConfigError
+from clrl.common.settings import Real, Settings
+from clrl.common.state import State
+from clrl.learning.experience import Experience
+from clrl.learning.learner import Learner
+from clrl.learning.method import Method
+from clrl.nets.blueprint import Blueprint
+from clrl.nets.layers import Hidden, by_channel
+from clrl.nets.network import Network
+from clrl.nets.standard import StandardNetwork
+
+
+class XdGSettings(Settings):
+    gated: Annotated[Real, Field(ge=0, lt=1)] = 0.8
+    """The share of each layer that a task does not use."""
+
+
+class GatedNetwork(StandardNetwork):
+    def __init__(self, blueprint: Blueprint, rng: np.random.Generator, gated: float) -> None:
+        super().__init__(blueprint, rng)
+        for layer in self.hidden_layers():
+            size = len(layer.weight)
+            if round(gated * size) == size:
+                raise ConfigError(f"gated: {gated} leaves none of the {size} units of {layer.name}")
+            gates = [rng.permutation(size) >= round(gated * size) for _ in range(blueprint.n_tasks)]
+            layer.register_buffer("gates", torch.from_numpy(np.stack(gates)).float())
+
+    def run_layer(self, layer: Hidden, inputs: Tensor, task: int) -> Tensor:
+        hidden = layer(inputs, task)
+        return hidden * by_channel(layer.get_buffer("gates")[task], hidden)
+
+
+class XdG(Method[XdGSettings]):
+    """Nothing is frozen, so tasks still interfere where their units overlap. It combines with EWC or SI."""
+
+    settings_type = XdGSettings
+    needs = frozenset({"identity"})
+    neutral = {"gated": 0}
+
+    def __init__(self, settings: XdGSettings, learner: Learner, rng: np.random.Generator) -> None:
+        super().__init__(settings, learner, rng)
+        network: Any = learner.network
+        self._gates = [layer.gates for layer in network.hidden_layers()] if settings.gated else []
+        self._seen: set[int] = set()
+
+    @classmethod
+    def build_network(cls, settings: XdGSettings, blueprint: Blueprint, rng: np.random.Generator) -> Network | None:
+        return GatedNetwork(blueprint, rng, settings.gated) if settings.gated else None
+
+    @classmethod
+    def conflict_with(cls, other: type[Method]) -> str | None:
+        return "other tasks' units look unused, and would be the first to be reset" if "units" in other.needs else None
+
+    def observe(self, experience: Experience) -> None:
+        self._seen.add(experience.task)
+
+    def scalars(self) -> dict[str, float]:
+        used = [gates[sorted(self._seen)].amax(0) for gates in self._gates]
+        return {"capacity/in_use": float(torch.cat(used).mean()) if used else 1.0}
+
+    def stored_bytes(self) -> int:
+        return len(self._seen) * sum(gates[0].nbytes for gates in self._gates)
+
+    def state_dict(self) -> State:
+        return {"seen": sorted(self._seen)}
+
+    def load_state_dict(self, state: State) -> None:
+        self._seen = set(state["seen"])
