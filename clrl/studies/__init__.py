@@ -1,0 +1,1 @@
+"""Studies: many runs from one file, and the statistics that compare them."""

@@ -1,0 +1,167 @@
+"""Variants that played the same sequence, measured on one scale and summarised over their seeds."""
+
+from collections.abc import Callable
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any, TypeVar
+
+from clrl.common.errors import ConfigError, unknown
+from clrl.common.state import State
+from clrl.evaluation.metrics import last_rows
+from clrl.runs.loading import Run
+from clrl.studies import measures
+from clrl.studies.curves import read_evaluations, read_training
+from clrl.studies.gathering import Gathered, Trial, Variant
+from clrl.studies.identity import digest, experiment_of, problem_of, without
+from clrl.studies.measures import Metrics, Visit
+from clrl.studies.naming import describe, differences, distinct, listing
+from clrl.studies.scales import common_scale
+from clrl.studies.statistics import Estimate, Statistic, estimate, probability_of_improvement
+
+T = TypeVar("T")
+_REFERENCE_NAMES = {"scratch": "from scratch", "joint": "joint", "random": "random"}
+
+
+@dataclass(eq=False)
+class Row:
+    """A variant or a reference, with the metrics of each finished seed."""
+
+    name: str
+    variant: Variant | None
+    metrics: dict[int, Metrics] = field(default_factory=dict)
+
+    def values(self, metric: str) -> list[float]:
+        return [value for each in self.metrics.values() if (value := each.get(metric)) is not None]
+
+
+class Comparison:
+    def __init__(self, title: str, variants: list[Variant], statistic: Statistic) -> None:
+        self.title, self.variants, self.statistic = title, variants, statistic
+        self.baseline = next((variant for variant in variants if variant.is_baseline), variants[0])
+        self.scale = common_scale(variants, self.baseline)
+        # References are shared, so each run is read once.
+        self.evaluations = _by_path(read_evaluations)
+        self.training = _by_path(read_training)
+        self.visits: dict[Trial, list[Visit]] = {
+            trial: measures.visits_of(trial, self.scale, self.evaluations)
+            for variant in variants
+            for trial in variant.finished
+        }
+        counts = [len(visit.scores) for visits in self.visits.values() for visit in visits if visit.is_first]
+        self.beta = min(counts, default=1) - 1
+        """The most evaluations after its start that every task of every run has."""
+        self.rows = [self._variant_row(variant) for variant in variants]
+        self._compare_with_baseline()
+        self.references = self._reference_rows()
+
+    @property
+    def tasks(self) -> list[str]:
+        started = (trial.results for variant in self.variants for trial in variant.trials)
+        return next((results["tasks"] for results in started if "tasks" in results), [])
+
+    @property
+    def baseline_row(self) -> Row:
+        return self.rows[self.variants.index(self.baseline)]
+
+    def estimate(self, row: Row, metric: str) -> Estimate:
+        if metric != "probability_of_improvement":
+            return estimate(row.values(metric), self.statistic)
+        if row is self.baseline_row:
+            return Estimate(None)
+        own = row.values("final_score")
+        return Estimate(probability_of_improvement(own, self.baseline_row.values("final_score")), seeds=len(own))
+
+    def _variant_row(self, variant: Variant) -> Row:
+        row, ideal = Row(variant.name, variant), "joint" if "joint" in variant.references else "scratch"
+        for trial in variant.finished:
+            row.metrics[trial.seed] = (
+                measures.matrix_metrics(trial, self.scale, ideal)
+                | measures.curve_metrics(self.visits[trial], self.beta, self.scale)
+                | measures.cost_metrics(trial.results)
+                | measures.probe_metrics(self.training(trial.run))
+            )
+        return row
+
+    def _compare_with_baseline(self) -> None:
+        """Seed by seed, since a seed fixes the physics and the order of the tasks for all variants."""
+        baseline = {seed: metrics["final_score"] for seed, metrics in self.baseline_row.metrics.items()}
+        for row in self.rows:
+            for seed, metrics in row.metrics.items():
+                own, other = metrics["final_score"], None if row is self.baseline_row else baseline.get(seed)
+                metrics["gain_over_baseline"] = None if own is None or other is None else own - other
+
+    def _reference_rows(self) -> list[Row]:
+        rows: list[Row] = []
+        for kind, name in _REFERENCE_NAMES.items():
+            shared: dict[str, Row] = {}
+            for variant in self.variants:
+                for trial in variant.trials if kind in variant.references else []:
+                    if metrics := self._reference_metrics(trial, kind):
+                        row = shared.setdefault(_reference_key(variant.config, kind), Row(variant.name, None))
+                        row.metrics[trial.seed] = metrics
+            for row in shared.values():
+                row.name = f"reference: {name}" + (f", agent of {row.name}" if len(shared) > 1 else "")
+            rows += shared.values()
+        return rows
+
+    def _reference_metrics(self, trial: Trial, kind: str) -> Metrics | None:
+        # The ranges are those that the seed's own run measured.
+        scores = measures.reference_scores(trial, kind, self.scale) if trial.results.get("returns") else None
+        if scores is None:
+            return None
+        metrics = measures.final_metrics(scores[list(last_rows(trial.results["order"]))], self.scale)
+        runs = trial.scratch.values() if kind == "scratch" else [trial.joint] if kind == "joint" else []
+        seconds = [run.results["train_seconds"] for run in runs if run is not None]
+        return metrics | ({"train_seconds": sum(seconds)} if seconds else {})
+
+
+def _reference_key(config: State, kind: str) -> str:
+    sequence = without(experiment_of(config)["sequence"], ["joint", "hide_boundaries"])
+    return kind if kind == "random" else digest([sequence, experiment_of(config)["agent"], config["evaluation"]])
+
+
+def _by_path(read: Callable[[Run], T]) -> Callable[[Any], T]:
+    known: dict[Path, T] = {}
+
+    def remembering(run: Run) -> T:
+        if run.path not in known:
+            known[run.path] = read(run)
+        return known[run.path]
+
+    return remembering
+
+
+def compare(gathered: Gathered, statistic: Statistic | None = None, baseline: str | None = None) -> list[Comparison]:
+    """A comparison for each sequence. Runs on different sequences are never pooled."""
+    if baseline is not None:
+        if baseline not in (names := [variant.name for variant in gathered.variants]):
+            raise ConfigError(f"baseline: {unknown('variant', baseline, names)}")
+        for variant in gathered.variants:
+            variant.is_baseline = variant.name == baseline
+    groups: dict[str, list[Variant]] = {}
+    for variant in gathered.variants:
+        groups.setdefault(digest(problem_of(variant.config)), []).append(variant)
+    titles = _titles([variants[0].config for variants in groups.values()])
+    return [
+        Comparison(title, variants, statistic or gathered.statistic)
+        for title, variants in zip(titles, groups.values(), strict=True)
+    ]
+
+
+def _titles(configs: list[State]) -> list[str]:
+    """Each sequence's tasks, and where several have the same, the first settings in which they differ."""
+    names = []
+    for config in configs:
+        sequence = config.get("sequence")
+        tasks = sequence.get("tasks", []) if isinstance(sequence, dict) else []
+        stems = [
+            f"{task.get('name') or task.get('env')}" + (f" × {task['repeat']}" if task.get("repeat", 1) > 1 else "")
+            for task in tasks
+        ]
+        names.append(listing(stems, 4) or "sequence")
+    titles = list(names)
+    for name in set(names):
+        alike = [index for index, each in enumerate(names) if each == name]
+        for index, own in zip(alike, differences([problem_of(configs[each]) for each in alike]), strict=True):
+            titles[index] += f" ({describe(dict([*own.items()][:2]), short=True)})" if own else ""
+    return distinct(titles)

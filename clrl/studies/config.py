@@ -1,0 +1,125 @@
+"""A study as a user writes it: an experiment's config, and the keys that multiply it."""
+
+from collections import Counter
+from collections.abc import Mapping
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Annotated, Any, Literal
+
+from pydantic import AfterValidator, BeforeValidator, Field, JsonValue
+
+from clrl.common.errors import ConfigError, located, unknown
+from clrl.common.presets import find_preset
+from clrl.common.settings import Settings, Whole, parse_integer
+from clrl.runs.config import ExperimentConfig
+from clrl.runs.overrides import Overrides, parse_overrides
+from clrl.studies.statistics import Statistic
+
+MAX_RUNS = 10_000
+Changes = list[tuple[str, Any]]
+"""Dotted keys and their values, which apply from left to right."""
+
+
+def _counted(value: object) -> object:
+    if isinstance(value, list):
+        return value
+    if not 1 <= (count := parse_integer(value)) <= MAX_RUNS:
+        raise ValueError(f"must be a list of seeds, or their number from 1 to {MAX_RUNS:,}, not {value!r}")
+    return list(range(count))
+
+
+def _distinct(values: list[Any]) -> list[Any]:
+    for value, count in Counter(values).items():
+        if count > 1:
+            raise ValueError(f"{value!r} is listed twice")
+    return values
+
+
+def _listed(value: object) -> object:
+    return [] if value is None else [value] if isinstance(value, str) else value
+
+
+Seeds = Annotated[list[Whole], Field(min_length=1), AfterValidator(_distinct)]
+Reference = Literal["random", "scratch", "joint"]
+
+
+class TuningSettings(Settings):
+    seeds: Seeds = Field(default_factory=lambda: [100, 101, 102])
+    metric: Literal["final_score", "learned_score"] = "final_score"
+    """The candidate with the highest mean is chosen."""
+
+
+class StudySettings(Settings):
+    description: str = ""
+    variants: dict[str, Any] = Field(default_factory=dict)
+    """Each variant's changes to the experiment. It may have a `grid` and a `tune` of its own."""
+    grid: dict[str, Any] = Field(default_factory=dict)
+    """Keys with lists of values. Every combination is reported."""
+    tune: dict[str, Any] = Field(default_factory=dict)
+    """Keys with lists of values. Only the combination that is best on the tuning seeds is reported."""
+    tuning: TuningSettings = TuningSettings()
+    seeds: Annotated[Seeds, BeforeValidator(_counted)] = Field(default_factory=lambda: [0, 1, 2])
+    references: Annotated[list[Reference], BeforeValidator(_listed)] = Field(default_factory=list)
+    baseline: Annotated[str, BeforeValidator(str)] | None = None
+    """The variant that the others are compared with. By default, the first."""
+    statistic: Statistic = "mean"
+    slurm: dict[str, JsonValue] = Field(default_factory=dict)
+    """Parameters of submitit's SlurmExecutor."""
+
+
+@dataclass(frozen=True)
+class StudyConfig:
+    name: str
+    settings: StudySettings
+    experiment: dict[str, Any]
+    """What all variants share."""
+    overrides: Changes
+    """From the command line. They apply to every run, after its variant's changes."""
+    beside: Path | None
+
+
+def read_study(source: str | Path, overrides: Overrides = ()) -> StudyConfig:
+    preset = find_preset("configs", source)
+    with located(source):
+        own = {key: value for key, value in preset.data.items() if _is_study_key(key) and value is not None}
+        experiment = {key: value for key, value in preset.data.items() if not _is_study_key(key)}
+        for_runs = []
+        for key, value in parse_overrides(overrides):
+            if _is_study_key(key.partition(".")[0]):
+                _override(own, key, value)
+            else:
+                for_runs.append((key, value))
+        settings = StudySettings.parse(own)
+    beside = preset.path.parent if preset.path else None
+    return StudyConfig(Path(source).stem, settings, experiment, for_runs, beside)
+
+
+def _is_study_key(key: str) -> bool:
+    known = [*StudySettings.model_fields, *ExperimentConfig.model_fields, "preset"]
+    if key == "seed":
+        raise ConfigError("seed: a study takes `seeds`, a list or a count")
+    if key not in known:
+        raise ConfigError(unknown("key", key, known))
+    return key in StudySettings.model_fields
+
+
+def _override(study: dict[str, Any], key: str, value: Any) -> None:
+    section, _, rest = key.partition(".")
+    if not rest:
+        study[section] = value
+        return
+    node = study.setdefault(section, {})
+    if section == "variants" and isinstance(node, dict) and rest not in node:
+        # A name may itself hold dots.
+        name = max((name for name in node if rest.startswith(f"{name}.")), key=len, default=None)
+        if name is not None:
+            node[name] = node[name] or {}
+            node, rest = node[name], rest.removeprefix(f"{name}.")
+        elif not isinstance(value, Mapping):
+            raise ConfigError(f"override {key!r}: {unknown('variant', rest.partition('.')[0], node)}")
+    if not isinstance(node, dict):
+        raise ConfigError(f"override {key!r}: {node!r:.80} has no key {rest!r}")
+    if section != "variants" or node is not study["variants"]:
+        # Moved to the end, so that it applies after whatever the file says.
+        node.pop(rest, None)
+    node[rest] = value

@@ -1,0 +1,94 @@
+"""A process for each job on this machine, so that a crash takes only its own run down."""
+
+import logging
+import multiprocessing
+import os
+import signal
+import threading
+from collections import deque
+from collections.abc import Sequence
+from contextlib import suppress
+from dataclasses import dataclass
+from multiprocessing.connection import Connection, wait
+from multiprocessing.process import BaseProcess
+
+from clrl.runs.machine import available_cores, memory_limit
+from clrl.runs.signals import StopRequest
+from clrl.studies.executors import Outcomes
+from clrl.studies.jobs import Job, run_job
+
+_log = logging.getLogger("clrl")
+_LIBRARY_BYTES = 500_000_000
+_LONGEST_ERROR = 2000
+_POLL_SECONDS = 0.2
+
+
+@dataclass(frozen=True)
+class LocalExecutor:
+    workers: int | None = None
+    job_bytes: int = 0
+    """The most memory that a job needs, beside Python and its libraries."""
+
+    def has_room(self, running: Sequence[Job], job: Job) -> bool:
+        """By default, jobs start while their threads fit the cores and their buffers fit the memory."""
+        if self.workers is not None:
+            return len(running) < self.workers
+        fits_cores = sum(each.threads for each in running) + job.threads <= available_cores()
+        fits_memory = (len(running) + 1) * (self.job_bytes + _LIBRARY_BYTES) <= memory_limit()
+        return not running or (fits_cores and fits_memory)
+
+    def __call__(self, jobs: Sequence[Job], stop: StopRequest) -> Outcomes:
+        threads = sum(sorted((job.threads for job in jobs), reverse=True)[: self.workers or 1])
+        if threads > available_cores():
+            _log.warning("The runs will use %d threads at once, on %d cores.", threads, available_cores())
+        # The server imports torch once, where a fresh interpreter would spend seconds on it for every job.
+        context = multiprocessing.get_context("forkserver")
+        context.set_forkserver_preload([__name__])
+        waiting = deque(jobs)
+        running: dict[Job, tuple[BaseProcess, Connection]] = {}
+        try:
+            while running or (waiting and not stop.signal_number):
+                while waiting and not stop.signal_number and self.has_room(list(running), waiting[0]):
+                    job, (reader, writer) = waiting.popleft(), context.Pipe(duplex=False)
+                    started = context.Process(target=_work, args=(job, writer))
+                    with writer:
+                        started.start()
+                    running[job] = started, reader
+                wait([process.sentinel for process, _ in running.values()], _POLL_SECONDS)
+                for job, (process, pipe) in list(running.items()):
+                    if process.exitcode is not None:
+                        del running[job]
+                        yield job, _outcome(process.exitcode, pipe)
+                    elif stop.signal_number:
+                        process.terminate()
+        finally:
+            for process, _ in running.values():
+                process.kill()
+                process.join()
+
+
+def _outcome(status: int, pipe: Connection) -> str | None:
+    with pipe, suppress(EOFError):
+        if pipe.poll():
+            return pipe.recv()
+    if status < 0:
+        return f"its process was ended by signal {-status} ({signal.strsignal(-status)})"
+    return f"its process exited with status {status}"
+
+
+def _work(job: Job, pipe: Connection) -> None:
+    threading.Thread(target=_stop_with_parent, daemon=True).start()
+    try:
+        error = run_job(job)
+    except KeyboardInterrupt:
+        error = "it was interrupted"
+    # Short enough for the pipe's buffer, since nothing reads it before this process ends.
+    with suppress(BrokenPipeError):
+        pipe.send(error and error[:_LONGEST_ERROR])
+
+
+def _stop_with_parent() -> None:
+    """If the study is killed, its runs save a checkpoint and end, rather than hold the cores unseen."""
+    if parent := multiprocessing.parent_process():
+        parent.join()
+        os.kill(os.getpid(), signal.SIGTERM)

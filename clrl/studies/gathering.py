@@ -1,0 +1,215 @@
+"""From folders of studies and runs to variants, each with a trial for every seed. No config's code is imported."""
+
+import os
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, field
+from pathlib import Path
+
+from clrl.common.errors import ConfigError
+from clrl.common.state import State
+from clrl.runs.folder import RunFolder, read_json
+from clrl.runs.loading import Run, load_run
+from clrl.studies.folder import RANDOM_RESULTS, StudyFolder
+from clrl.studies.identity import digest, experiment_of, problem_of, without
+from clrl.studies.naming import describe, differences, distinct, listing
+from clrl.studies.statistics import Statistic
+
+
+@dataclass(eq=False)
+class Trial:
+    """One seed of a variant, and those of its references that are complete."""
+
+    seed: int
+    run: Run | None = None
+    error: str | None = None
+    scratch: dict[str, Run] = field(default_factory=dict)
+    joint: Run | None = None
+    random: State | None = None
+
+    @property
+    def status(self) -> str:
+        stored = "pending" if self.run is None else self.run.status
+        # A process that was killed could not write that it had failed.
+        return "failed" if self.error and stored != "complete" else stored
+
+    @property
+    def results(self) -> State:
+        return {} if self.run is None else self.run.results
+
+
+@dataclass(eq=False)
+class Variant:
+    name: str
+    config: State
+    trials: list[Trial]
+    origin: str = ""
+    """The name of its study, if it has one."""
+    is_baseline: bool = False
+    references: tuple[str, ...] = ()
+    """Those that its study asks for."""
+    grid: State = field(default_factory=dict)
+    candidates: list[State] = field(default_factory=list)
+    """What was tuned: each candidate's `settings`, `metric`, `trials`, and whether it was `chosen`."""
+
+    @property
+    def finished(self) -> list[Trial]:
+        return [trial for trial in self.trials if trial.status == "complete"]
+
+
+@dataclass
+class Gathered:
+    variants: list[Variant] = field(default_factory=list)
+    manifests: list[State] = field(default_factory=list)
+    notes: list[str] = field(default_factory=list)
+
+    @property
+    def statistic(self) -> Statistic:
+        return self.manifests[0]["statistic"] if self.manifests else "mean"
+
+
+def gather(paths: Sequence[str | Path]) -> Gathered:
+    """Each path is a study, a run, or a folder with some of either below it."""
+    gathered, loose = Gathered(), []
+    folders = {folder.resolve(): folder for path in paths for folder in _folders(Path(path).expanduser())}
+    for folder in folders.values():
+        if not (study := StudyFolder(folder)).holds_study():
+            loose.append(load_run(folder))
+            continue
+        manifest = study.read()
+        try:
+            gathered.variants += _StudyReader(study, manifest, gathered.notes).variants()
+        except (KeyError, TypeError) as error:
+            raise ConfigError(f"{study.manifest}: was not written by clrl: {error!r}") from None
+        gathered.manifests.append(manifest)
+    gathered.variants = _merged([*gathered.variants, *_loose_variants(loose)], gathered.notes)
+    return gathered
+
+
+def _folders(path: Path) -> list[Path]:
+    if not path.is_dir():
+        raise ConfigError(f"{path} is not a folder" if path.exists() else f"{path} does not exist")
+    if not (found := list(_walk(path))):
+        raise ConfigError(f"{path} holds no study and no run")
+    return found
+
+
+def _walk(path: Path) -> Iterator[Path]:
+    seen = set()
+    for top, inner, _ in os.walk(path, followlinks=True):
+        folder = Path(top)
+        inner[:] = [] if folder.resolve() in seen else sorted(name for name in inner if not name.startswith("."))
+        seen.add(folder.resolve())
+        if StudyFolder(folder).holds_study() or RunFolder(folder).holds_run():
+            inner.clear()
+            yield folder
+
+
+class _StudyReader:
+    def __init__(self, folder: StudyFolder, manifest: State, notes: list[str]) -> None:
+        self.folder, self.manifest, self.notes = folder, manifest, notes
+        self._runs: dict[str | None, Run | None] = {None: None}
+
+    def variants(self) -> list[Variant]:
+        return [
+            Variant(
+                name=entry["name"],
+                config=entry["config"],
+                trials=[self._trial(trial, entry) for trial in entry["trials"]],
+                origin=self.manifest["name"],
+                is_baseline=entry["baseline"],
+                references=tuple(self.manifest["references"]),
+                grid=entry["grid"],
+                candidates=[
+                    candidate | {"trials": [self._trial(trial, None) for trial in candidate["trials"]]}
+                    for candidate in entry["candidates"]
+                ],
+            )
+            for entry in self.manifest["variants"]
+        ]
+
+    def _trial(self, entry: State, variant: State | None) -> Trial:
+        run = self._run(entry.get("run"))
+        if run and variant and experiment_of(run.config) != experiment_of(variant["config"]):
+            self.notes.append(f"{run.path} is left out: its config is not that of {variant['name']}.")
+            run = None
+        scratch = {task: self._complete(name) for task, name in entry.get("scratch", {}).items()}
+        random = self.folder.runs / entry.get("random", "") / RANDOM_RESULTS
+        return Trial(
+            seed=entry["seed"],
+            run=run,
+            error=self.manifest["failures"].get(entry.get("run")),
+            scratch={task: each for task, each in scratch.items() if each is not None},
+            joint=self._complete(entry.get("joint")),
+            random=read_json(random) if random.is_file() else None,
+        )
+
+    def _run(self, name: str | None) -> Run | None:
+        if name not in self._runs:
+            path = self.folder.runs / str(name)
+            self._runs[name] = None
+            try:
+                self._runs[name] = load_run(path) if RunFolder(path).holds_run() else None
+            except ConfigError as error:
+                self.notes.append(f"A run is left out: {error}")
+        return self._runs[name]
+
+    def _complete(self, name: str | None) -> Run | None:
+        run = self._run(name)
+        return run if run is not None and run.status == "complete" else None
+
+
+def _loose_variants(runs: list[Run]) -> list[Variant]:
+    """Runs that differ only in their seed are one variant, named after what sets it apart."""
+    groups: dict[str, Variant] = {}
+    for run in runs:
+        name = "+".join(run.config.get("methods") or ()) or "fine-tuning"
+        variant = groups.setdefault(digest(experiment_of(run.config)), Variant(name, run.config, []))
+        variant.trials.append(Trial(run.config.get("seed", 0), run, run.results.get("error")))
+    namesakes: dict[tuple[str, str], list[Variant]] = {}
+    for variant in groups.values():
+        variant.is_baseline = not variant.config.get("methods")
+        namesakes.setdefault((variant.name, digest(problem_of(variant.config))), []).append(variant)
+    for alike in namesakes.values():
+        for variant, own in zip(alike, differences([experiment_of(each.config) for each in alike]), strict=True):
+            # The algorithm explains most other differences, so it goes first.
+            keys = sorted(own, key=lambda key: not key.endswith("algorithm"))[:2]
+            if keys:
+                variant.name += f" ({describe(without(own, own.keys() - keys), short=True)[:60]})"
+    return sorted(groups.values(), key=lambda variant: not variant.is_baseline)
+
+
+def _merged(variants: list[Variant], notes: list[str]) -> list[Variant]:
+    """Pool the seeds of an experiment that was found in several places, and give every variant its own name."""
+    kept: list[Variant] = []
+    alike: dict[str, list[Variant]] = {}
+    for variant in variants:
+        earlier = alike.setdefault(digest(experiment_of(variant.config)), [])
+        if twin := next((each for each in earlier if each.name == variant.name or not variant.origin), None):
+            twin.trials += variant.trials
+            twin.references = tuple(dict.fromkeys(twin.references + variant.references))
+        else:
+            earlier.append(variant)
+            kept.append(variant)
+    origins: dict[str, set[str]] = {}
+    for variant in kept:
+        origins.setdefault(variant.name, set()).add(variant.origin)
+    names = [f"{v.origin}: {v.name}" if v.origin and len(origins[v.name]) > 1 else v.name for v in kept]
+    for variant, name in zip(kept, distinct(names), strict=True):
+        variant.name = name
+        _drop_repeats(variant, notes)
+    return kept
+
+
+def _drop_repeats(variant: Variant, notes: list[str]) -> None:
+    """A seed that was run twice is no second sample."""
+    by_seed: dict[int, list[Trial]] = {}
+    for trial in variant.trials:
+        by_seed.setdefault(trial.seed, []).append(trial)
+    if repeats := [
+        seed for seed, trials in by_seed.items() if len({t.run.path.resolve() for t in trials if t.run}) > 1
+    ]:
+        notes.append(f"{variant.name} has several runs of a seed, and each seed counts once: {listing(repeats)}.")
+    variant.trials = [
+        max(by_seed[seed], key=lambda t: (t.status == "complete", t.results.get("steps", -1), len(t.scratch)))
+        for seed in sorted(by_seed)
+    ]

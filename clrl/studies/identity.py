@@ -1,0 +1,41 @@
+"""What makes two configs the same experiment, and two experiments comparable."""
+
+import hashlib
+import json
+from collections.abc import Iterable, Mapping
+from typing import Any
+
+from clrl.common.state import State
+from clrl.runs.config import MACHINE_KEYS
+
+# These change how an agent learns the tasks, but neither the tasks nor what a return on them means.
+_LEARNING_ONLY = ("description", "joint", "hide_identity", "hide_boundaries", "reward_scale", "clip_rewards")
+
+
+def digest(data: object) -> str:
+    return hashlib.sha256(json.dumps(data, sort_keys=True).encode()).hexdigest()[:12]
+
+
+def without(section: Any, keys: Iterable[str]) -> Any:
+    dropped = set(keys)
+    return {k: v for k, v in section.items() if k not in dropped} if isinstance(section, Mapping) else section
+
+
+def essence(config: State) -> State:
+    """A resolved config, less everything that has no bearing on its results."""
+    kept = without(config, MACHINE_KEYS)
+    return kept | {key: without(kept[key], ["description"]) for key in ("sequence", "agent") if key in kept}
+
+
+def experiment_of(config: State) -> State:
+    """What all the seeds of a variant share."""
+    return without(essence(config), ["seed"])
+
+
+def problem_of(config: State) -> State:
+    """The tasks, budgets and score ranges. Only runs that share these stand in one table."""
+    sequence = without(config.get("sequence"), _LEARNING_ONLY)
+    if isinstance(sequence, dict) and "tasks" in sequence:
+        sequence["tasks"] = {str(n): without(task, _LEARNING_ONLY) for n, task in enumerate(sequence["tasks"])}
+    cap = (config.get("evaluation") or {}).get("max_episode_steps")
+    return {"sequence": sequence, "evaluation": {"max_episode_steps": cap}}

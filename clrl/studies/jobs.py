@@ -1,0 +1,118 @@
+"""One unit of a study's work, done in whichever process an executor gives it."""
+
+import logging
+import os
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from dataclasses import dataclass
+from pathlib import Path
+
+from filelock import FileLock
+
+from clrl.common.errors import ConfigError, RunError
+from clrl.common.state import State
+from clrl.common.yaml_files import dump_yaml
+from clrl.envs.batch import EnvPool
+from clrl.envs.config import SequenceConfig
+from clrl.envs.sequence import Sequence
+from clrl.evaluation.episodes import play_episodes, random_policy
+from clrl.evaluation.scoreboard import mean_and_error
+from clrl.runs import api
+from clrl.runs.config import MACHINE_KEYS
+from clrl.runs.folder import FORMAT_VERSION, RunFolder, write_json, write_text
+from clrl.runs.resolve import import_modules
+from clrl.studies.folder import RANDOM_RESULTS, StudyFolder
+
+_log = logging.getLogger("clrl")
+_FEWEST_RANDOM_EPISODES = 10
+
+
+@dataclass(frozen=True, eq=False)
+class Job:
+    label: str
+    config: State
+    study: Path
+    name: str
+    """Of its folder among the study's runs."""
+    working_directory: Path
+
+    @property
+    def path(self) -> Path:
+        return StudyFolder(self.study).runs / self.name
+
+    @property
+    def log(self) -> Path:
+        return StudyFolder(self.study).logs / f"{self.name}.log"
+
+    @property
+    def trains(self) -> bool:
+        return "agent" in self.config
+
+    @property
+    def threads(self) -> int:
+        return self.config["threads"]
+
+    def status(self) -> str:
+        if not self.trains:
+            return "complete" if (self.path / RANDOM_RESULTS).is_file() else "pending"
+        folder = RunFolder(self.path)
+        return folder.read_results()["status"] if folder.holds_run() else "pending"
+
+
+def run_job(job: Job) -> str | None:
+    """Start or resume a job, and return why it failed, if it did. Calling it twice does no harm."""
+    if not StudyFolder(job.study).holds_study():
+        return f"{job.study} is not there on {os.uname().nodename}. Every node must see the study at the same path."
+    # A config's `module:Name` is looked for in the working directory.
+    with suppress(OSError):
+        os.chdir(job.working_directory)
+    # Waits for an earlier attempt that is still alive, such as a job that outlived its `clrl study`.
+    with FileLock(job.log.with_suffix(".lock")), _logged(job.log):
+        try:
+            if job.status() != "complete":
+                (_train if job.trains else _play_randomly)(job)
+        except Exception as error:
+            _log.exception("%s failed", job.label)
+            return str(error) if isinstance(error, ConfigError | RunError) else f"{type(error).__name__}: {error}"
+    return None
+
+
+def _train(job: Job) -> None:
+    folder = RunFolder(job.path)
+    if not folder.holds_run():
+        api.train(job.config, job.path)
+        return
+    with folder.locked():
+        stored = folder.read_config()
+        if (present := stored | {key: job.config[key] for key in MACHINE_KEYS}) != stored:
+            write_text(folder.config, dump_yaml(present))
+    api.resume(job.path)
+
+
+def _play_randomly(job: Job) -> None:
+    config, settings = job.config, job.config["evaluation"]
+    import_modules(config)
+    tasks = Sequence(SequenceConfig.parse(config["sequence"], "sequence"), config["seed"]).tasks
+    episodes, cap = max(settings["episodes"], _FEWEST_RANDOM_EPISODES), settings["max_episode_steps"]
+    with EnvPool(1, config["env_timeout"]) as pool:
+        played = [play_episodes(task, random_policy(task), episodes, config["seed"], cap, pool) for task in tasks]
+    means, errors = zip(*map(mean_and_error, played), strict=True)
+    results = {"tasks": [task.name for task in tasks], "returns": means, "standard_errors": errors}
+    job.path.mkdir(exist_ok=True)
+    write_json(job.path / RANDOM_RESULTS, {"format_version": FORMAT_VERSION, "seed": config["seed"]} | results)
+
+
+@contextmanager
+def _logged(path: Path) -> Iterator[None]:
+    """Each job has a log of its own, since many share one terminal or have none."""
+    handler = logging.FileHandler(path, encoding="utf-8")
+    handler.setFormatter(logging.Formatter("%(asctime)s %(levelname)s %(message)s"))
+    before = _log.handlers, _log.propagate, _log.level
+    _log.handlers, _log.propagate = [handler], False
+    _log.setLevel(logging.INFO)
+    try:
+        yield
+    finally:
+        _log.handlers, _log.propagate = before[:2]
+        _log.setLevel(before[2])
+        handler.close()

@@ -1,0 +1,141 @@
+"""Which jobs a study needs, where each is kept, and the manifest that says so."""
+
+import hashlib
+from collections.abc import Iterable, Mapping
+from pathlib import Path
+
+import numpy as np
+
+from clrl.common.errors import ConfigError
+from clrl.common.state import State
+from clrl.runs.folder import RunFolder
+from clrl.runs.logs import slugs
+from clrl.studies.config import StudyConfig
+from clrl.studies.folder import StudyFolder
+from clrl.studies.identity import digest, essence
+from clrl.studies.jobs import Job
+from clrl.studies.naming import describe
+from clrl.studies.references import joint_config, random_config, scratch_configs
+from clrl.studies.variants import Candidate, Cell
+
+
+class Plan:
+    """A job's folder ends in a digest of its config: equal configs share one, and a changed config gets a new one."""
+
+    def __init__(self, study: StudyConfig, cells: list[Cell], folder: StudyFolder) -> None:
+        self.study, self.cells, self.folder = study, cells, folder
+        self.choices: dict[str, Candidate] = {cell.name: cell.candidates[0] for cell in cells if not cell.is_tuned}
+        self._existing = {path.name.rpartition("-")[2]: path.name for path in sorted(folder.runs.glob("*-seed*-*"))}
+        self._jobs: dict[str, Job] = {}
+        self._weights: dict[str | None, str | None] = {None: None}
+
+    def _job(self, label: str, config: State) -> Job:
+        start = config.get("init_from")
+        if start not in self._weights:
+            self._weights[start] = _digest_of_weights(Path(str(start)))
+        key = digest([essence(config), self._weights[start]])
+        if key not in self._jobs:
+            # Cut by bytes, which is how file systems limit a name.
+            stem = slugs([label])[0].encode()[:120].decode(errors="ignore")
+            name = self._existing.get(key, f"{stem}-seed{config['seed']}-{key}")
+            job = Job(f"{label}, seed {config['seed']}", config, self.folder.path.resolve(), name, Path.cwd())
+            stored = RunFolder(job.path)
+            if stored.holds_run() and essence(stored.read_config()) != essence(config):
+                raise ConfigError(f"{stored.config} was edited after the study made it. Undo that, or delete the run.")
+            self._jobs[key] = job
+        return self._jobs[key]
+
+    def _tuning_jobs(self, cell: Cell, candidate: Candidate) -> list[Job]:
+        label = f"tuning {cell.name} ({describe(candidate.settings, short=True)})"
+        return [self._job(label, candidate.config | {"seed": seed}) for seed in self.study.settings.tuning.seeds]
+
+    def tuning_jobs(self) -> list[Job]:
+        tuned = [cell for cell in self.cells if cell.is_tuned]
+        return _unique(job for cell in tuned for each in cell.candidates for job in self._tuning_jobs(cell, each))
+
+    def _tuning_values(self, cell: Cell, candidate: Candidate) -> list[float] | None:
+        """A candidate with a seed missing is out: its mean would be over its luckier seeds."""
+        jobs = self._tuning_jobs(cell, candidate)
+        if any(job.status() != "complete" for job in jobs):
+            return None
+        return [RunFolder(job.path).read_results()["metrics"][self.study.settings.tuning.metric] for job in jobs]
+
+    def choose(self) -> None:
+        """Settle each tuned variant on its best whole candidate. The first of equals wins."""
+        for cell in self.cells:
+            if cell.is_tuned:
+                scored = [(values, each) for each in cell.candidates if (values := self._tuning_values(cell, each))]
+                if scored:
+                    self.choices[cell.name] = max(scored, key=lambda pair: np.mean(pair[0]))[1]
+
+    def trial(self, label: str, candidate: Candidate, seed: int) -> tuple[Job, dict[str, Job], dict[str, Job]]:
+        """One seed's run, its from-scratch references by task, and its other references by kind."""
+        config, wanted = candidate.config | {"seed": seed}, self.study.settings.references
+        run = self._job(label, config)
+        alone = scratch_configs(config) if "scratch" in wanted else {}
+        scratch = {task: self._job(f"scratch {task}", each) for task, each in alone.items()}
+        makers = {"joint": joint_config, "random": random_config}
+        return run, scratch, {kind: self._job(kind, make(config)) for kind, make in makers.items() if kind in wanted}
+
+    def reporting_jobs(self) -> list[Job]:
+        """Seed by seed, so that a study that is cut short has every variant. The short references fill the end."""
+        trials = [
+            self.trial(cell.name, self.choices[cell.name], seed)
+            for seed in self.study.settings.seeds
+            for cell in self.cells
+            if cell.name in self.choices
+        ]
+        runs = [run for run, _, _ in trials]
+        others = [job for _, _, by_kind in trials for job in by_kind.values()]
+        return _unique([*runs, *others, *(job for _, scratch, _ in trials for job in scratch.values())])
+
+    def manifest(self, failures: Mapping[str, str]) -> State:
+        settings = self.study.settings
+        return {
+            "name": self.study.name,
+            "description": settings.description,
+            "statistic": settings.statistic,
+            "references": settings.references,
+            "variants": [self._describe(cell) for cell in self.cells],
+            "failures": dict(failures),
+        }
+
+    def _describe(self, cell: Cell) -> State:
+        settings, chosen = self.study.settings, self.choices.get(cell.name)
+        trials: list[State] = [{"seed": seed} for seed in settings.seeds]
+        for trial in trials if chosen else []:
+            run, scratch, others = self.trial(cell.name, chosen or cell.candidates[0], trial["seed"])
+            trial |= {"run": run.name, "scratch": {task: job.name for task, job in scratch.items()}}
+            trial |= {kind: job.name for kind, job in others.items()}
+        candidates = [
+            {
+                "settings": each.settings,
+                "metric": settings.tuning.metric,
+                "chosen": each is chosen,
+                "trials": [{"seed": job.config["seed"], "run": job.name} for job in self._tuning_jobs(cell, each)],
+            }
+            for each in (cell.candidates if cell.is_tuned else [])
+        ]
+        return {
+            "name": cell.name,
+            "baseline": (settings.baseline or self.cells[0].variant) in (cell.name, cell.variant),
+            "grid": cell.point,
+            "config": (chosen or cell.candidates[0]).config,
+            "trials": trials,
+            "candidates": candidates,
+        }
+
+
+def _unique(jobs: Iterable[Job]) -> list[Job]:
+    return list({job.name: job for job in jobs}.values())
+
+
+def _digest_of_weights(source: Path) -> str:
+    """`init_from` names a path, whose contents may change while the config does not."""
+    # A checkpoint's manifest holds the checksums of its files.
+    files = [source] if source.is_file() else sorted(source.glob("**/manifest.json"))[-1:]
+    total = hashlib.sha256()
+    for path in files:
+        with path.open("rb") as file:
+            total.update(hashlib.file_digest(file, "sha256").digest())
+    return total.hexdigest()

@@ -1,0 +1,189 @@
+"""From a study's variants and grids to resolved configs."""
+
+import itertools
+import json
+import logging
+import math
+from collections.abc import Mapping
+from dataclasses import dataclass, replace
+from pathlib import Path
+from typing import Any
+
+from clrl.common.errors import ConfigError, located, unknown
+from clrl.common.imports import locate_module
+from clrl.common.presets import as_section
+from clrl.common.state import State
+from clrl.runs.overrides import PRESET_SECTIONS, method_section
+from clrl.runs.resolve import resolve_config
+from clrl.studies.config import MAX_RUNS, Changes, StudyConfig
+from clrl.studies.identity import digest, experiment_of, problem_of
+from clrl.studies.naming import describe, flattened, listing
+
+_log = logging.getLogger("clrl")
+_LONGEST_NAME = 100
+Axes = dict[str, list[Any]]
+
+
+@dataclass(frozen=True)
+class Candidate:
+    settings: dict[str, Any]
+    config: State
+
+
+@dataclass(frozen=True)
+class Cell:
+    """A variant at one point of its grid: one row of the report."""
+
+    name: str
+    variant: str
+    point: dict[str, Any]
+    candidates: list[Candidate]
+    """One for each combination under `tune`, or just one."""
+
+    @property
+    def is_tuned(self) -> bool:
+        return bool(self.candidates[0].settings)
+
+
+def expand_study(study: StudyConfig) -> list[Cell]:
+    settings = study.settings
+    named = {name: own for name, own in settings.variants.items() if own is not False}
+    if settings.variants and not named:
+        raise ConfigError("variants: every variant is dropped, so there is nothing to run")
+    parts = {}
+    for name, own in (named or {study.name: {}}).items():
+        with located(f"variants.{name}" if named else "the experiment"):
+            parts[name] = _split(study, name, own)
+    _check_size(study, [(grid, tune) for _, grid, tune in parts.values()])
+    cells = []
+    for name, (changes, grid, tune) in parts.items():
+        for point in _points(grid):
+            title = f"{name} ({describe(point, short=True)})" if point else name
+            with located(f"variant {title!r}"):
+                candidates = [
+                    Candidate(tuned, _resolve(study, [*changes, *point.items(), *tuned.items()]))
+                    for tuned in _points(tune)
+                ]
+                if len({digest(problem_of(candidate.config)) for candidate in candidates}) > 1:
+                    raise ConfigError("tune: scores on different sequences cannot be compared. Use grid.")
+            cells.append(Cell(title, name, point, candidates))
+    _check_cells(study, cells)
+    _warn_of_spreading_methods(study, {name: changes for name, (changes, _, _) in parts.items()})
+    return cells
+
+
+def _split(study: StudyConfig, name: str, own: object) -> tuple[Changes, Axes, Axes]:
+    """A variant's plain changes, its grid and its `tune`, with the study's own added to the last two."""
+    if not name.strip() or not name.isprintable() or len(name) > _LONGEST_NAME or name.startswith("reference:"):
+        raise ConfigError(f"a name has 1 to {_LONGEST_NAME} printable characters, and does not start 'reference:'")
+    if own is not None and not isinstance(own, Mapping):
+        raise ConfigError(f"must hold 'key: value' pairs, such as {{methods: [ewc]}}, not {own!r:.80}")
+    own = {key: method_section(value) if key == "methods" else value for key, value in (own or {}).items()}
+    axes = {"grid": dict(flattened(study.settings.grid)), "tune": dict(flattened(study.settings.tune))}
+    changes = []
+    for key, value in flattened(own):
+        section, _, rest = key.partition(".")
+        if section not in axes:
+            changes.append((key, value))
+        elif rest:
+            axes[section][rest] = value
+        elif value:
+            raise ConfigError(f"{section}: must hold 'key: [values]' pairs, not {value!r:.80}")
+    later = [key for key, _ in study.overrides]
+    for section in ("tune", "grid"):
+        for key, values in reversed(axes[section].items()):
+            with located(f"{section}.{key}"):
+                _check_axis(key, values, later)
+            later.append(key)
+    if "seed" in [*later, *dict(changes)]:
+        raise ConfigError("seed: a study's seeds are set by `seeds` alone")
+    return changes, axes["grid"], axes["tune"]
+
+
+def _check_axis(key: str, values: object, later: list[str]) -> None:
+    if not isinstance(values, list) or not values:
+        raise ConfigError(f"must be a list of values, not {values!r:.80}")
+    if len({json.dumps(value, sort_keys=True) for value in values}) < len(values):
+        raise ConfigError("lists a value twice")
+    for other in later:
+        if f"{key}.".startswith(f"{other}."):
+            raise ConfigError(f"would have no effect, since {other} is set after it")
+
+
+def _check_size(study: StudyConfig, axes: list[tuple[Axes, Axes]]) -> None:
+    seeds, tuning_seeds = len(study.settings.seeds), len(study.settings.tuning.seeds)
+    runs = sum(_size(grid) * (seeds + (_size(tune) * tuning_seeds if tune else 0)) for grid, tune in axes)
+    if runs > MAX_RUNS:
+        raise ConfigError(f"expands to {runs:,} runs, and a study holds at most {MAX_RUNS:,}")
+
+
+def _size(axes: Axes) -> int:
+    return math.prod(map(len, axes.values()))
+
+
+def _points(axes: Axes) -> list[dict[str, Any]]:
+    return [dict(zip(axes, values, strict=True)) for values in itertools.product(*axes.values())]
+
+
+def _resolve(study: StudyConfig, changes: Changes) -> State:
+    overrides: dict[str, Any] = {}
+    for key, value in [*((key, _anchored(key, value, study.beside)) for key, value in changes), *study.overrides]:
+        # A key that comes twice applies in its later place.
+        overrides.pop(key, None)
+        overrides[key] = value
+    config = resolve_config(study.experiment, overrides, study.beside)
+    # Runs side by side use the cores better than threads do, and one thread gives the same result on any executor.
+    return config.to_dict() | ({} if "threads" in config.model_fields_set else {"threads": 1})
+
+
+def _anchored(key: str, value: Any, beside: Path | None) -> Any:
+    """A variant's relative paths start from the study's file, as the experiment's do."""
+    if beside is None or value is None:
+        return value
+    if key == "imports":
+        return [locate_module(str(each), beside) for each in (value if isinstance(value, list) else [value])]
+    if key in PRESET_SECTIONS and isinstance(section := as_section(value), Mapping) and "preset" in section:
+        return {**section, "preset": _anchored(f"{key}.preset", section["preset"], beside)}
+    if key in ("sequence.preset", "agent.preset") and (beside / str(value)).is_file():
+        return str((beside / str(value)).resolve())
+    if key == "init_from" and (beside / str(value)).exists():
+        return str((beside / str(value)).resolve())
+    return value
+
+
+def _check_cells(study: StudyConfig, cells: list[Cell]) -> None:
+    settings, names = study.settings, [cell.name for cell in cells]
+    if repeated := [name for name in set(names) if names.count(name) > 1]:
+        raise ConfigError(f"variants: two variants are named {repeated[0]!r}")
+    choices = [*names, *(cell.variant for cell in cells)]
+    if settings.baseline is not None and settings.baseline not in choices:
+        raise ConfigError(f"baseline: {unknown('variant', settings.baseline, choices)}")
+    if any(cell.is_tuned for cell in cells) and (shared := sorted({*settings.seeds} & {*settings.tuning.seeds})):
+        raise ConfigError(f"tuning.seeds: must differ from seeds, or the choice flatters the result: {listing(shared)}")
+    first: dict[str, str] = {}
+    for cell in cells:
+        twin = first.setdefault(digest([experiment_of(each.config) for each in cell.candidates]), cell.name)
+        if twin != cell.name:
+            _log.warning("%r and %r are the same experiment, so they share their runs.", twin, cell.name)
+
+
+def _warn_of_spreading_methods(study: StudyConfig, changes: dict[str, Changes]) -> None:
+    """`methods.ewc.strength` for the whole study also turns EWC on in the variant that is called fine-tuning."""
+    shared = [*flattened(study.settings.grid), *flattened(study.settings.tune), *study.overrides]
+    keys = [key.split(".") for key, _ in shared]
+    methods = sorted({parts[1] for parts in keys if parts[0] == "methods" and len(parts) > 2})
+    if not methods or len(changes) < 2:
+        return
+    bare = replace(study, overrides=[])
+    try:
+        own = {name: _resolve(bare, each)["methods"] for name, each in changes.items()}
+    except ConfigError:
+        # The variants are whole only with the shared settings, so they have no methods of their own to compare.
+        return
+    for method in methods:
+        if lacking := [name for name in own if method not in own[name]]:
+            _log.warning(
+                "A setting of methods.%s for the whole study also turns it on in: %s. To change one variant, "
+                "put it under variants.NAME.",
+                *(method, listing(lacking)),
+            )
