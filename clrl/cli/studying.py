@@ -1,5 +1,130 @@
 """`clrl study` and `clrl report`."""
 
+import shutil
+import sys
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated, Literal
+
 import typer
 
+from clrl.cli.terminal import exit_on_signal, print_table, printable
+from clrl.common.errors import RunError
+
+if TYPE_CHECKING:
+    from clrl.report.table import Table
+    from clrl.report.writing import Report
+    from clrl.studies.executors import Executor
+    from clrl.studies.plan import Plan
+
+_PIPED_WIDTH = 200
+_COLUMN_GAP = 3
+
 commands = typer.Typer()
+
+
+@commands.command()
+def study(
+    config: Annotated[str, typer.Argument(metavar="CONFIG", help="A study's name or a YAML file.")],
+    overrides: Annotated[
+        list[str] | None,
+        typer.Argument(metavar="[KEY=VALUE]...", help="Such as seeds=5 or sequence.steps_per_task=5k."),
+    ] = None,
+    out: Annotated[Path | None, typer.Option(metavar="DIR", help="By default, studies/NAME.")] = None,
+    dry_run: Annotated[bool, typer.Option("--dry-run", help="Check the study and list its runs.")] = False,
+    workers: Annotated[
+        int | None, typer.Option(metavar="N", min=1, help="Runs at a time. By default, as many as fit.")
+    ] = None,
+    executor: Annotated[Literal["local", "ray", "slurm"], typer.Option(help="Where the runs are done.")] = "local",
+) -> None:
+    """Run variants over seeds, and report on them. Calling it again continues the study."""
+    from clrl.studies.runner import check_plan, plan_study, run_study
+
+    plan = plan_study(config, out, overrides or [])
+    chosen = _executor(executor, plan, workers, check_plan(plan, runs_here=executor == "local"))
+    if dry_run:
+        _print_plan(plan)
+        return
+    print(printable(f"Running the study in {plan.folder.path}"), flush=True)
+    with exit_on_signal():
+        failures = run_study(plan, chosen)
+    from clrl.report.writing import write_report
+    from clrl.studies.naming import listing
+
+    _print_report(write_report([plan.folder.path], trusted=True))
+    if failures:
+        raise RunError(
+            f"{len(failures)} of the study's runs failed: {listing([f'({label})' for label in failures])}. "
+            f"Their logs are in {plan.folder.logs}, and the same command tries them again."
+        )
+
+
+@commands.command()
+def report(
+    folders: Annotated[list[Path], typer.Argument(metavar="DIR...", help="Studies, runs, or folders of them.")],
+    out: Annotated[
+        Path | None, typer.Option(metavar="DIR", help="By default DIR/report, or ./report for several folders.")
+    ] = None,
+    statistic: Annotated[
+        Literal["mean", "iqm"] | None, typer.Option(help="Over seeds. By default the study's, or the mean.")
+    ] = None,
+    baseline: Annotated[
+        str | None, typer.Option(metavar="NAME", help="The variant to compare the others with.")
+    ] = None,
+) -> None:
+    """Write tables, figures and one HTML page from runs or a study, finished or not."""
+    from clrl.report.writing import write_report
+
+    _print_report(write_report(folders, out, statistic=statistic, baseline=baseline))
+
+
+def _executor(name: str, plan: "Plan", workers: int | None, job_bytes: int) -> "Executor":
+    from clrl.studies.executors.local import LocalExecutor
+    from clrl.studies.executors.ray import RayExecutor
+    from clrl.studies.executors.slurm import SlurmExecutor
+
+    if name == "slurm":
+        return SlurmExecutor(plan.folder.logs, plan.study.settings.slurm, workers)
+    return RayExecutor(workers) if name == "ray" else LocalExecutor(workers, job_bytes)
+
+
+def _print_plan(plan: "Plan") -> None:
+    plan.choose()
+    jobs = [*plan.tuning_jobs(), *plan.reporting_jobs()]
+    statuses = [job.status() for job in jobs]
+    rows = ((job.label, status, job.name) for job, status in zip(jobs, statuses, strict=True))
+    print_table(("run", "status", "folder"), rows, text_columns=3)
+    print(printable(f"{len(jobs)} runs in {plan.folder.runs}, of which {statuses.count('complete')} are complete."))
+    for cell in plan.cells:
+        if cell.name not in plan.choices:
+            print(printable(f"After tuning, {cell.name} adds {len(plan.study.settings.seeds)} seeds."))
+
+
+def _print_report(written: "Report") -> None:
+    for note in written.notes:
+        print(printable(note))
+    for section in written.sections:
+        print(f"\n{printable(section.title)}")
+        _print_summary(section.summary)
+        for text in (section.summary.caption, *section.notes):
+            print(printable(text))
+    print(printable(f"\nReport: {written.path}", lines=True))
+
+
+def _print_summary(table: "Table") -> None:
+    """Intervals go on a line of their own, and columns that the terminal has no room for go in a second table."""
+    rows = []
+    for cells in table.shown():
+        rows.append([cell.text for cell in cells])
+        if any(cell.detail for cell in cells):
+            rows.append([cell.detail for cell in cells])
+    widths = [max(map(len, column)) + _COLUMN_GAP for column in zip(table.header, *rows, strict=True)]
+    room = shutil.get_terminal_size().columns if sys.stdout.isatty() else _PIPED_WIDTH
+    parts = [[0, 1]]
+    for column in range(2, len(widths)):
+        if sum(widths[each] for each in parts[-1]) + widths[column] > room + _COLUMN_GAP:
+            parts.append([0])
+        parts[-1].append(column)
+    for part in parts:
+        kept = [[row[each] for each in part] for row in rows]
+        print_table([table.header[each] for each in part], [row for row in kept if any(row)])
+        print()

@@ -1,0 +1,1 @@
+"""Reports: tables, figures and one HTML page, from runs or a study."""

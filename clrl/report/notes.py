@@ -1,0 +1,85 @@
+"""What a reader must know before quoting a comparison's numbers."""
+
+from collections import Counter
+
+from clrl.studies.comparison import Comparison
+from clrl.studies.identity import digest
+from clrl.studies.naming import listing
+from clrl.studies.statistics import FEWEST_SEEDS
+
+_FEW_SEEDS = 5
+_MOST_WARNINGS = 6
+
+
+def notes_on(comparison: Comparison) -> list[str]:
+    scale = [comparison.scale.note] if comparison.scale.note else []
+    return scale + _unfinished(comparison) + _seeds(comparison) + _references(comparison) + _runs(comparison)
+
+
+def _unfinished(comparison: Comparison) -> list[str]:
+    missing = []
+    for variant in comparison.variants:
+        counts = Counter(trial.status for trial in variant.trials if trial.status != "complete")
+        if counts:
+            missing.append(f"{variant.name} ({', '.join(f'{count} {status}' for status, count in counts.items())})")
+    notes = [f"Only finished runs are in the tables. Left out: {listing(missing)}."] if missing else []
+    failed = [(v.name, trial) for v in comparison.variants for trial in v.trials if trial.status == "failed"]
+    if failed:
+        name, trial = failed[0]
+        notes.append(
+            "If a run failed because it diverged, the remaining seeds flatter its variant. "
+            f"Seed {trial.seed} of {name} failed: {trial.error or trial.results.get('error')}"
+        )
+    return notes
+
+
+def _seeds(comparison: Comparison) -> list[str]:
+    notes, rows = [], [row for row in comparison.rows if row.metrics]
+    if few := [row.name for row in rows if len(row.metrics) < FEWEST_SEEDS]:
+        notes.append(
+            f"Too few seeds for an interval or a probability of improvement, which need {FEWEST_SEEDS}: {listing(few)}."
+        )
+    if any(FEWEST_SEEDS <= len(row.metrics) < _FEW_SEEDS for row in rows):
+        notes.append(f"Fewer than {_FEW_SEEDS} seeds can all miss a rare failure, so take these intervals as rough.")
+    if len({frozenset(row.metrics) for row in rows}) > 1:
+        notes.append("The variants did not all finish the same seeds. A seed also draws the physics and the order.")
+    return notes
+
+
+def _references(comparison: Comparison) -> list[str]:
+    notes, variants = [], comparison.variants
+    if not any("scratch" in variant.references for variant in variants):
+        notes.append("The plasticity gap and transfer against scratch need a study with references: [scratch].")
+    lacking = {
+        kind
+        for variant in variants
+        for trial in variant.finished
+        for kind, is_there in (
+            ("scratch", len(trial.scratch) >= len({task for tasks in trial.results["order"] for task in tasks})),
+            ("joint", trial.joint is not None),
+            ("random", trial.random is not None),
+        )
+        if kind in variant.references and not is_there
+    }
+    if lacking:
+        notes.append(f"Some references are unfinished, so their metrics have fewer seeds: {listing(sorted(lacking))}.")
+    if any(", agent of " in row.name for row in comparison.references):
+        notes.append("The variants' agents differ. Each is compared with references that were trained with its own.")
+    return notes
+
+
+def _runs(comparison: Comparison) -> list[str]:
+    notes, variants = [], comparison.variants
+    if len({digest(variant.config.get("evaluation")) for variant in variants}) > 1:
+        notes.append("The variants' evaluation settings differ, which affects their scores and their curves' areas.")
+    if comparison.beta == 1:
+        notes.append("Some tasks were evaluated only at their boundaries, so their areas rest on two points.")
+    warned: dict[str, list[str]] = {}
+    for variant in variants:
+        for trial in variant.finished:
+            for warning in trial.results.get("warnings", []):
+                warned.setdefault(warning, []).append(f"{variant.name} (seed {trial.seed})")
+    notes += [f"{warning} In: {listing(runs, 3)}." for warning, runs in [*warned.items()][:_MOST_WARNINGS]]
+    if len(warned) > _MOST_WARNINGS:
+        notes.append(f"The runs' results.json files hold {len(warned) - _MOST_WARNINGS} more warnings.")
+    return notes

@@ -1,0 +1,129 @@
+"""A table, and its forms as CSV, Markdown and LaTeX."""
+
+import csv
+import io
+import math
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+
+from clrl.report.escaping import latex, markdown
+from clrl.runs.logs import csv_text
+from clrl.studies.statistics import Estimate
+
+MISSING = "–"
+
+
+def number(value: float, decimals: int = 2) -> str:
+    if abs(value) >= 100:
+        decimals = 0
+    # Adding zero turns a rounded -0.0 into 0.0.
+    return f"{round(value, decimals) + 0:,.{decimals}f}".replace("-", "−")
+
+
+def significant(value: float) -> str:
+    return number(value, max(0, 2 - math.floor(math.log10(abs(value)))) if value else 0)
+
+
+def with_prefix(value: float, unit: str = "") -> str:
+    prefixes = [(1e15, "P"), (1e12, "T"), (1e9, "G"), (1e6, "M"), (1e3, "k")]
+    size, prefix = next(((size, prefix) for size, prefix in prefixes if abs(value) >= size), (1, ""))
+    return f"{value / size:.{0 if size == 1 else 1}f} {prefix}{unit}".strip()
+
+
+def duration(seconds: float) -> str:
+    if seconds < 120:
+        return f"{seconds:.1f} s"
+    return f"{seconds / 60:.1f} min" if seconds < 7200 else f"{seconds / 3600:.1f} h"
+
+
+@dataclass(frozen=True)
+class Column:
+    key: str
+    title: str
+    show: Callable[[float], str] = number
+    interval: bool = True
+    """Whether the interval is printed. The CSV file has it either way."""
+
+
+@dataclass(frozen=True)
+class Shown:
+    text: str
+    detail: str = ""
+    """The interval, and the number of seeds where that is less than the row's."""
+
+    def __str__(self) -> str:
+        return f"{self.text} {self.detail}".strip()
+
+
+@dataclass(frozen=True)
+class Line:
+    labels: Sequence[str]
+    seeds: int
+    estimates: Sequence[Estimate]
+
+
+@dataclass(frozen=True)
+class Table:
+    name: str
+    title: str
+    caption: str
+    labels: Sequence[str]
+    """The titles of the columns of text, which come first."""
+    columns: Sequence[Column]
+    lines: Sequence[Line]
+
+    @property
+    def header(self) -> list[str]:
+        return [*self.labels, "seeds", *(column.title for column in self.columns)]
+
+    def shown(self) -> list[list[Shown]]:
+        return [
+            [*map(Shown, line.labels), Shown(str(line.seeds))]
+            + [_show(column, each, line.seeds) for column, each in zip(self.columns, line.estimates, strict=True)]
+            for line in self.lines
+        ]
+
+    def csv(self) -> str:
+        """Plain numbers at full precision."""
+        text = io.StringIO()
+        writer = csv.writer(text, lineterminator="\n")
+        endings = ("", "_low", "_high", "_seeds")
+        writer.writerow([*self.labels, "seeds", *(column.key + end for column in self.columns for end in endings)])
+        for line in self.lines:
+            numbers = [part for each in line.estimates for part in (each.value, each.low, each.high, each.seeds)]
+            writer.writerow([*map(csv_text, line.labels), line.seeds, *numbers])
+        return text.getvalue()
+
+    def markdown(self) -> str:
+        rule = [":--"] * len(self.labels) + ["--:"] * (1 + len(self.columns))
+        rows = [[markdown(title) for title in self.header], rule]
+        rows += [[f"{markdown(cell.text)} {cell.detail}".strip() for cell in row] for row in self.shown()]
+        return "".join(f"| {' | '.join(row)} |\n" for row in rows) + f"\n{markdown(self.caption)}\n"
+
+    def latex(self) -> str:
+        def cell(shown: Shown) -> str:
+            return latex(shown.text) + (rf" {{\scriptsize {latex(shown.detail)}}}" if shown.detail else "")
+
+        lines = [
+            rf"% Needs \usepackage{{booktabs}}. {latex(self.caption)}",
+            rf"\begin{{tabular}}{{{'l' * len(self.labels)}{'r' * (1 + len(self.columns))}}}",
+            r"\toprule",
+            " & ".join(map(latex, self.header)) + r" \\",
+            r"\midrule",
+            # The braces keep booktabs from reading a name's opening bracket as its own.
+            *("{}" + " & ".join(map(cell, row)) + r" \\" for row in self.shown()),
+            r"\bottomrule",
+            r"\end{tabular}",
+        ]
+        return "\n".join(lines) + "\n"
+
+
+def _show(column: Column, estimate: Estimate, seeds: int) -> Shown:
+    if estimate.value is None:
+        return Shown(MISSING)
+    details = []
+    if column.interval and estimate.low is not None and estimate.high is not None:
+        details.append(f"[{column.show(estimate.low)}, {column.show(estimate.high)}]")
+    if estimate.seeds != seeds:
+        details.append(f"(n={estimate.seeds})")
+    return Shown(column.show(estimate.value), " ".join(details))

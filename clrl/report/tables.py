@@ -1,0 +1,154 @@
+"""The tables of one comparison."""
+
+from collections.abc import Sequence
+from functools import partial
+
+import numpy as np
+
+from clrl.evaluation.metrics import last_rows
+from clrl.report.table import Column, Line, Table, duration, number, significant, with_prefix
+from clrl.studies.comparison import Comparison, Row
+from clrl.studies.identity import experiment_of
+from clrl.studies.naming import describe, differences
+from clrl.studies.statistics import FEWEST_SEEDS, estimate
+
+as_bytes = partial(with_prefix, unit="B")
+_fine = partial(number, decimals=3)
+
+FINAL = Column("final_score", "final score")
+LEARNED = Column("learned_score", "learned score")
+FORGETTING = Column("forgetting", "forgetting")
+GAP = Column("plasticity_gap", "plasticity gap")
+_STORED = Column("stored_bytes", "stored", as_bytes, interval=False)
+_TIME = Column("train_seconds", "time", duration, interval=False)
+_SUMMARY = (
+    *(FINAL, LEARNED, FORGETTING, Column("forward_transfer", "forward transfer"), GAP, _STORED, _TIME),
+    Column("probability_of_improvement", "P(> baseline)"),
+)
+_RETENTION = (
+    Column("gain_over_baseline", "gain over baseline"),
+    Column("median_final_score", "final, median task"),
+    Column("clipped_final_score", "final, clipped at 1"),
+    Column("backward_transfer", "backward transfer"),
+    Column("omega_base", "Ω base"),
+    Column("omega_new", "Ω new"),
+    Column("omega_all", "Ω all"),
+)
+_LEARNING = (
+    Column("learning_curve_area", "learning-curve area"),
+    Column("scratch_transfer", "transfer against scratch"),
+    Column("scratch_difference", "area minus scratch's"),
+    Column("dormant_units", "dormant units", _fine),
+    Column("stable_rank", "stable rank", partial(number, decimals=1)),
+    Column("weight_magnitude", "weight magnitude", _fine),
+)
+_COSTS = (
+    Column("parameters", "parameters", partial(number, decimals=0), interval=False),
+    _STORED,
+    Column("memory_bytes", "weights + stored", as_bytes, interval=False),
+    Column("updates", "updates", partial(number, decimals=0), interval=False),
+    Column("operations", "multiply-adds", with_prefix, interval=False),
+    Column("model_size_efficiency", "model-size efficiency", _fine, interval=False),
+    Column("storage_efficiency", "storage efficiency", _fine, interval=False),
+    Column("compute_efficiency", "compute efficiency", significant, interval=False),
+)
+
+
+def how_estimated(comparison: Comparison) -> str:
+    centre = "Means" if comparison.statistic == "mean" else "Interquartile means"
+    raw = " Scores are raw returns." if comparison.scale.is_raw else ""
+    return f"{centre} over seeds, with 95% bootstrap intervals where there are at least {FEWEST_SEEDS}.{raw}"
+
+
+def _metric_table(
+    comparison: Comparison, name: str, title: str, caption: str, columns: Sequence[Column], rows: Sequence[Row]
+) -> Table:
+    lines = [
+        Line([row.name], len(row.metrics), [comparison.estimate(row, column.key) for column in columns]) for row in rows
+    ]
+    return Table(name, title, f"{how_estimated(comparison)} {caption}", ["variant"], columns, lines)
+
+
+def summary_table(comparison: Comparison) -> Table:
+    caption = (
+        "A variant that forgot has a high learned score and high forgetting. One that could no longer learn has a low "
+        "learned score and a positive plasticity gap. P is the chance that a run's final score beats that of a run of "
+        f"{comparison.baseline.name}."
+    )
+    rows = [*comparison.rows, *comparison.references]
+    return _metric_table(comparison, "summary", "Summary", caption, _SUMMARY, rows)
+
+
+def detail_tables(comparison: Comparison) -> list[Table]:
+    retention = (
+        f"The gain is the final score minus that of {comparison.baseline.name} with the same seed. Ω base and Ω all "
+        "are relative to the joint reference, or to the from-scratch one in a study without it."
+    )
+    learning = (
+        f"The learning-curve area is over each task's first β + 1 evaluations, with β = {comparison.beta}. Transfer "
+        "against scratch is undefined where an area reaches 1. The probes are from the last evaluation."
+    )
+    costs = "Stored is the most that is carried across a boundary, beside the network."
+    table, rows = partial(_metric_table, comparison), comparison.rows
+    tables = [
+        table("retention", "Retention", retention, _RETENTION, [*rows, *comparison.references]),
+        table("learning", "Learning and plasticity", learning, _LEARNING, rows),
+        table("costs", "Costs", costs, _COSTS, rows),
+        _task_table(comparison),
+        _tuning_table(comparison),
+        _variant_table(comparison),
+    ]
+    return [each for each in tables if each.lines]
+
+
+def _task_table(comparison: Comparison) -> Table:
+    lines = []
+    for variant in comparison.variants:
+        cells = []
+        for results in (trial.results for trial in variant.finished):
+            returns, last = np.array(results["returns"], float), last_rows(results["order"])
+            learned = np.array([returns[last[j], j] if j in last else np.nan for j in range(returns.shape[1])])
+            both = np.array([learned, returns[-1]])
+            cells.append([*comparison.scale.scores(results, both), *both, np.array(results["retention"], float)])
+        for task, name in enumerate(comparison.tasks if cells else []):
+            estimates = [estimate(values, comparison.statistic) for values in np.array(cells)[:, :, task].T]
+            lines.append(Line([variant.name, name], len(cells), estimates))
+    columns = (
+        *(LEARNED, FINAL, Column("learned_return", "learned return"), Column("final_return", "final return")),
+        Column("retention", "retention"),
+    )
+    caption = f"{how_estimated(comparison)} Retention is undefined for a seed that never learned the task."
+    return Table("tasks", "Each task", caption, ["variant", "task"], columns, lines)
+
+
+def _tuning_table(comparison: Comparison) -> Table:
+    lines = []
+    for variant in comparison.variants:
+        for candidate in variant.candidates:
+            trials, metric = candidate["trials"], candidate["metric"]
+            values = [trial.results["metrics"][metric] for trial in trials if trial.status == "complete"]
+            outcome = "chosen" if candidate["chosen"] else "" if len(values) == len(trials) else "incomplete"
+            labels = [variant.name, describe(candidate["settings"]), metric, outcome]
+            lines.append(Line(labels, len(values), [estimate(values)]))
+    caption = "Means over the tuning seeds, on each run's own scale. No other table or figure uses these runs."
+    labels = ["variant", "candidate", "metric", "outcome"]
+    return Table("tuning", "Tuning", caption, labels, [Column("value", "value")], lines)
+
+
+def _variant_table(comparison: Comparison) -> Table:
+    own = differences([experiment_of(variant.config) for variant in comparison.variants])
+    lines = [
+        Line(
+            [
+                variant.name,
+                ", ".join(variant.config.get("methods") or ()) or "none",
+                describe(settings),
+                " ".join(str(trial.seed) for trial in variant.finished),
+            ],
+            len(variant.finished),
+            [],
+        )
+        for variant, settings in zip(comparison.variants, own, strict=True)
+    ]
+    caption = "The settings are those on which the variants disagree. Each run's config.yaml has all the others."
+    return Table("variants", "Variants", caption, ["variant", "methods", "settings", "finished seeds"], [], lines)

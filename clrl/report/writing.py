@@ -1,0 +1,106 @@
+"""Writing a report: the page, and each figure and table as files of its own."""
+
+import base64
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from importlib.metadata import version
+from pathlib import Path
+
+import jinja2
+
+from clrl.common.errors import ConfigError, RunError
+from clrl.report.sections import Section, build_section
+from clrl.runs.logs import csv_text
+from clrl.studies.comparison import compare
+from clrl.studies.gathering import gather
+from clrl.studies.loading import Study
+from clrl.studies.statistics import Statistic
+
+_INDEX = ".written"
+
+
+@dataclass(frozen=True)
+class Report:
+    path: Path
+    sections: list[Section]
+    notes: list[str]
+
+
+def write_report(
+    paths: Sequence[str | Path],
+    out: str | Path | None = None,
+    *,
+    statistic: Statistic | None = None,
+    baseline: str | None = None,
+    trusted: bool = False,
+) -> Report:
+    """`trusted` allows importing what the configs name, which a study that has just run them has done anyway."""
+    gathered = gather(paths)
+    folder = Path(out if out is not None else Path(paths[0], "report") if len(paths) == 1 else "report").expanduser()
+    comparisons = compare(gathered, statistic, baseline)
+    try:
+        folder.mkdir(parents=True, exist_ok=True)
+    except OSError as error:
+        raise ConfigError(f"cannot write to {folder}: {error.strerror}. Choose another folder with --out.") from None
+    sections = [build_section(comparison, trusted) for comparison in comparisons]
+    notes = list(gathered.notes)
+    if len(sections) > 1:
+        notes.append(
+            f"These runs played {len(sections)} sequences that differ in their tasks, budgets or score ranges. "
+            "Each has its own tables and figures, and their numbers are not comparable."
+        )
+    metrics = Study(comparisons).metrics
+    guarded = metrics.assign(sequence=metrics["sequence"].map(csv_text), variant=metrics["variant"].map(csv_text))
+    files: dict[str, str | bytes] = {"metrics.csv": guarded.to_csv(index=False)}
+    for number, section in enumerate(sections, 1):
+        prefix = f"sequence-{number}/" if len(sections) > 1 else ""
+        files |= {prefix + name: content for name, content in _files(section)}
+    files["report.html"] = _page().render(
+        title=", ".join(dict.fromkeys(manifest["name"] for manifest in gathered.manifests)) or "Runs",
+        descriptions=[manifest["description"] for manifest in gathered.manifests if manifest["description"]],
+        sections=sections,
+        notes=notes,
+        version=version("clrl"),
+    )
+    try:
+        _write(folder, files)
+    except OSError as error:
+        raise RunError(f"cannot write the report in {folder}: {error}") from error
+    return Report(folder / "report.html", sections, notes)
+
+
+def _files(section: Section) -> Iterator[tuple[str, str | bytes]]:
+    for table in (section.summary, *section.tables):
+        yield f"tables/{table.name}.csv", table.csv()
+        yield f"tables/{table.name}.md", table.markdown()
+        yield f"tables/{table.name}.tex", table.latex()
+    for picture in section.pictures:
+        yield f"figures/{picture.name}.png", picture.png
+        yield f"figures/{picture.name}.pdf", picture.pdf
+    for name, text in section.compass_json.items():
+        yield f"compass/{name}.json", text
+
+
+def _page() -> jinja2.Template:
+    environment = jinja2.Environment(
+        loader=jinja2.FileSystemLoader(Path(__file__).parent),
+        autoescape=True,
+        undefined=jinja2.StrictUndefined,
+        trim_blocks=True,
+        lstrip_blocks=True,
+    )
+    environment.filters["base64"] = lambda data: base64.b64encode(data).decode()
+    return environment.get_template("page.html")
+
+
+def _write(folder: Path, files: dict[str, str | bytes]) -> None:
+    """An earlier report's files go, or a figure that is no longer made would pass for a current one."""
+    index = folder / _INDEX
+    earlier = index.read_text(encoding="utf-8").splitlines() if index.is_file() else []
+    for path in (folder / name for name in earlier if name not in files):
+        if path.is_file() and path.resolve().is_relative_to(folder.resolve()):
+            path.unlink()
+    index.write_text("".join(f"{name}\n" for name in files), encoding="utf-8")
+    for name, content in files.items():
+        (folder / name).parent.mkdir(parents=True, exist_ok=True)
+        (folder / name).write_bytes(content.encode() if isinstance(content, str) else content)

@@ -1,0 +1,205 @@
+import json
+import shutil
+import sys
+from html.parser import HTMLParser
+from types import SimpleNamespace
+
+import numpy as np
+import pandas as pd
+import pytest
+
+from clrl.report import compass, points, samples, timelines
+from clrl.report.notes import notes_on
+from clrl.report.style import house_style, pages, styles_of
+from clrl.report.writing import write_report
+from clrl.studies.comparison import compare
+from clrl.studies.gathering import gather
+from clrl.studies.loading import load_study
+from tests.studies.synthetic import config_of, write_manifest, write_run, write_study
+
+NAMES = ["<script>alert(1)</script>", r"=_$\frac{$ ../../日本"]
+RETURNS = np.array([[0, 0], [80, 10], [20, 60]])
+
+
+class Page(HTMLParser):
+    def __init__(self, path):
+        super().__init__()
+        self.tags, self.links, self.text = [], [], ""
+        self.feed(path.read_text(encoding="utf-8"))
+
+    def handle_starttag(self, tag, attributes):
+        self.tags.append(tag)
+        self.links += [value for key, value in attributes if key in ("src", "href")]
+
+    def handle_data(self, data):
+        self.text += data
+
+
+@pytest.fixture(scope="module")
+def study(tmp_path_factory):
+    path = write_study(tmp_path_factory.mktemp("study"), NAMES, ["$a^", "<b>"], range(3), friction=True)
+    write_report([path])
+    return path
+
+
+def test_the_page_stands_alone_opens_with_the_table_and_keeps_names_as_text(study):
+    page = Page(study / "report" / "report.html")
+    assert page.tags.index("table") < page.tags.index("img")
+    assert not {"script", "b", "link"} & set(page.tags)
+    assert all(name in page.text for name in NAMES)
+    assert len(page.links) == len(list(study.glob("report/figures/*.png")))
+    assert all(link.startswith("data:image/png;base64,") for link in page.links)
+
+
+def test_every_figure_and_table_is_there_in_every_format(study):
+    figures = {path.stem for path in study.glob("report/figures/*")}
+    plain = {"summary", "curves", "matrices", "learned-against-forgetting", "score-against-memory", "plasticity"}
+    assert {name for name in figures if not name.startswith("compass-")} == {*plain, "plasticity-gap"}
+    assert len(figures) == 9
+    for name in figures:
+        assert (study / "report" / "figures" / f"{name}.png").read_bytes().startswith(b"\x89PNG")
+        assert (study / "report" / "figures" / f"{name}.pdf").read_bytes().startswith(b"%PDF")
+    tables = ("summary", "retention", "learning", "costs", "tasks", "variants")
+    expected = {f"{name}.{ending}" for name in tables for ending in ("csv", "md", "tex")}
+    assert {path.name for path in study.glob("report/tables/*")} == expected
+
+
+def test_the_table_holds_the_runs_means_and_the_loaders_intervals(study):
+    row = pd.read_csv(study / "report" / "tables" / "summary.csv").iloc[1]
+    finals = [json.loads(path.read_text())["returns"][-1] for path in study.glob("runs/run-1-*/results.json")]
+    assert (row["variant"], row["seeds"]) == (f"'{NAMES[1]}", 3)
+    assert row["final_score"] == pytest.approx(np.mean(finals) / 100)
+    loaded = load_study(study).summary.set_index(["variant", "metric"]).loc[NAMES[1], "final_score"]
+    assert [row["final_score_low"], row["final_score_high"]] == pytest.approx([loaded["low"], loaded["high"]])
+    by_task = pd.read_csv(study / "report" / "tables" / "tasks.csv").iloc[2:]
+    assert by_task["final_return"].tolist() == pytest.approx(np.mean(finals, axis=0))
+
+
+def test_the_compass_file_is_what_the_generator_reads(study):
+    entries = [json.loads(path.read_text())["entries"][0] for path in sorted(study.glob("report/compass/*.json"))]
+    assert {entry["color"] for entry in entries} <= {"magenta", "green", "blue", "orange", "cyan", "brown"}
+    assert r"\textless{}script\textgreater{}" in entries[0]["label"] + entries[1]["label"]
+    assert [(len(entry["inner_level"]), len(entry["outer_level"])) for entry in entries] == [(11, 15)] * 2
+    unreported = [key for key, value in entries[0]["outer_level"].items() if not value]
+    assert unreported == ["communication", "openness", "generated_data"]
+
+
+@pytest.mark.parametrize(
+    ("traits", "needs", "changes", "expected"),
+    [
+        ([], [], {}, {}),
+        (["generative"], ["boundaries"], {}, {"generative": 2}),
+        (["generative"], [], {"methods": {"own": {"generator": "noise"}}}, {}),
+        (["multiple_models"], ["identity"], {"agent": {"task_identity": "none"}}, {"multiple_models": 1}),
+        ([], ["boundaries"], {"sequence": {"hide_identity": True}}, {"task_agnostic": 1}),
+        (["online"], [], {"agent": {"task_identity": "none"}}, {"task_agnostic": 2, "online": 2}),
+        ([], [], {"agent": {"boundary": {"replay_buffer": "keep"}}}, {"episodic_memory": 2}),
+    ],
+)
+def test_the_star_follows_from_what_is_declared(traits, needs, changes, expected):
+    method = SimpleNamespace(traits=frozenset(traits), needs=frozenset(needs))
+    levels = compass.inner_level(config_of(["a"], methods=["own"]) | changes, {"own": method})
+    assert {key: level for key, level in levels.items() if level} == expected
+
+
+def test_a_report_imports_nothing_that_a_config_names_and_says_what_it_lacks(tmp_path):
+    (tmp_path / "of_a_stranger.py").write_text("raise SystemExit")
+    config = config_of(["a"], methods=["mystery", "pseudo_rehearsal"], imports=[str(tmp_path / "of_a_stranger.py")])
+    report = write_report([write_run(tmp_path / "run", config, [[0], [50]])], tmp_path / "out")
+    text = Page(report.path).text
+    assert "of_a_stranger" not in sys.modules
+    assert "mystery is not one of clrl's methods" in text
+    assert "would import code" in text
+    assert "Too few seeds" in text
+
+
+@pytest.mark.parametrize(
+    "changes", [{"env": "module:Env-v0"}, {"wrappers": [{"name": "module:Wrapper"}]}, {"network": "module:Net"}]
+)
+def test_every_way_of_naming_code_is_recognised(changes):
+    config = config_of(["a"])
+    assert not samples.names_code(config)
+    (config["agent"] if "network" in changes else config["sequence"]["tasks"][0]).update(changes)
+    assert samples.names_code(config)
+
+
+def test_sequences_get_their_own_sections_and_a_new_report_leaves_no_stale_file(tmp_path):
+    write_run(tmp_path / "runs" / "one", config_of(["a", "b"], high=None), RETURNS[:2], order=[[0, 1]], costs=[])
+    (tmp_path / "runs" / "one" / "scalars.csv").unlink()
+    write_run(tmp_path / "runs" / "two", config_of(["c"]), [[0], [5]], status="running")
+    report = write_report([tmp_path / "runs"], tmp_path / "out")
+    assert [section.title for section in report.sections] == ["a, b", "c"]
+    assert all(words in Page(report.path).text for words in ("not comparable", "raw returns", "(1 running)"))
+    (tmp_path / "out" / "sequence-1" / "mine.txt").touch()
+    shutil.rmtree(tmp_path / "runs")
+    (tmp_path / "runs").mkdir()
+    write_manifest(tmp_path / "runs", {"waiting": (config_of(["a"]), [{"seed": 0}])})
+    assert "waiting (1 pending)" in Page(write_report([tmp_path / "runs"], tmp_path / "out").path).text
+    assert [path.name for path in tmp_path.glob("out/sequence-*/**/*.*")] == ["mine.txt"]
+
+
+def drawn(monkeypatch, module, draw, path):
+    """The figures themselves, in place of their files."""
+    monkeypatch.setattr(module, "picture", lambda name, caption, figure: figure)
+    (comparison,) = compare(gather([path]))
+    with house_style():
+        return list(draw(comparison, styles_of(comparison)))
+
+
+@pytest.mark.parametrize(("seeds", "bands"), [(2, 0), (3, 1)])
+def test_curves_are_the_mean_score_with_training_shaded_and_a_band_only_from_three_seeds(
+    tmp_path, monkeypatch, seeds, bands
+):
+    for seed in range(seeds):
+        write_run(tmp_path / str(seed), config_of(["a", "b"], seed), RETURNS + 10 * seed)
+    second = drawn(monkeypatch, timelines, timelines.task_curves, tmp_path)[0].axes[1]
+    np.testing.assert_allclose(second.lines[0].get_ydata(), (RETURNS[:, 1] + 5 * (seeds - 1)) / 100)
+    assert [(patch.get_x(), patch.get_width()) for patch in second.patches] == [(1000, 1000)]
+    assert len(second.collections) == bands
+
+
+def test_seeds_in_different_orders_are_not_averaged_over_time(tmp_path, monkeypatch):
+    for seed, order in enumerate(([[1], [0]], [[0], [1]])):
+        write_run(tmp_path / str(seed), config_of(["a", "b"], seed), RETURNS * (seed + 1), order=order)
+    (figure,) = drawn(monkeypatch, timelines, timelines.task_curves, tmp_path)
+    np.testing.assert_allclose(figure.axes[0].lines[0].get_ydata(), RETURNS[:, 0] / 100)
+    assert figure.legends[0].get_texts()[0].get_text() == "fine-tuning (seed 0 only)"
+
+
+def test_friction_is_marked(study, monkeypatch):
+    (figure,) = drawn(monkeypatch, timelines, timelines.probe_curves, study)
+    physics = json.loads((study / "runs" / "run-0-0" / "results.json").read_text())["physics"]
+    assert figure.axes[0].get_ylabel() == "friction"
+    assert [float(text.get_text()) for text in figure.axes[0].texts] == pytest.approx(
+        [each["friction"] for each in physics], rel=0.05
+    )
+
+
+def test_many_variants_stay_apart(tmp_path, monkeypatch):
+    write_study(tmp_path, [f"v{number}" for number in range(23)], ["a", "b"], [0])
+    (comparison,) = compare(gather([tmp_path]))
+    styles = styles_of(comparison)
+    assert len({(style.colour, style.marker) for style in styles.values()}) == 23
+    assert all(len({styles[variant].colour for variant in page}) == len(page) for page in pages(comparison))
+    assert {variant for page in pages(comparison) for variant in page} == set(comparison.variants)
+    axes = drawn(monkeypatch, points, points.trade_offs, tmp_path)[0].axes[0]
+    expected = [(row.metrics[0]["forgetting"], row.metrics[0]["learned_score"]) for row in comparison.rows]
+    assert [(text.get_text(), text.xy) for text in axes.texts] == [(str(n), xy) for n, xy in enumerate(expected, 1)]
+
+
+def test_notes_name_failures_and_unlearned_tasks(tmp_path):
+    write_run(tmp_path / "0", config_of(["a"]), [[0], [1]], warnings=["Task 'a' was never learned."])
+    write_run(tmp_path / "1", config_of(["a"], 1), [[0], [1]], status="failed", error="loss is NaN")
+    notes = " ".join(notes_on(compare(gather([tmp_path]))[0]))
+    assert "Seed 1 of fine-tuning failed: loss is NaN" in notes
+    assert "never learned. In: fine-tuning (seed 0)" in notes
+
+
+def test_the_baseline_and_the_statistic_can_be_chosen(tmp_path):
+    for seed, shift in enumerate((0, 10, 20, 1000)):
+        write_run(tmp_path / f"e{seed}", config_of(["a"], seed, ["ewc"]), [[0], [shift]])
+        write_run(tmp_path / f"f{seed}", config_of(["a"], seed), [[0], [5]])
+    (comparison,) = compare(gather([tmp_path]), "iqm", "ewc")
+    plain, ewc = comparison.rows
+    assert comparison.estimate(ewc, "final_score").value == pytest.approx(0.15)
+    assert comparison.estimate(plain, "probability_of_improvement").value == 0.25
