@@ -1,0 +1,3 @@
+description: PPO with no method on three MinAtar games
+sequence: minatar
+agent: ppo-minatar

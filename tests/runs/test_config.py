@@ -1,0 +1,168 @@
+import sys
+
+import pytest
+
+import clrl
+from clrl.common.presets import catalogue
+from clrl.common.settings import parse_integer
+from clrl.common.yaml_files import dump_yaml, parse_yaml
+from clrl.runs.resolve import resolve_config
+
+CLEAN = """\
+sequence:
+  steps_per_task: 50000
+  tasks:
+    - {env: CartPole-v1, name: café, steps: 80000, kwargs: {sutton_barto_reward: false}}
+agent:
+  preset: ppo-classic
+  learning_rate: 0.001
+"""
+
+
+def loaded(tmp_path, content, *overrides):
+    (tmp_path / "mine.yaml").write_bytes(content if isinstance(content, bytes) else content.encode())
+    return resolve_config(tmp_path / "mine.yaml", overrides)
+
+
+@pytest.mark.parametrize("text", ["50k", "50K", "0.05M", "5e4", "5E+4", "50_000", "50,000", "50 000", "50000.0", 5e4])
+def test_the_usual_ways_to_write_a_count(text):
+    assert parse_integer(text) == 50_000
+
+
+@pytest.mark.parametrize("encoding", ["utf-8-sig", "utf-16", "utf-16-le", "utf-16-be", "utf-32", "cp1252"])
+@pytest.mark.parametrize("ending", ["\n", "\r\n", "\r"])
+def test_encodings_and_line_endings(encoding, ending, tmp_path):
+    assert loaded(tmp_path, CLEAN.replace("\n", ending).encode(encoding)) == loaded(tmp_path, CLEAN)
+
+
+@pytest.mark.parametrize(
+    ("old", "new"),
+    [
+        *(("0.001", "1e-3"), ("0.001", ".001"), ("0.001", "'1E-3'"), ("80000", "80,000"), ("50000", "050000")),
+        *(
+            ("false", "no"),
+            ("false", "FALSE"),
+            ("  ", "\u00a0\u00a0"),
+            ("\n", " \t\n"),
+            ("sequence:", "---\nsequence:"),
+        ),
+    ],
+)
+def test_a_file_as_people_type_it(old, new, tmp_path):
+    assert loaded(tmp_path, CLEAN.replace(old, new)) == loaded(tmp_path, CLEAN)
+
+
+@pytest.mark.parametrize("name", ["no", "007", "1e3", "2024-01-01", "=1+1", "a/b: [c]", "x\ty", "NULL"])
+def test_a_name_stays_text(name, tmp_path):
+    config = loaded(tmp_path, CLEAN, f"sequence.tasks.0.name={name}")
+    assert config.sequence.tasks[0].name == name
+    assert loaded(tmp_path, dump_yaml(config.to_dict())) == config
+
+
+def test_overrides_reach_into_presets_from_left_to_right():
+    changes = ["sequence.steps_per_task=5k", "agent.n_envs=8", "methods={}", "methods.ewc.strength=100"]
+    config = resolve_config(
+        "quickstart", [*changes, "sequence.tasks.1.steps=7", "agent.boundary.learning_rate=continue"]
+    )
+    assert (config.sequence.steps_per_task, config.agent.n_envs, config.agent.n_steps) == (5000, 8, 64)
+    assert [task.steps for task in config.sequence.tasks] == [None, 7, None]
+    assert config.agent.boundary.optimizer == "reset"
+    assert {name: settings.strength for name, settings in config.methods.items()} == {"ewc": 100}
+    assert resolve_config("quickstart", [*changes, "agent=dqn-classic"]).agent.n_envs == 16
+    assert list(resolve_config("atari-mini", ["methods.ewc=false"]).methods) == [
+        "continual_backprop",
+        "pseudo_rehearsal",
+    ]
+
+
+def test_a_config_builds_on_another_and_finds_files_beside_itself(tmp_path):
+    (tmp_path / "tasks.yaml").write_text("tasks: [Acrobot-v1]")
+    config = loaded(tmp_path, "preset: quickstart\nsequence: tasks.yaml\nagent: {n_envs: 2}\nmethods: [ewc]")
+    assert (config.sequence.tasks[0].env, config.agent.n_envs, config.agent.n_steps) == ("Acrobot-v1", 2, 64)
+    assert list(config.methods) == ["ewc", "pseudo_rehearsal"]
+
+
+def test_the_working_directory_is_searched_first(tmp_path, monkeypatch):
+    (tmp_path / "agents").mkdir()
+    (tmp_path / "agents" / "ppo-classic.yaml").write_text("{algorithm: ppo, n_envs: 3}")
+    monkeypatch.chdir(tmp_path)
+    assert resolve_config("quickstart").agent.n_envs == 3
+
+
+def test_every_shipped_preset_is_valid_and_one_override_shortens_any_sequence():
+    for sequence in catalogue("envs"):
+        config = resolve_config({"sequence": sequence, "agent": "ppo-classic"}, ["sequence.steps_per_task=9"])
+        assert {task.steps or config.sequence.steps_per_task for task in config.sequence.tasks} == {9}
+    for agent in catalogue("agents"):
+        assert agent.startswith(resolve_config({"sequence": "classic-mix", "agent": agent}).agent.algorithm)
+
+
+BOMB = "a0: &a0 [1, 1]\n" + "".join(f"a{n + 1}: &a{n + 1} [*a{n}, *a{n}, *a{n}]\n" for n in range(25))
+
+
+@pytest.mark.parametrize(
+    ("text", "message"),
+    [
+        (BOMB, "more than 100,000 values"),
+        ("a: " + "[" * 100_000, "nested more than 32"),
+        ("a: &a [*a]", "nested more than 32"),
+        ("#" * 1_000_001, "larger than 1,000,000 bytes"),
+        ("a: !!python/object/apply:os.getcwd []", "tag .* is not allowed"),
+        ("", "is empty"),
+    ],
+    ids=["aliases", "nesting", "cycle", "size", "code", "empty"],
+)
+def test_limits(text, message, tmp_path):
+    with pytest.raises(clrl.ConfigError, match=message):
+        loaded(tmp_path, text)
+
+
+def test_aliases_and_merge_keys_give_independent_copies():
+    data = parse_yaml("a: &base {x: 1, y: [2]}\nb: {<<: *base, x: 3}")
+    assert data["b"] == {"x": 3, "y": [2]} and data["b"]["y"] is not data["a"]["y"]
+
+
+@pytest.mark.parametrize(
+    ("old", "new", "words"),
+    [
+        ("learning_rate", "lerning_rate", ["agent", "'lerning_rate'", "'learning_rate'"]),
+        ("sequence:", "sequense:", ["'sequense'", "'sequence'"]),
+        ("  preset", "  learning_rate: 1\n  preset", ["line 8", "duplicate key 'learning_rate'"]),
+        ("CartPole-v1", "CartPol-v1", ["tasks.0", "'CartPole-v1'"]),
+        ("CartPole-v1", "spase_invaders", ["tasks.0", "'space_invaders'"]),
+        ("ppo-classic", "ppo-clasic", ["agent", "'ppo-classic'"]),
+        ("agent:", "methods: {ewk: {}}\nagent:", ["methods", "'ewc'"]),
+        ("agent:", "methods: {ewc: {fisher: exakt}}\nagent:", ["methods.ewc.fisher", "'exact'"]),
+        ("agent:", "methods: [hat, xdg]\nagent:", ["hat cannot be combined with xdg"]),
+        ("agent:", "imports: [nowhere]\nagent:", ["imports", "nowhere"]),
+        ("0.001", "-1", ["agent.learning_rate", "greater than or equal to 0"]),
+        ("0.001", ".nan", ["agent.learning_rate", "finite"]),
+        ("0.001", "0,001", ["agent.learning_rate", "'0,001'"]),
+        ("0.001", "yes", ["agent.learning_rate", "number"]),
+        ("50000", "50.000", ["steps_per_task", "ambiguous"]),
+        ("50000", "1.5", ["steps_per_task", "whole number"]),
+        ("  learning_rate", "\tlearning_rate", ["line 7", "tabs"]),
+        ("name: café", "wrappers: ['os:system']", ["wrappers", "not a subclass of Wrapper"]),
+        ("name: café", "physics: {friction: 1}", ["physics", "MuJoCo"]),
+        ("learning_rate: 0.001", "encoder: nature_cnn", ["agent.encoder", "(4,)"]),
+        ("learning_rate: 0.001", "net_arch: [10M, 10M]", ["agent.net_arch", "memory"]),
+        ("agent:", "device: cuda:99\nagent:", ["device", "GPUs"]),
+    ],
+)
+def test_bad_input_exits_2_naming_file_key_and_spelling(old, new, words, tmp_path, cli):
+    (tmp_path / "mine.yaml").write_text(CLEAN.replace(old, new))
+    status, _, errors = cli("train", tmp_path / "mine.yaml", "--out", tmp_path / "run")
+    assert status == 2 and all(word in errors for word in ["mine.yaml", *words]), errors
+    assert not (tmp_path / "run").exists()
+
+
+def test_a_buffer_that_cannot_fit_is_refused(cli):
+    changes = "sequence={tasks: [pong], steps_per_task: 900M}", "agent=dqn-atari", "agent.buffer_size=900M"
+    status, _, errors = cli("train", "quickstart", *changes, "--dry-run")
+    assert status == 2 and "agent.buffer_size" in errors and "6.4 TB" in errors
+
+
+def test_a_missing_extra_is_named(cli, monkeypatch):
+    monkeypatch.setitem(sys.modules, "minatar.gym", None)
+    status, _, errors = cli("train", "quickstart", "sequence=minatar", "--dry-run")
+    assert status == 2 and "'minatar' extra" in errors
