@@ -50,8 +50,7 @@ def floor_rate(workload: Workload) -> float:
     learner, settings = experiment.learner, workload.shared
     forward = learner.forward_operations
     # A backward pass is two forward passes, less the gradient at the input, which nothing needs.
-    blank = learner.tensor(np.zeros((1, *learner.blueprint.observations.shape), np.float32))
-    hidden = learner.infer(blank, 0).activations
+    hidden = learner.infer(learner.blank(), 0).activations
     first_layers = [tower.layers[0] for tower in learner.network.towers.values()]
     training = 3 * forward - sum(hidden[layer.name].numel() * layer.weight[0].numel() for layer in first_layers)
     if workload.algorithm == "ppo":

@@ -10,6 +10,8 @@ _PUBLIC = {
     "evaluate": "clrl.runs.api",
     "load_run": "clrl.runs.loading",
     "Run": "clrl.runs.loading",
+    "load_study": "clrl.studies.loading",
+    "Study": "clrl.studies.loading",
     "ConfigError": "clrl.common.errors",
     "RunError": "clrl.common.errors",
     "register_sequence": "clrl.common.presets",

@@ -15,8 +15,7 @@ def convolve(inputs: Tensor, weight: Tensor, bias: Tensor, stride: int, peak: fl
     """conv2d(inputs / peak). The inputs may still be bytes."""
     # Whatever traces or transforms the network expects the plain operation.
     if not inputs.is_cpu or has_torch_function((inputs,)) or torch._C._are_functorch_transforms_active():
-        inputs = inputs.to(torch.float32, memory_format=torch.channels_last)
-        return F.conv2d(inputs if peak == 1 else inputs / peak, weight, bias, stride)
+        return F.conv2d(inputs.float() if peak == 1 else inputs / peak, weight, bias, stride)
     kernel = weight.shape[-1]
     if peak != 1:
         weight = weight / peak

@@ -182,7 +182,7 @@ class Value(Output):
         return values + _noise(rng, "standard_normal", values.shape).astype(np.float32)
 
     def log_prob(self, samples: Tensor) -> Tensor:
-        return -0.5 * ((samples - self.raw).square().sum(1) + math.log(2 * math.pi))
+        return -0.5 * ((samples - self.raw).square() + math.log(2 * math.pi)).sum(1)
 
     def fisher_terms(self) -> Tensor:
         return self.raw

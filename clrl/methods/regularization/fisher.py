@@ -9,7 +9,7 @@ from torch import Tensor
 
 from clrl.learning.learner import TRAINING_PASSES, Learner
 from clrl.learning.per_sample import gradient_moment
-from clrl.nets.outputs import Outputs
+from clrl.nets.outputs import Outputs, Value
 
 Variant = Literal["exact", "sample", "empirical", "batched"]
 
@@ -24,24 +24,26 @@ def diagonal_fisher(
     value_weight: float = 0.0,
     batch_size: int = 64,
 ) -> Tensor:
-    """The policy's Fisher, plus `value_weight` times that of any value head, as a flat vector."""
+    """The policy's Fisher, plus `value_weight` times that of a unit Gaussian on the values or Q-values."""
     outputs = learner.outputs(observations, task)
-    roots = {name: 1.0 if output.is_policy else math.sqrt(value_weight) for name, output in outputs.items()}
-    roots = {name: root for name, root in roots.items() if root}
+    # Each part is an output, the likelihood that it is read under, and the root of its weight.
+    parts = [(name, type(output), 1.0) for name, output in outputs.items() if output.is_policy]
+    if value_weight:
+        parts += [(name, Value, math.sqrt(value_weight)) for name, output in outputs.items() if output.holds_values]
 
     def exact_terms(predicted: Outputs) -> Tensor:
-        return torch.cat([root * predicted[name].fisher_terms() for name, root in roots.items()], 1)
+        return torch.cat([root * kind(predicted[name].raw).fisher_terms() for name, kind, root in parts], 1)
 
     def log_likelihoods(predicted: Outputs, *labels: Tensor) -> Tensor:
-        pairs = zip(roots.items(), labels, strict=True)
-        return torch.stack([root * predicted[name].log_prob(label) for (name, root), label in pairs], 1)
+        pairs = zip(parts, labels, strict=True)
+        return torch.stack([root * kind(predicted[name].raw).log_prob(y) for (name, kind, root), y in pairs], 1)
 
     if variant == "exact":
         return gradient_moment(learner, observations, task, exact_terms, chunk=batch_size)
-    # No value was ever observed, so a value head's label is always drawn.
+    # No value was ever observed, so a value's label is always drawn.
     labels = [
-        actions if variant != "sample" and outputs[name].is_policy else learner.tensor(outputs[name].sample(rng))
-        for name in roots
+        actions if variant != "sample" and kind.is_policy else learner.tensor(kind(outputs[name].raw).sample(rng))
+        for name, kind, _ in parts
     ]
     if variant != "batched":
         return gradient_moment(learner, observations, task, log_likelihoods, labels, chunk=batch_size)

@@ -12,31 +12,39 @@ from clrl.learning.learner import TRAINING_PASSES
 from clrl.methods.rehearsal.generators import BATCH, LearnedGenerator, uniform
 from clrl.nets.tracing import count_multiplications
 
-_LEARNING_RATE = 1e-3
+# The critic must outpace the generator, or the generator collapses onto one point and chases it around.
+_LEARNING_RATES = (2e-3, 2e-4)
+# Brings the initial samples to the spread of the standardised data (He et al. 2015).
+_GAIN = 2.2
 _BETAS = (0.0, 0.9)
 _CRITIC_STEPS = 2
 _PENALTY = 10.0
 
 
 def critic_loss(critic: Callable[[Tensor], Tensor], real: Tensor, fake: Tensor, shares: Tensor) -> Tensor:
-    """E f(fake) − E f(real) + 10 E (‖∇f‖ − 1)², with the gradient taken at `shares` of the way to the fakes."""
+    """E f(fake) − E f(real) + 10 E max(0, ‖∇f‖ − 1)², with the gradient taken `shares` of the way to the fakes.
+
+    The penalty is one-sided. A two-sided one traps a critic of few inputs, whose slope could never pass through zero.
+    """
     between = real.lerp(fake, shares.view(-1, *[1] * (real.dim() - 1))).requires_grad_()
     (slope,) = torch.autograd.grad(critic(between).sum(), between, create_graph=True)
     steepness = torch.linalg.vector_norm(slope, dim=tuple(range(1, slope.dim())))
-    return critic(fake).mean() - critic(real).mean() + _PENALTY * (steepness - 1).square().mean()
+    return critic(fake).mean() - critic(real).mean() + _PENALTY * (steepness - 1).relu().square().mean()
 
 
 class GAN(LearnedGenerator):
     def learn(self, draw: Callable[[], tuple[Tensor, Tensor]], rng: np.random.Generator) -> int:
         critic = self.new_reader(1, rng)
-        fitters = Fitter(critic, _LEARNING_RATE, _BETAS), Fitter(self.writer, _LEARNING_RATE, _BETAS)
+        for parameter in self.writer.parameters():
+            parameter.data.mul_(_GAIN)
+        fitters = Fitter(critic, 0, _BETAS), Fitter(self.writer, 0, _BETAS)
 
         def forge(codes: Tensor) -> Tensor:
             return self.writer(torch.cat((self.latents(BATCH, rng), codes), 1))
 
         for step in range(self.steps):
-            for fitter in fitters:
-                fitter.optimizer.learning_rate = _LEARNING_RATE * (1 - step / self.steps)
+            for fitter, rate in zip(fitters, _LEARNING_RATES, strict=True):
+                fitter.optimizer.learning_rate = rate * (1 - step / self.steps)
             for _ in range(_CRITIC_STEPS):
                 real, codes = draw()
                 with torch.no_grad():

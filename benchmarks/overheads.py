@@ -1,0 +1,111 @@
+"""What methods, probes and logging add to a step on Ant, the exact Fisher's time, and the command line's start-up.
+
+python benchmarks/overheads.py
+
+A few percent is less than two runs differ by, so each part is timed inside one run, against the rest of that run.
+"""
+
+import logging
+import resource
+import statistics
+import subprocess
+import sys
+import tempfile
+import time
+from collections import Counter
+from contextlib import ExitStack
+from typing import Any
+from unittest.mock import patch
+
+import numpy as np
+import torch
+from workloads import WORKLOADS, clrl_config
+
+import clrl
+from clrl.learning.learner import Learner
+from clrl.methods.plasticity.continual_backprop import ContinualBackprop
+from clrl.methods.regularization.ewc import EWC
+from clrl.methods.regularization.fisher import diagonal_fisher
+from clrl.runs import recorder
+from clrl.runs.experiment import Experiment
+from clrl.runs.machine import claim_machine
+from clrl.runs.resolve import resolve_config
+from clrl.runs.trainer import Trainer
+
+PARTS = {
+    "EWC": [(EWC, "penalize"), (EWC, "observe")],
+    "continual backprop": [(ContinualBackprop, "after_step"), (Learner, "apply")],
+    "logging": [(Trainer, "_log")],
+    "probes": [(recorder, "probe")],
+    "round": [(Trainer, "_train_round")],
+}
+STEPS = 8192
+EVALUATION_EVERY = 50_000
+
+
+def ant_overheads(task_number: int) -> str:
+    """The last of `task_number` tasks is timed. The earlier ones are short, but each is consolidated."""
+    config = clrl_config(WORKLOADS["ant"], 1)
+    task = config["sequence"]["tasks"][0]
+    config["sequence"] = {
+        "hide_identity": True,
+        "tasks": [task | {"repeat": task_number - 1, "steps": 16}, task | {"name": "last", "steps": STEPS + 1}],
+    }
+    config["methods"] = {"ewc": {}, "continual_backprop": {"maturity": 0}}
+    seconds, timing = Counter[str](), [False]
+
+    def timed(part: str, function: Any) -> Any:
+        def call(*arguments: Any) -> Any:
+            started = time.perf_counter()
+            result = function(*arguments)
+            seconds[part] += (time.perf_counter() - started) * timing[0]
+            return result
+
+        return call
+
+    def follow(step: int, total: int, activity: str) -> None:
+        timing[0] = activity == "last" and step < total - 1
+
+    with ExitStack() as stack:
+        for part, targets in PARTS.items():
+            for owner, name in targets:
+                stack.enter_context(patch.object(owner, name, timed(part, getattr(owner, name))))
+        # Fifty tasks evaluated at fifty boundaries would take far longer than what is measured.
+        stack.enter_context(patch.object(Trainer, "_evaluate", lambda self: setattr(self.position, "due", None)))
+        stack.enter_context(patch.object(Trainer, "_write_results", lambda *_: None))
+        folder = stack.enter_context(tempfile.TemporaryDirectory())
+        clrl.train(config, folder, on_progress=follow)
+        timing[0] = True
+        with claim_machine():
+            recorder.probe(Experiment(resolve_config(clrl_config(WORKLOADS["ant"], 1))).learner, _states(1000, 27), 0)
+    seconds["probes"] *= STEPS / EVALUATION_EVERY
+    plain = seconds.pop("round") - sum(seconds[part] for part in ("EWC", "continual backprop", "logging"))
+    return f"Ant, task {task_number}: " + ", ".join(f"{part} +{spent / plain:.1%}" for part, spent in seconds.items())
+
+
+def _states(*shape: int) -> np.ndarray:
+    return np.random.default_rng(0).standard_normal(shape, np.float32)
+
+
+def exact_fisher() -> str:
+    learner = Experiment(resolve_config(clrl_config(WORKLOADS["atari-ppo"], 1))).learner
+    states = torch.randint(256, (1024, 4, 84, 84), dtype=torch.uint8)
+    before, started = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss, time.perf_counter()
+    with claim_machine():
+        diagonal_fisher(learner, 0, states, states, np.random.default_rng(0))
+    seconds, grown = time.perf_counter() - started, resource.getrusage(resource.RUSAGE_SELF).ru_maxrss - before
+    return f"Exact Fisher, Nature CNN, 18 actions, 1,024 states, one core: {seconds:.1f} s, +{grown / 1e3:.0f} MB"
+
+
+def start_up(argument: str) -> str:
+    times = []
+    for _ in range(5):
+        started = time.perf_counter()
+        subprocess.run([sys.executable, "-m", "clrl", argument], check=True, capture_output=True)
+        times.append(time.perf_counter() - started)
+    return f"clrl {argument}: {statistics.median(times):.2f} s"
+
+
+if __name__ == "__main__":
+    logging.getLogger("clrl").setLevel(logging.ERROR)
+    print(exact_fisher(), ant_overheads(2), ant_overheads(50), start_up("--help"), start_up("list"), sep="\n")

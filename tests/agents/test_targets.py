@@ -1,0 +1,72 @@
+import numpy as np
+import pytest
+import torch
+
+from clrl.agents.agent import Feed
+from clrl.agents.replay import Transitions
+from clrl.agents.rewards import RewardNormalizer
+from clrl.agents.vtrace import vtrace
+from clrl.envs.batch import EnvBatch, EnvPool
+from clrl.learning.experience import Experience
+from tests.helpers import build, random_states, scramble, toy
+
+START = dict.fromkeys(("restart", "per_task", "continue"), 0.0)
+
+
+@pytest.mark.parametrize("bootstrap", [True, False])
+def test_ppo_bootstraps_a_time_limit_from_the_true_last_observation(bootstrap):
+    sequence = {"tasks": [{"env": "tests.toys:Counter-v0", "max_episode_steps": 3}]}
+    settings = {"gae_lambda": 0, "gamma": 0.9, "n_envs": 2, "bootstrap_time_limits": bootstrap}
+    experiment = build(toy(sequence=sequence, settings=settings))
+    scramble(experiment.learner)
+    with EnvPool() as pool:
+        envs = EnvBatch(experiment.sequence.tasks[0], 2, pool)
+        envs.reset({0: 0, 1: 1})
+        # An odd budget leaves the second env a step behind.
+        (experience,) = experiment.agent.collect([Feed(0, envs)], 9, START)
+    returns = experiment.agent._rollout(experience, experiment.agent._acted[0]).returns
+    times = torch.tensor([1.0, 1, 2, 2, 3, 3, 1, 1, 2])
+    values = experiment.learner.infer(torch.stack((0 * times, times), 1), 0).outputs["value"].raw[:, 0]
+    torch.testing.assert_close(returns, 1 + 0.9 * values * (bootstrap | (times < 3)))
+
+
+def test_double_q_chooses_with_the_online_network_and_values_with_the_target():
+    experiment = build(toy("dqn"))
+    agent, learner = experiment.agent, experiment.learner
+    scramble(learner)
+    states, following = random_states(learner, 16, 0), random_states(learner, 16, 1)
+    online, target = (model.network(following, 0).outputs["q"].raw for model in (learner, agent.target))
+    assert (online.argmax(1) != target.argmax(1)).any()
+    wanted = 1 + 0.5 * target[range(16), online.argmax(1)]
+    expected = torch.nn.functional.smooth_l1_loss(learner.network(states, 0).outputs["q"].raw[:, 0], wanted).item()
+    zeros, ones = np.zeros(16, int), np.ones(16, np.float32)
+    agent.optimize([Transitions(zeros, states.numpy(), zeros, ones, following.numpy(), 0.5 * ones)])
+    assert learner.ledger.take_means()["loss/td"] == pytest.approx(expected)
+
+
+def test_vtrace_equals_its_definition():
+    rng = np.random.default_rng(0)
+    log_ratios, rewards, values = rng.normal(size=(3, 7))
+    next_values, ended = np.append(values[1:], 0.3), np.arange(7) == 3
+    next_values[3] = 5.0
+    rho, gamma = np.minimum(1, np.exp(log_ratios)), 0.9
+    deltas = rho * (rewards + gamma * next_values - values)
+    expected = np.array(
+        [
+            values[s] + sum(gamma ** (t - s) * rho[s:t].prod() * deltas[t] for t in range(s, 4 if s < 4 else 7))
+            for s in range(7)
+        ]
+    )
+    later = np.where(ended, next_values, np.append(expected[1:], 0.3))
+    columns = (log_ratios, rewards, values, next_values, np.zeros(7, bool), ended)
+    targets, advantages = vtrace(gamma, *(torch.from_numpy(column[None]) for column in columns))
+    np.testing.assert_allclose(targets[0], expected)
+    np.testing.assert_allclose(advantages[0], rho * (rewards + gamma * later - values))
+
+
+def test_rewards_are_divided_by_the_spread_of_the_discounted_return():
+    rewards = np.random.default_rng(0).normal(0, 5, 400).astype(np.float32)
+    never = np.zeros(400, bool)
+    scaled = RewardNormalizer(0.9, True).normalize(Experience(0, 1, None, None, rewards, None, never, never), 0).rewards
+    returns = [np.polyval(rewards[: end + 1], 0.9) for end in range(400)]
+    assert scaled[-1] == pytest.approx(rewards[-1] / np.std(returns), rel=1e-3)

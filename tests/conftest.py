@@ -1,0 +1,42 @@
+import itertools
+import sys
+
+import pytest
+import torch
+from tensorboard.compat.proto.summary_pb2 import Summary
+
+torch.set_num_threads(1)
+
+
+@pytest.fixture
+def out(tmp_path):
+    """Gives a new folder name at each call."""
+    numbers = itertools.count()
+    return lambda: tmp_path / f"run-{next(numbers)}"
+
+
+@pytest.fixture
+def no_pictures(monkeypatch):
+    """Drawing takes longer than a toy run does, and changes no result."""
+    for name in ("matrix_summary", "samples_summary"):
+        monkeypatch.setattr(f"clrl.runs.dashboard.{name}", lambda *_: Summary())
+
+
+@pytest.fixture
+def cli(monkeypatch, capsys):
+    """Runs the command line in this process, and returns its exit status, output and errors."""
+    import logging
+
+    from clrl.cli.main import main
+
+    log = logging.getLogger("clrl")
+    for name in ("handlers", "propagate", "level"):
+        monkeypatch.setattr(log, name, getattr(log, name))
+
+    def run(*arguments):
+        monkeypatch.setattr(sys, "argv", ["clrl", *map(str, arguments)])
+        with pytest.raises(SystemExit) as stopped:
+            main()
+        return stopped.value.code or 0, *capsys.readouterr()
+
+    return run

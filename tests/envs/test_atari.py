@@ -1,0 +1,97 @@
+import ale_py
+import gymnasium as gym
+import numpy as np
+import pytest
+
+from clrl import ConfigError
+from clrl.envs.atari import AtariGame, AtariOptions, find_game, reference_scores
+from clrl.envs.snapshots import restore_env, save_env
+
+
+def play(env, steps, seed):
+    trace = []
+    for action in np.random.default_rng(seed).integers(18, size=steps):
+        frames, reward, terminated, truncated, _ = env.step(action)
+        trace.append((frames.tobytes(), reward, terminated))
+        if terminated or truncated:
+            env.reset()
+    return trace
+
+
+@pytest.mark.parametrize("name", ["ms_pacman", "MsPacman", "ALE/MsPacman-v5", "ale_py:ALE/MsPacman-v5", "Ms. Pac-Man"])
+def test_a_game_is_found_under_its_usual_spellings(name):
+    assert find_game(name) == "ms_pacman"
+
+
+def test_every_reference_score_belongs_to_a_game():
+    assert len(reference_scores()) == 57
+    assert all(find_game(game) == game for game in reference_scores())
+
+
+def test_preprocessing_equals_that_of_gymnasium():
+    gym.register_envs(ale_py)
+    plain = gym.make("ALE/SpaceInvaders-v5", frameskip=1, repeat_action_probability=0, full_action_space=True)
+    plain = gym.wrappers.FrameStackObservation(gym.wrappers.AtariPreprocessing(plain, noop_max=1), 4)
+    ours = AtariGame("space_invaders", AtariOptions(repeat_action_probability=0, noop_max=1))
+    np.testing.assert_array_equal(ours.reset(seed=0)[0], plain.reset(seed=0)[0])
+    # The two emulators have different histories before the reset, which the game's own dice remember.
+    plain.unwrapped.ale.restoreState(ours.ale.cloneState(include_rng=True))
+    trace = play(ours, 150, seed=1)
+    assert trace == play(plain, 150, seed=1)
+    assert sum(reward for _, reward, _ in trace) > 1, "rewards are raw, not clipped"
+
+
+def test_actions_stick_for_a_quarter_of_the_frames():
+    class Spy:
+        def __init__(self, ale):
+            self.ale, self.played = ale, []
+
+        def act(self, action):
+            self.played.append(action)
+            return self.ale.act(action)
+
+        def __getattr__(self, name):
+            return getattr(self.ale, name)
+
+    env = AtariGame("pong", AtariOptions())
+    env.reset(seed=0)
+    env.ale = Spy(env.ale)
+    asked = 1 + np.arange(600) % 17
+    for action in asked:
+        env.step(action)
+    stuck = np.reshape(env.ale.played, (-1, 4)) != asked[:, None]
+    assert stuck[:, 0].mean() == pytest.approx(0.25, abs=0.05)
+    assert stuck[:, 1].mean() == pytest.approx(0.25**2, abs=0.03)
+
+
+@pytest.mark.parametrize("game", ["qbert", "tetris", "crazy_climber"])
+def test_restores_exactly_into_a_new_emulator_and_reseeds_without_history(game):
+    first, second = AtariGame(game, AtariOptions()), AtariGame(game, AtariOptions())
+    first.reset(seed=1)
+    opening = play(first, 120, seed=2)
+    second.reset(seed=9)
+    restore_env(second, save_env(first))
+    assert play(second, 200, seed=3) == play(first, 200, seed=3)
+    second.reset(seed=1)
+    assert play(second, 120, seed=2) == opening
+
+
+def test_a_lost_life_does_not_end_the_episode():
+    env = AtariGame("breakout", AtariOptions())
+    env.reset(seed=0)
+    lives = {env.ale.lives()}
+    while not env.step(1)[2]:
+        lives.add(env.ale.lives())
+    assert lives == {1, 2, 3, 4, 5}
+
+
+def test_modes_change_the_game_and_are_checked():
+    traces = []
+    for mode in (0, 3):
+        env = AtariGame("freeway", AtariOptions(mode=mode))
+        env.reset(seed=0)
+        assert env.ale.cloneState().getCurrentMode() == mode
+        traces.append(play(env, 10, seed=0))
+    assert traces[0] != traces[1]
+    with pytest.raises(ConfigError, match=r"kwargs\.mode: freeway offers .* not 99"):
+        AtariGame("freeway", AtariOptions(mode=99))

@@ -1,0 +1,97 @@
+import os
+
+import numpy as np
+import pytest
+
+from clrl.common.state import join_state, split_state
+from clrl.envs.batch import EnvBatch, EnvError, EnvPool
+from clrl.envs.config import SequenceConfig
+from clrl.envs.sequence import Sequence
+
+
+def task(env, **keys):
+    return Sequence(SequenceConfig.parse({"tasks": [{"env": env, **keys}]}), 0).tasks[0]
+
+
+def opened(task, pool, size=3, first_seed=0):
+    envs = EnvBatch(task, size, pool)
+    envs.reset({row: first_seed + row for row in range(size)})
+    return envs
+
+
+def play(envs, steps):
+    space, trace = envs.task.actions, []
+    space.seed(0)
+    for _ in range(steps):
+        ended = envs.step(np.array([space.sample() for _ in range(envs.size)]))
+        trace.append((envs.board.observations.tobytes(), envs.board.rewards.tolist(), ended.tolist()))
+    return trace
+
+
+def test_an_episode_ends_and_restarts_within_one_step():
+    with EnvPool() as pool:
+        envs = opened(task("tests.toys:Counter-v0", max_episode_steps=3), pool)
+        play(envs, 3)
+        board = envs.board
+        assert board.truncated.all() and not board.terminated.any()
+        assert (board.reached[:, 1] == 3).all() and (board.observations[:, 1] == 0).all()
+        assert envs.finished == [(3.0, 3)] * 3
+
+
+def test_results_do_not_depend_on_the_number_of_workers():
+    ant, traces = task("Ant-v5", max_episode_steps=20), []
+    for processes in (1, 2, 3):
+        with EnvPool(processes) as pool:
+            traces.append(play(opened(ant, pool, size=4), 30))
+    assert traces[0] == traces[1] == traces[2]
+
+
+STACKED = [{"name": "FrameStackObservation", "kwargs": {"stack_size": 3}}, "FlattenObservation"]
+STICKY = [{"name": "StickyAction", "kwargs": {"repeat_action_probability": 0.5}}, "TimeAwareObservation"]
+MUJOCO = ["Ant", "HalfCheetah", "Hopper", "Humanoid", "HumanoidStandup", "InvertedPendulum", "InvertedDoublePendulum"]
+MUJOCO += ["Pusher", "Reacher", "Swimmer", "Walker2d"]
+MINATAR = ["Asterix", "Breakout", "Freeway", "Seaquest", "SpaceInvaders"]
+CLASSIC = ["CartPole-v1", "Acrobot-v1", "Pendulum-v1", "MountainCar-v0", "MountainCarContinuous-v0", "FrozenLake-v1"]
+
+
+@pytest.mark.parametrize(
+    ("env", "wrappers"),
+    [
+        *((name, []) for name in (*CLASSIC, *(f"{m}-v5" for m in MUJOCO), *(f"MinAtar/{m}-v0" for m in MINATAR))),
+        ("CartPole-v1", STACKED),
+        ("CartPole-v1", STICKY),
+    ],
+)
+def test_a_batch_continues_exactly_from_its_saved_state(env, wrappers):
+    chosen = task(env, wrappers=wrappers, max_episode_steps=40)
+    with EnvPool() as pool:
+        original, restored = opened(chosen, pool, 2), opened(chosen, pool, 2, first_seed=50)
+        play(original, 33)
+        original.finished.clear()
+        arrays = []
+        restored.load_state_dict(join_state(split_state(original.state_dict(), arrays), arrays))
+        assert play(restored, 15) == play(original, 15)
+        assert restored.finished == original.finished
+
+
+@pytest.mark.parametrize(
+    ("fault", "processes", "message"),
+    [
+        ("raise", 1, "(?s)toys.py.*ZeroDivisionError: the toy broke"),
+        ("raise", 2, "(?s)toys.py.*ZeroDivisionError: the toy broke"),
+        ("die", 2, "worker died with exit status -9"),
+        ("hang", 2, "worker hung"),
+        ("hang", 1, "(?s)toys.py.*env hung"),
+        ("observation", 2, "an observation that is NaN"),
+        ("reward", 1, "a reward that is NaN or infinite"),
+    ],
+)
+def test_a_failing_env_gives_a_clear_error(fault, processes, message):
+    kwargs = {"fault": fault, "after": 2, "unless_pid": os.getpid() if processes > 1 else None}
+    with EnvPool(processes, timeout=1) as pool:
+        envs = opened(task("tests.toys:Counter-v0", name="fragile", kwargs=kwargs), pool)
+        workers = [worker.process for worker in pool.workers_for(envs.task, 3)]
+        with pytest.raises(EnvError, match=message) as error:
+            play(envs, 5)
+    assert "'fragile'" in str(error.value)
+    assert all(worker.poll() is not None for worker in workers)

@@ -1,0 +1,71 @@
+import pytest
+import torch
+
+from clrl import Edit, Method, RunError, Settings
+from tests.helpers import build, nudge, toy
+
+
+@pytest.mark.parametrize(("kind", "reference"), [("adam", torch.optim.Adam), ("sgd", torch.optim.SGD)])
+def test_the_optimizer_matches_torchs(kind, reference):
+    settings = {"optimizer": kind, "weight_decay": 0.1, "betas": [0.8, 0.9], "adam_eps": 1e-8}
+    learner = build(toy(tasks=1, settings=settings)).learner
+    twin = learner.parameters.values.clone().requires_grad_()
+    optimizer = reference([twin], lr=3e-3, weight_decay=0.1, **({"betas": (0.8, 0.9)} if kind == "adam" else {}))
+    for seed in range(5):
+        nudge(learner, seed=seed)
+        twin.grad = learner.parameters.gradient.clone()
+        optimizer.step()
+    torch.testing.assert_close(learner.parameters.values, twin.detach())
+
+
+def test_an_idle_head_stays_still_and_a_new_one_starts_with_normal_steps():
+    learner = build(toy("dqn", settings={"weight_decay": 0.1})).learner
+    old, new = (head.weight for head in learner.network.towers["trunk"].heads["q"])
+    untouched = new.clone()
+    for seed in range(150):
+        nudge(learner, 0, seed)
+    assert torch.equal(new, untouched)
+    finished = old.clone()
+    nudge(learner, 1)
+    assert torch.equal(old, finished)
+    assert (new - untouched).abs().max().item() == pytest.approx(3e-3, rel=0.01)
+
+
+def test_a_penalty_is_clipped_with_the_rest():
+    class Heavy(Method):
+        def penalize(self, gradient):
+            gradient.add_(1000)
+
+    learner = build(toy()).learner
+    learner.attach("heavy", Heavy(Settings(), learner, None))
+    nudge(learner)
+    assert learner.parameters.gradient.norm().item() == pytest.approx(0.5, rel=1e-4)
+
+
+def test_frozen_weights_resist_momentum_decay_and_edits():
+    learner = build(toy(tasks=1, settings={"weight_decay": 0.1})).learner
+    nudge(learner)
+    values = learner.parameters.values
+    free = (torch.arange(len(values)) % 2).float()
+
+    class Freezer(Method):
+        def mobility(self):
+            return free
+
+    learner.attach("freezer", Freezer(Settings(), learner, None))
+    before = values.clone()
+    nudge(learner, seed=1)
+    learner.apply([Edit(torch.arange(4), torch.full((4,), 9.0))])
+    assert torch.equal(values[::2], before[::2]) and values[1] == values[3] == 9
+
+
+def test_the_first_figure_that_is_not_finite_is_named():
+    class Broken(Method):
+        def loss(self):
+            return self.learner.predict(self.learner.blank(), 0).outputs["value"].raw.sum() * float("nan")
+
+    learner = build(toy()).learner
+    learner.attach("broken", Broken(Settings(), learner, None))
+    nudge(learner)
+    with pytest.raises(RunError, match="loss/broken is NaN"):
+        learner.ledger.settle()

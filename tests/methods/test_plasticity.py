@@ -1,0 +1,117 @@
+import numpy as np
+import pytest
+import torch
+
+from clrl.common.seeding import stream
+from clrl.learning.method import Step
+from tests.helpers import build, nudge, random_states, scramble, toy
+
+CNN = {"env": {"image": [2, 40, 40]}, "settings": {"encoder": "nature_cnn", "task_gains": True}}
+
+
+def outputs(learner, states):
+    return [output.raw for task in (0, 1) for output in learner.infer(states, task).outputs.values()]
+
+
+@pytest.mark.parametrize("network", [{}, CNN, {"env": {"image": [2, 9, 9]}}], ids=["dense", "nature", "flatten"])
+def test_a_replaced_unit_adds_nothing_to_any_output(network):
+    learner = build(toy("ppo", ["continual_backprop"], **network)).learner
+    scramble(learner, 0.05)
+    method, states = learner.methods["continual_backprop"], random_states(learner, 6)
+    old = {name: units.weight.clone() for name, units in method.layers.items()}
+    learner.apply(method.reset({name: np.array([1, 3]) for name in method.layers}))
+    before = outputs(learner, states)
+    for name, units in method.layers.items():
+        assert not torch.equal(units.weight[1], old[name][1]) and units.weight[1].any()
+        assert all(bias[1] == 0 for bias in units.biases) and all(gain[1] == 1 for gain in units.gains)
+        units.biases[0].data[[1, 3]] = 100
+    for was, now in zip(before, outputs(learner, states), strict=True):
+        assert torch.equal(was, now)
+    next(iter(method.layers.values())).biases[0].data[2] = 100
+    assert not torch.equal(before[0], outputs(learner, states)[0])
+
+
+def test_continual_backprop_follows_its_definition_in_actor_and_critic():
+    settings = {"replacement_rate": 0.025, "maturity": 2, "decay": 0.9}
+    learner = build(toy("ppo", {"continual_backprop": settings}, settings={"activation_fn": "tanh"})).learner
+    scramble(learner)
+    method, towers = learner.methods["continual_backprop"], learner.network.towers
+    readers = {
+        "actor.dense1": towers["actor"].layers[1].weight,
+        "actor.dense2": towers["actor"].heads["policy"][0].weight,
+        "critic.dense1": towers["critic"].layers[1].weight,
+        "critic.dense2": towers["critic"].heads["value"][0].weight,
+    }
+    utility = dict.fromkeys(readers, 0)
+    # Units mature at the third update, and 0.4 replacements are owed for each from then on.
+    for update in range(1, 6):
+        prediction = learner.infer(random_states(learner, 16, update), 0)
+        for name, reader in readers.items():
+            contribution = prediction.activations[name].abs().mean(0) * reader.detach().abs().sum(0)
+            utility[name] = 0.9 * utility[name] + 0.1 * contribution
+        assert bool(method.after_step(Step([(0, prediction)]))) == (update == 5)
+    for name, expected in utility.items():
+        assert method.ages[name].tolist() == [0 if unit == expected.argmin() else 5 for unit in range(16)]
+        torch.testing.assert_close(method.utilities[name], expected * (expected > expected.min()))
+        assert method.owed[name] == pytest.approx(0.2)
+
+
+def test_a_new_units_first_steps_are_of_normal_size():
+    learner = build(
+        toy("dqn", {"continual_backprop": {"replacement_rate": 0}}, settings={"learning_rate": 1e-3})
+    ).learner
+    for seed in range(400):
+        nudge(learner, seed=seed)
+    method = learner.methods["continual_backprop"]
+    learner.apply(edits := method.reset({"trunk.dense1": np.arange(4)}))
+    indices, largest = torch.cat([edit.indices for edit in edits]), 0
+    for seed in range(20):
+        before = learner.parameters.values[indices]
+        nudge(learner, seed=seed)
+        largest = max(largest, (learner.parameters.values[indices] - before).abs().max().item())
+    assert 0 < largest < 2e-3
+
+
+def test_resets_reach_the_target_network_but_not_a_teacher():
+    experiment = build(toy("dqn", ["continual_backprop"]))
+    learner, teacher = experiment.learner, experiment.learner.copy()
+    frozen = teacher.parameters.digest()
+    learner.apply(learner.methods["continual_backprop"].reset({"trunk.dense2": np.array([0])}))
+    assert experiment.agent.target.parameters.digest() == learner.parameters.digest() != frozen
+    assert teacher.parameters.digest() == frozen
+
+
+def test_units_that_another_method_finds_important_are_spared():
+    methods = {"ewc": {}, "continual_backprop": {"replacement_rate": 1, "maturity": 0, "protect": 0.25}}
+    learner = build(toy("dqn", methods)).learner
+    method, importance = learner.methods["continual_backprop"], torch.zeros_like(learner.parameters.values)
+    learner.parameters.view(importance, method.layers["trunk.dense1"].weight)[:] = torch.arange(16.0)[:, None]
+    learner.methods["ewc"].add_anchor(importance)
+    nudge(learner)
+    assert method.ages["trunk.dense1"].tolist() == [0] * 12 + [1] * 4
+
+
+@pytest.mark.parametrize("count_rehearsed", [False, True])
+def test_redo_resets_exactly_the_dormant_units(count_rehearsed):
+    learner = build(toy("dqn", {"redo": {"tau": 0.1, "every": 1, "count_rehearsed": count_rehearsed}})).learner
+    method, (own, rehearsed) = learner.methods["redo"], (learner.infer(learner.blank(), 0) for _ in range(2))
+    # The layer's mean is 0.821, so the threshold is 0.0821.
+    own.activations = {"trunk.dense1": torch.tensor([[0.0, 0.05, 0.09] + [1.0] * 13])}
+    rehearsed.activations = {"trunk.dense1": torch.tensor([[1.0] + [0.0] * 15])}
+    weight = method.layers["trunk.dense1"].weight
+    before = weight.clone()
+    learner.apply(method.after_step(Step([(0, own)], [(1, rehearsed)])))
+    assert (weight != before).any(1).nonzero().ravel().tolist() == ([1] if count_rehearsed else [0, 1])
+
+
+def test_shrink_and_perturb_mixes_in_a_fresh_initialisation():
+    methods = {"shrink_perturb": {"shrink": 0.6, "perturb": 0.3, "every": 2}}
+    learner = build(toy("ppo", methods, tasks=1, settings={"learning_rate": 0})).learner
+    scramble(learner)
+    before = learner.parameters.values.clone()
+    nudge(learner)
+    assert torch.equal(learner.parameters.values, before)
+    nudge(learner)
+    fresh = learner.fresh_network(stream(0, "method", "shrink_perturb"))
+    for ours, new in zip(learner.network.parameters(), fresh.parameters(), strict=True):
+        torch.testing.assert_close(ours, 0.6 * learner.parameters.view(before, ours) + 0.3 * new)

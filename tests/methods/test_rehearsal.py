@@ -1,0 +1,229 @@
+import numpy as np
+import pytest
+import torch
+from torch.distributions import Categorical, kl_divergence
+
+import clrl
+from clrl.envs.spaces import ObservationFormat
+from clrl.learning.method import Step, Visit
+from clrl.methods.rehearsal.agem import without_conflict
+from clrl.methods.rehearsal.distillation import Lesson
+from clrl.methods.rehearsal.gan import critic_loss
+from clrl.methods.rehearsal.generator_bank import GeneratorBank, GeneratorSettings
+from clrl.methods.rehearsal.selection import gradient_matching, herding
+from clrl.methods.rehearsal.transfer import TransferSettings, transfer
+from clrl.runs.checkpoints import read_checkpoint
+from tests.helpers import IMAGE, SMALL, build, nudge, random_experience, random_states, scramble, toy
+
+pytestmark = pytest.mark.usefixtures("no_pictures")
+
+
+def visit(learner, task, steps=32, end=True):
+    experience = random_experience(learner, steps, task, seed=task)
+    learner.start_visit(Visit(task, steps, is_last=False))
+    for method in learner.methods.values():
+        method.observe(experience)
+    scramble(learner, 0.2, seed=task)
+    if end:
+        learner.end_visit(Visit(task, steps, is_last=False))
+    return experience
+
+
+def policy(model, states, task, temperature=1):
+    return Categorical(logits=model.network(states, task).outputs["policy"].raw / temperature)
+
+
+def rows_among(rows, states):
+    return {row.tobytes() for row in np.asarray(rows)} <= {row.tobytes() for row in states}
+
+
+@pytest.mark.parametrize("name", ["lwf", "rehearsal", "pseudo_rehearsal"])
+def test_distillation_matches_the_network_of_the_boundary_on_its_own_source_of_states(name):
+    settings = SMALL.get(name, {}) | {"strength": 3, "temperature": 2, "value_weight": 0.5}
+    learner = build(toy("ppo", {name: settings})).learner
+    old = visit(learner, 0)
+    teacher, method = learner.copy(), learner.methods[name]
+    new = visit(learner, 1, end=False)
+    lesson = method.lesson(0)
+    method.lesson, states = (lambda _: lesson), lesson.states
+    source = (rows_among(states, new.observations), rows_among(states, old.observations))
+    assert source == {"lwf": (True, False), "rehearsal": (False, True), "pseudo_rehearsal": (False, False)}[name]
+    values = [model.network(states, 0).outputs["value"].raw for model in (teacher, learner)]
+    kl = kl_divergence(policy(teacher, states, 0, 2), policy(learner, states, 0, 2)).mean()
+    torch.testing.assert_close(method.loss(), 3 * (4 * kl + 0.5 * (values[0] - values[1]).square().mean()))
+
+
+def test_feature_replay_freezes_the_encoder_and_continues_from_its_output():
+    learner = build(
+        toy("ppo", {"pseudo_rehearsal": SMALL["pseudo_rehearsal"] | {"replay": "features"}}, env=IMAGE)
+    ).learner
+    visit(learner, 0)
+    method, (convolution, dense, _) = learner.methods["pseudo_rehearsal"], learner.network.hidden_layers()
+    states = random_states(learner, 3)
+    from_features = method.predict(method._features.encode(states, 0), 0).outputs["policy"].raw
+    torch.testing.assert_close(from_features, learner.infer(states, 0).outputs["policy"].raw)
+    learner.start_visit(Visit(1, 32, is_last=True))
+    before = convolution.weight.clone(), dense.weight.clone()
+    nudge(learner, 1)
+    assert torch.equal(convolution.weight, before[0]) and not torch.equal(dense.weight, before[1])
+
+
+@pytest.mark.parametrize("kind", ["vae", "gan"])
+def test_a_conditional_generator_learns_each_task_and_keeps_the_earlier_one(kind):
+    rng = np.random.default_rng(0)
+    settings = GeneratorSettings(generator=kind, conditional=True, generator_steps=300)
+    bank = GeneratorBank(settings, ObservationFormat((2,)), torch.device("cpu"))
+    for task, centre in enumerate((-3, 3)):
+        along = rng.normal(size=(1000, 1))
+        bank.learn(task, torch.from_numpy(centre + along * [1, -1] + 0.1 * rng.normal(size=(1000, 2))).float(), rng)
+    for task, centre in enumerate((-3, 3)):
+        samples = bank.show(task, 1000, rng)
+        np.testing.assert_allclose(samples.mean(0), centre, atol=0.8)
+        assert np.corrcoef(samples.T)[0, 1] < -0.3
+
+
+def test_the_convolutional_vae_learns_where_a_sprite_can_be():
+    rng, frames = np.random.default_rng(0), np.full((64, 1, 26, 26), 50, np.uint8)
+    frames[::2, :, 4:10, 4:10] = frames[1::2, :, 16:22, 16:22] = 250
+    layout = ObservationFormat((1, 26, 26), "uint8", 255)
+    bank = GeneratorBank(GeneratorSettings(generator_steps=120, latent_size=2), layout, torch.device("cpu"))
+    bank.learn(0, torch.from_numpy(frames), rng)
+    samples = bank.show(0, 200, rng).astype(float)
+    one, other = samples[:, 0, 6, 6], samples[:, 0, 18, 18]
+    assert np.corrcoef(one, other)[0, 1] < -0.7 and one.std() > 50
+    assert np.abs(samples[:, 0, 24, 1] - 50).max() < 20
+
+
+def test_the_critics_loss_for_a_linear_critic():
+    slope, real, fake = torch.tensor([3.0, 4.0]), torch.ones(5, 2), torch.zeros(5, 2)
+    assert critic_loss(lambda x: x @ slope, real, fake, torch.full((5,), 0.3)).item() == pytest.approx(-7 + 10 * 4**2)
+
+
+def test_herding_equals_the_greedy_search():
+    features, chosen = np.random.default_rng(0).normal(size=(30, 4)), []
+    for _ in range(10):
+        distance = lambda i: np.linalg.norm(features[[*chosen, i]].mean(0) - features.mean(0))  # noqa: E731
+        chosen.append(min(set(range(30)) - set(chosen), key=distance))
+    assert herding(features, 10).tolist() == chosen
+
+
+def test_gradient_matching_equals_pursuit_on_the_gradients_themselves():
+    rng = np.random.default_rng(0)
+    errors, features = rng.normal(0.5, 1, (60, 3)), rng.normal(size=(60, 4))
+    gradients = np.einsum("ni,nj->nij", errors, np.c_[features, np.ones(60)]).reshape(60, -1)
+    total, ridge = gradients.sum(0), 0.01 * np.square(gradients).sum(1).mean()
+    expected, residual = [], total
+    for _ in range(8):
+        expected.append(max(set(range(60)) - set(expected), key=lambda i: gradients[i] @ residual))
+        basis = gradients[expected]
+        residual = total - np.linalg.solve(basis @ basis.T + ridge * np.eye(len(basis)), basis @ total) @ basis
+    chosen, weights = gradient_matching(errors, features, 8)
+    assert chosen.tolist() == expected and (weights >= 0).all()
+    assert np.linalg.norm(weights @ gradients[chosen] - total) < 0.3 * np.linalg.norm(total)
+
+
+@pytest.mark.parametrize("selection", ["reservoir", "herding", "gradient_matching"])
+def test_the_memory_shares_a_fixed_budget_between_tasks(selection):
+    learner = build(toy("ppo", {"rehearsal": {"memory_size": 150, "selection": selection}}, tasks=3)).learner
+    seen = [visit(learner, task, steps=300) for task in range(3)]
+    exemplars = learner.methods["rehearsal"].exemplars
+    lessons = [exemplars.lesson(task).states for task in range(3)]
+    assert sum(map(len, lessons)) == 150
+    np.testing.assert_allclose([len(states) for states in lessons], 50, atol=15 if selection == "reservoir" else 0)
+    assert all(rows_among(states, own.observations) for states, own in zip(lessons, seen, strict=True))
+
+
+def test_agem_removes_only_a_conflict():
+    reference = torch.tensor([2.0, 0])
+    assert without_conflict(torch.tensor([-3.0, 1]), reference).tolist() == [0, 1]
+    assert without_conflict(torch.tensor([3.0, 1]), reference).tolist() == [3, 1]
+    assert without_conflict(torch.tensor([3.0, 1]), 0 * reference).tolist() == [3, 1]
+
+
+def test_clear_adds_cloning_to_the_off_policy_loss():
+    settings = {"unroll_length": 4, "memory_size": 4, "policy_cloning": 0, "value_cloning": 0.5}
+    experiment = build(toy("dqn", {"clear": settings}, settings={"double_q": False, "gamma": 0.9}))
+    learner = experiment.learner
+    stored = learner.infer(random_states(learner, 5)[:4], 0).outputs["q"].raw
+    seen = visit(learner, 0, steps=4)
+    states, following = torch.from_numpy(seen.observations), torch.from_numpy(seen.next_observations)
+    learner._step = Step([(0, learner.infer(states, 0))])
+    q_values = learner.network(states, 0).outputs["q"].raw
+    best = experiment.agent.target.network(following, 0).outputs["q"].raw.amax(1)
+    td = torch.nn.functional.smooth_l1_loss(
+        q_values[range(4), seen.actions], torch.from_numpy(seen.rewards) + 0.9 * best
+    )
+    torch.testing.assert_close(learner.methods["clear"].loss(), td + 0.5 * (q_values - stored).square().mean())
+
+
+def test_transfer_weighs_its_teachers():
+    learner = build(toy("ppo", settings={"task_identity": "none"})).learner
+    state = random_states(learner, 1)
+    wanted = [torch.tensor([[0.8, 0.1, 0.1]]), torch.tensor([[0.1, 0.1, 0.8]])]
+    lessons = {task: Lesson(state, {"policy": probs.log()}) for task, probs in enumerate(wanted)}
+    settings = TransferSettings(transfer_steps=200, learning_rate=0.02, batch_size=1)
+    student = transfer(learner.copy().network, lessons, {0: 0.7, 1: 0.3}, settings, learner, np.random.default_rng(0))
+    # A weighted sum of KLs is least at the weighted mixture.
+    torch.testing.assert_close(policy(student, state, 0).probs, 0.7 * wanted[0] + 0.3 * wanted[1], atol=0.01, rtol=0)
+
+
+@pytest.mark.parametrize("name", ["repr", "gdumb"])
+def test_the_deployed_network_imitates_the_teacher_of_each_task(name):
+    settings = SMALL[name] | {"transfer_steps": 200, "learning_rate": 0.01}
+    settings |= {"generator": "noise", "generator_states": 256} if name == "repr" else {"memory_size": 512}
+    learner, teachers = build(toy("ppo", {name: settings})).learner, []
+    for task in (0, 1):
+        visit(learner, task, steps=256)
+        teachers.append(learner.copy())
+    states = random_states(learner, 100, seed=7)
+
+    def error(model, task):
+        return kl_divergence(policy(teachers[task], states, task), policy(model, states, task)).mean()
+
+    assert max(error(learner.deployed_model(), task) for task in (0, 1)) < 0.2 * error(learner, 0)
+    assert learner.operations >= 200 * 2 * 64 * 3 * learner.forward_operations, "the transfer counts as cost"
+
+
+GENERATIVE = {
+    "vae": ("pseudo_rehearsal", {}),
+    "gan": ("pseudo_rehearsal", {"generator": "gan"}),
+    "features": ("pseudo_rehearsal", {"replay": "features"}),
+    "conditional": ("pseudo_rehearsal", {"conditional": True}),
+    "repr": ("repr", {}),
+    "stored": ("rehearsal", {}),
+}
+
+
+@pytest.mark.parametrize(("agent", "env"), [("ppo", None), ("dqn", IMAGE)], ids=["ppo-vectors", "dqn-images"])
+@pytest.mark.parametrize("case", GENERATIVE)
+def test_no_real_observation_outlives_its_task(case, agent, env, out, monkeypatch):
+    """Stored rehearsal is the control: the same search does find its observations."""
+    name, changes = GENERATIVE[case]
+    real = {0: set(), 1: set(), 2: set()}
+
+    class Witness(clrl.Method):
+        def observe(self, experience):
+            for states in (experience.observations, experience.next_observations):
+                real[experience.task].update(state.tobytes() for state in states)
+
+    monkeypatch.setattr("clrl.methods.registry._registered", {"witness": Witness})
+    methods = {name: SMALL[name] | changes, "witness": {}}
+    run = clrl.train(toy(agent, methods, env=env, tasks=3, steps=32, checkpoint={"every": 16, "keep": 99}), out())
+    leaks = 0
+    for checkpoint in (run.path / "checkpoints").iterdir():
+        finished = read_checkpoint(checkpoint)["position"]["segment"]
+        stored = (checkpoint / "arrays.safetensors").read_bytes()
+        leaks += sum(state in stored for task in range(finished) for state in list(real[task])[:40])
+    assert bool(leaks) == (case == "stored")
+
+
+@pytest.mark.parametrize(("case", "constant"), [("conditional", True), ("repr", True), ("vae", False)])
+def test_constant_storage_does_not_grow_with_the_tasks(case, constant, out):
+    name, changes = GENERATIVE[case]
+    sizes = []
+    for tasks in (2, 6):
+        config = toy("ppo", {name: SMALL[name] | changes}, tasks=tasks, steps=32, settings={"task_identity": "none"})
+        run = clrl.train(config, out())
+        last = max((run.path / "checkpoints").iterdir())
+        sizes.append((run.results["costs"][-1]["stored_bytes"], (last / "arrays.safetensors").stat().st_size))
+    assert (sizes[0] == sizes[1]) == constant

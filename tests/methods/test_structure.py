@@ -1,0 +1,157 @@
+import numpy as np
+import pytest
+import torch
+import torch.nn.functional as F
+from safetensors.torch import load_file
+
+import clrl
+from clrl.learning.method import Visit
+from clrl.methods.structure.hat import compensation
+from clrl.methods.structure.vcl import gaussian_kl
+from tests.helpers import IMAGE, build, nudge, random_experience, random_states, scramble, toy
+
+pytestmark = pytest.mark.usefixtures("no_pictures")
+
+
+def outputs_at(run, config, segment, task):
+    learner = build(config).learner
+    learner.network.load_state_dict(load_file(run.path / "weights" / f"segment-{segment:03d}.safetensors"))
+    return torch.cat([output.raw for output in learner.infer(random_states(learner, 8), task).outputs.values()], 1)
+
+
+@pytest.mark.parametrize(
+    ("agent", "env"), [("ppo", {"continuous": True}), ("dqn", {}), ("ppo", IMAGE)], ids=["ppo", "dqn", "cnn"]
+)
+@pytest.mark.parametrize(
+    "methods",
+    [["separate"], ["progressive"], ["packnet"], ["packnet", "continual_backprop"], ["separate", "lwf"]],
+    ids="+".join,
+)
+def test_a_finished_tasks_outputs_never_change_by_a_bit(methods, agent, env, out):
+    settings = {"weight_decay": 0.01, "normalize_observations": env != IMAGE, "layer_norm": agent == "dqn"}
+    config = toy(agent, methods, tasks=3, env=env, settings=settings)
+    run = clrl.train(config, out())
+    for task in (0, 1):
+        learned = outputs_at(run, config, task + 1, task)
+        assert not torch.equal(outputs_at(run, config, task, task), learned)
+        assert torch.equal(outputs_at(run, config, 3, task), learned)
+    assert run.metrics["backward_transfer"] == 0
+    used = run.scalars.query("tag == 'capacity/in_use'")["value"].tolist()
+    assert used == sorted(used) and used[0] < 0.5 and used[-1] == 1
+
+
+@pytest.mark.parametrize(
+    ("name", "trains"), [("separate", True), ("hat", True), ("progressive", False), ("packnet", False)]
+)
+def test_a_returning_task_trains_again_only_where_that_harms_no_other(name, trains, out):
+    config = toy(
+        "ppo", [name], sequence={"cycles": 2, "shuffle": True}, settings={"normalize_observations": True}, seed=3
+    )
+    run = clrl.train(config, out())
+    (returning,), other = run.results["order"][2], 1 - run.results["order"][2][0]
+    assert torch.equal(*(outputs_at(run, config, segment, returning) for segment in (2, 3))) != trains
+    torch.testing.assert_close(
+        *(outputs_at(run, config, segment, other) for segment in (2, 3)), atol=0.02 * (name == "hat"), rtol=0
+    )
+
+
+def test_growth_is_counted_in_the_model_size(out):
+    sizes = [cost["parameters"] for cost in clrl.train(toy("dqn", ["progressive"], tasks=3), out()).results["costs"]]
+    column, lateral = 5 * 16 + 17 * 16 + 17 * 3, 16 * 16 + 16 * 3
+    assert np.diff([0, *sizes]).tolist() == [column, column + lateral + 19, column + 2 * lateral + 19]
+
+
+def test_a_progressive_column_reads_the_earlier_one_sideways():
+    learner = build(toy("dqn", ["progressive"])).learner
+    scramble(learner)
+    network, states = learner.network, random_states(learner, 4)
+    old = network.columns[0](states, 0).activations
+    (first, second), head = network.columns[1].hidden_layers(), network.columns[1].towers["trunk"].heads["q"][0]
+    linear = lambda layer, inputs: F.linear(inputs, layer.weight, layer.bias)  # noqa: E731
+    hidden = linear(second, linear(first, states).relu()) + linear(network.laterals[1][0], old["task0.trunk.dense1"])
+    expected = linear(head, hidden.relu()) + linear(network.laterals[1][1], old["task0.trunk.dense2"])
+    torch.testing.assert_close(network(states, 1).outputs["q"].raw, expected)
+
+
+def test_packnet_keeps_the_largest_weights_and_prunes_within_the_budget():
+    learner = build(toy("dqn", {"packnet": {"prune": 0.75, "retrain": 0.5}})).learner
+    weight, method = learner.network.hidden_layers()[1].weight, learner.methods["packnet"]
+    before = weight.detach().clone()
+    learner.start_visit(Visit(0, 32, is_last=False))
+    method.observe(random_experience(learner, 15))
+    assert torch.equal(weight, before)
+    method.observe(random_experience(learner, 1))
+    kept = before.abs() > before.abs().quantile(0.75)
+    assert torch.equal(weight, before * kept)
+    nudge(learner)
+    assert not weight[~kept].any() and not torch.equal(weight, before * kept)
+
+
+def test_xdg_silences_a_fixed_share_of_units_for_each_task():
+    learner = build(toy("dqn", {"xdg": {"gated": 0.75}}, settings={"activation_fn": "tanh"})).learner
+    active = [learner.infer(random_states(learner, 9), task).activations["trunk.dense1"].any(0) for task in (0, 1, 0)]
+    assert active[0].sum() == 4 and torch.equal(active[0], active[2]) and not torch.equal(active[0], active[1])
+
+
+def test_hat_scales_each_step_by_the_claims_on_its_two_units():
+    learner = build(toy("dqn", {"hat": {"sparsity": 2}})).learner
+    network, method = learner.network, learner.methods["hat"]
+    learner.end_visit(Visit(0, 8, is_last=False))
+    learner.start_visit(Visit(1, 8, is_last=True))
+    below, above = (embedding.detach().sigmoid() for embedding in network.embeddings(0))
+    claimed, gates = torch.cat((below, above)), torch.cat(network.embeddings(1)).sigmoid()
+    torch.testing.assert_close(method.loss(), 2 * (gates * (1 - claimed)).sum() / (1 - claimed).sum())
+    weight = network.hidden_layers()[1].weight
+    before = weight.detach().clone()
+    nudge(learner, 1, scale=100)
+    # Adam's first step is the learning rate wherever the gradient is not tiny.
+    moved = weight.grad.abs() > 1e-5
+    expected = 3e-3 * (1 - torch.minimum(above[:, None], below[None]))
+    assert moved.sum() > 20
+    torch.testing.assert_close((weight - before).abs()[moved], expected[moved], atol=1e-5, rtol=0)
+
+
+def test_hats_compensation_turns_a_sharp_gates_gradient_into_a_plain_sigmoids():
+    embedding = torch.linspace(-1, 1, 9, dtype=torch.float64).requires_grad_()
+    (sharp,) = torch.autograd.grad((7 * embedding).sigmoid().sum(), embedding)
+    (plain,) = torch.autograd.grad(embedding.sigmoid().sum(), embedding)
+    torch.testing.assert_close(sharp * compensation(embedding, torch.tensor(7.0), 400), 400 * plain)
+
+
+def test_vcl_holds_the_posterior_to_the_last_tasks():
+    learner = build(toy("dqn", {"vcl": {"strength": 2}})).learner
+    layers, normal = learner.network.hidden_layers(), torch.distributions.Normal
+    learner.end_visit(Visit(0, 8, is_last=False))
+    priors = [normal(layer.weight.detach().clone(), layer.log_std.detach().exp()) for layer in layers]
+    learner.start_visit(Visit(1, 50, is_last=True))
+    scramble(learner, 0.01)
+    pairs = zip(layers, priors, strict=True)
+    kl = sum(torch.distributions.kl_divergence(normal(each.weight, each.log_std.exp()), p).sum() for each, p in pairs)
+    torch.testing.assert_close(learner.methods["vcl"].loss(), 2 * kl / 50)
+    assert gaussian_kl(*torch.tensor([1.0, 0, 0, 0])).item() == 0.5
+    states = random_states(learner, 4)
+    assert not torch.equal(learner.network(states, 1).outputs["q"].raw, learner.infer(states, 1).outputs["q"].raw)
+
+
+@pytest.mark.parametrize(
+    ("config", "message"),
+    [
+        (toy("ppo", {"packnet": {"prune": 0.1}}, tasks=4), "no weights left for task 4 of 4"),
+        (toy("ppo", {"xdg": {"gated": 0.99}}), "leaves none of the 16 units"),
+        (toy("ppo", ["hat", "packnet"]), "only one"),
+        (toy("ppo", ["separate"], sequence={"hide_identity": True}), "needs the task's identity"),
+        (toy("ppo", ["hat"], settings={"layer_norm": True}), "layer_norm"),
+    ],
+)
+def test_what_cannot_work_is_refused_at_load_time(config, message):
+    with pytest.raises(clrl.ConfigError, match=message):
+        build(config)
+
+
+def test_hat_says_when_no_unit_is_left():
+    learner = build(toy("dqn", ["hat"])).learner
+    for embedding in learner.network.embeddings(0):
+        embedding.data.fill_(6)
+    learner.end_visit(Visit(0, 8, is_last=False))
+    with pytest.raises(clrl.RunError, match="no free unit"):
+        learner.start_visit(Visit(1, 8, is_last=True))

@@ -1,0 +1,50 @@
+import numpy as np
+import pytest
+import torch
+from torch.distributions import Categorical as TorchCategorical
+from torch.distributions import Independent, Normal, kl_divergence
+
+from clrl.nets.outputs import Categorical, Gaussian, QValues
+
+
+def raw(seed):
+    return torch.randn(5, 4, generator=torch.Generator().manual_seed(seed)).requires_grad_()
+
+
+def reference(kind, values):
+    if kind is Categorical:
+        return TorchCategorical(logits=values)
+    return Independent(Normal(values[:, :2], values[:, 2:].exp()), 1)
+
+
+@pytest.mark.parametrize("kind", [Categorical, Gaussian])
+def test_formulas_and_their_gradients_match_torch_distributions(kind):
+    values, other, weights = raw(0), raw(1), torch.arange(5.0)
+    ours, theirs = kind(values.detach()), reference(kind, values)
+    samples = torch.from_numpy(ours.sample(np.random.default_rng(0)))
+    torch.testing.assert_close(ours.log_prob(samples), theirs.log_prob(samples))
+    torch.testing.assert_close(ours.entropy(), theirs.entropy())
+    torch.testing.assert_close(ours.divergence(kind(other)), kl_divergence(reference(kind, other), theirs))
+    (expected,) = torch.autograd.grad(weights @ theirs.log_prob(samples), values, retain_graph=True)
+    torch.testing.assert_close(ours.log_prob_gradient(samples, weights), expected)
+    torch.testing.assert_close(ours.entropy_gradient(), torch.autograd.grad(theirs.entropy().sum(), values)[0])
+
+
+def test_temperature_softens_both_sides():
+    expected = 4 * kl_divergence(reference(Categorical, raw(1) / 2), reference(Categorical, raw(0) / 2))
+    torch.testing.assert_close(Categorical(raw(0)).divergence(Categorical(raw(1)), temperature=2), expected)
+
+
+def test_samples_follow_their_distributions():
+    rng = np.random.default_rng(0)
+    drawn = Categorical(torch.tensor([[0.1, 0.2, 0.7]]).log().expand(20_000, -1)).sample(rng)
+    np.testing.assert_allclose(np.bincount(drawn) / 20_000, [0.1, 0.2, 0.7], atol=0.01)
+    drawn = Gaussian(torch.tensor([[3.0, np.log(2)]]).expand(20_000, -1)).sample(rng)
+    np.testing.assert_allclose([drawn.mean(), drawn.std()], [3, 2], atol=0.05)
+    drawn = QValues(torch.tensor([[0.0, 1.0, 0.0]]).expand(20_000, -1)).epsilon_greedy(0.3, rng)
+    np.testing.assert_allclose(np.bincount(drawn) / 20_000, [0.1, 0.8, 0.1], atol=0.01)
+
+
+def test_q_divergence_does_not_depend_on_the_reward_scale():
+    small = QValues(raw(0)).divergence(QValues(raw(1)))
+    torch.testing.assert_close(QValues(100 * raw(0) + 7).divergence(QValues(100 * raw(1) + 7)), small)

@@ -1,0 +1,84 @@
+"""The manual against the product."""
+
+import importlib
+import re
+import sys
+
+import pytest
+
+import clrl
+from clrl.agents.settings import DQNBoundary, DQNSettings, PPOSettings
+from clrl.common.presets import SHIPPED
+from clrl.common.yaml_files import parse_yaml
+from clrl.envs.atari import AtariOptions
+from clrl.envs.config import PhysicsConfig, SequenceConfig, TaskConfig
+from clrl.evaluation.settings import EvaluationSettings
+from clrl.methods.registry import find_method
+from clrl.runs.config import ExperimentConfig
+from tests.helpers import METHODS, ROOT, build
+
+
+def page(name):
+    return (ROOT / "docs" / f"{name}.md").read_text()
+
+
+def blocks(name, language):
+    return re.findall(rf"```{language}\n(.*?)```", page(name), re.DOTALL)
+
+
+EXAMPLES = [*blocks("extending", "python"), *blocks("sequences", "python")]
+
+
+@pytest.mark.usefixtures("no_pictures")
+@pytest.mark.parametrize("number", range(len(EXAMPLES)))
+def test_python_examples_run(number, tmp_path, monkeypatch):
+    assert "assert " in EXAMPLES[number]
+    (tmp_path / f"example_{number}.py").write_text(EXAMPLES[number])
+    monkeypatch.setattr("clrl.methods.registry._registered", {})
+    monkeypatch.setattr("clrl.common.presets._registered_sequences", {})
+    monkeypatch.chdir(tmp_path)
+    monkeypatch.syspath_prepend(tmp_path)
+    importlib.import_module(f"example_{number}")
+    del sys.modules[f"example_{number}"]
+
+
+def test_yaml_examples_load():
+    (config,), (sequence,) = blocks("configuration", "yaml"), blocks("sequences", "yaml")
+    assert list(build(parse_yaml(config)).learner.methods) == ["continual_backprop", "ewc"]
+    assert len(build({"sequence": parse_yaml(sequence), "agent": "ppo-ant"}).sequence.segments) == 4
+
+
+@pytest.mark.parametrize(
+    ("name", "sections"),
+    [
+        ("configuration", [ExperimentConfig, EvaluationSettings, PPOSettings, DQNSettings, DQNBoundary]),
+        ("sequences", [SequenceConfig, TaskConfig, PhysicsConfig, AtariOptions]),
+        ("methods", [find_method(name).settings_type for name in METHODS]),
+    ],
+)
+def test_every_setting_is_described(name, sections):
+    keys = {key for section in sections for key in section.model_fields} - {"description"}
+    assert [key for key in keys if not re.search(rf"`(\w+\.)?{key}`", page(name))] == []
+
+
+def test_every_preset_and_method_is_described():
+    assert [name for name in METHODS if f"`{name}`" not in page("methods")] == []
+    for folder, name in (("envs", "sequences"), ("agents", "configuration")):
+        assert [path.stem for path in (SHIPPED / folder).iterdir() if f"`{path.stem}`" not in page(name)] == []
+
+
+def test_the_api_page_lists_exactly_the_public_names():
+    assert set(re.findall(r"`clrl\.(\w+)", page("api"))) - {"sb3"} == set(clrl.__all__)
+    assert all(getattr(clrl, name).__name__ == name for name in clrl.__all__)
+
+
+@pytest.mark.parametrize(
+    "path", [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))], ids=lambda path: path.name
+)
+def test_links_lead_somewhere(path):
+    for target, anchor in re.findall(r"\]\((?!http)([^)#]*)#?([^)]*)\)", path.read_text()):
+        linked = path.parent / target if target else path
+        assert linked.exists(), target
+        if anchor:
+            headings = re.findall(r"(?m)^#+ (.*)", linked.read_text())
+            assert anchor in [re.sub(r"[^\w -]", "", heading).lower().replace(" ", "-") for heading in headings]
