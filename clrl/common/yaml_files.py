@@ -1,5 +1,6 @@
 """Reading and writing YAML: plain data only, within limits, and without YAML 1.1's surprises."""
 
+import json
 import re
 from pathlib import Path
 from typing import Any
@@ -139,9 +140,15 @@ def parse_yaml(text: str, as_text: bool = False) -> Any:
     return _Builder().build(documents[0], as_text=as_text) if documents else None
 
 
-def read_yaml(path: Path) -> dict[str, Any]:
-    import charset_normalizer
+def _decode(raw: bytes) -> str:
+    # A config is too short for a statistical guess, which takes some valid UTF-8 for Windows-1252.
+    try:
+        return raw.decode(json.detect_encoding(raw))
+    except UnicodeDecodeError:
+        return raw.decode("cp1252", errors="replace")
 
+
+def read_yaml(path: Path) -> dict[str, Any]:
     with located(path):
         try:
             with path.open("rb") as file:
@@ -150,11 +157,7 @@ def read_yaml(path: Path) -> dict[str, Any]:
             raise ConfigError(f"cannot be read: {error.strerror}") from None
         if len(raw) > MAX_BYTES:
             raise ConfigError(f"larger than {MAX_BYTES:,} bytes")
-        encodings = ["utf_8", "utf_16", "utf_16_le", "utf_16_be", "utf_32", "cp1252"]
-        text = charset_normalizer.from_bytes(raw, cp_isolation=encodings, threshold=1.0).best()
-        if text is None:
-            raise ConfigError("not text in UTF-8, UTF-16, UTF-32 or Windows-1252")
-        data = parse_yaml(str(text))
+        data = parse_yaml(_decode(raw))
         if not isinstance(data, dict):
             raise ConfigError("is empty" if data is None else "must hold 'key: value' pairs")
         return data

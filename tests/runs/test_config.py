@@ -42,6 +42,7 @@ def test_encodings_and_line_endings(encoding, ending, tmp_path):
         *(
             ("false", "no"),
             ("false", "FALSE"),
+            ("preset: ", "preset:\u00a0"),
             ("  ", "\u00a0\u00a0"),
             ("\n", " \t\n"),
             ("sequence:", "---\nsequence:"),
