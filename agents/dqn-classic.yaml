@@ -1,11 +1,10 @@
-description: Double DQN with a small MLP, for classic control
+description: Double DQN with a small MLP and a head for each task, for classic control
 algorithm: dqn
-net_arch: [128, 128]
-task_identity: input
-identity_scale: 3
+net_arch: [64, 64]
+activation_fn: tanh
 n_envs: 16
 batch_size: 128
-learning_rate: 2e-3
+learning_rate: 4e-3
 final_learning_rate: 1e-4
 n_steps: 5
 buffer_size: 100k

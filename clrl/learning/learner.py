@@ -93,6 +93,11 @@ class Learner(Model):
         return Model(self.fresh_network(rng), self.blueprint, self.device).parameters.values
 
     @property
+    def batch_tasks(self) -> set[int]:
+        """The tasks of the agent's own batch, in the update in progress."""
+        return {task for task, _ in self._step.predictions}
+
+    @property
     def batch_rows(self) -> int:
         """How many states the agent's own batch holds, in the update in progress."""
         return sum(len(next(iter(prediction.outputs.values())).raw) for _, prediction in self._step.predictions)
@@ -133,7 +138,7 @@ class Learner(Model):
         if self.methods:
             for span in idle:
                 gradient[span] = 0
-        mobility = self._step_mobility = self._mobility()
+        mobility = self._step_mobility = self.mobility()
         if mobility is not None:
             gradient.mul_(mobility > 0)
         self._clip(gradient)
@@ -150,12 +155,14 @@ class Learner(Model):
         if self._reads_step:
             step.change = values - self._before
         self.updates += 1
-        self.apply([edit for method in self.methods.values() for edit in method.after_step(step)])
+        edits = [edit for method in self.methods.values() for edit in method.after_step(step)]
+        # Resets go last: any other edit was worked out from the weights before them, and would undo them.
+        self.apply(sorted(edits, key=lambda edit: edit.is_reset))
 
     def apply(self, edits: Iterable[Edit]) -> None:
         """Make the edits, except to frozen weights, and tell everything that holds per-weight state."""
         for edit in edits:
-            if (mobility := self._mobility()) is not None:
+            if (mobility := self.mobility()) is not None:
                 free = mobility[edit.indices] >= 0.5
                 edit = Edit(edit.indices[free], edit.values[free], edit.is_reset)
             self.parameters.values[edit.indices] = edit.values
@@ -190,7 +197,7 @@ class Learner(Model):
         for method in self.methods.values():
             method.project(gradient)
 
-    def _mobility(self) -> Tensor | None:
+    def mobility(self) -> Tensor | None:
         product = None
         for method in self.methods.values():
             if (mobility := method.mobility()) is not None:

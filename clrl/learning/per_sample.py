@@ -37,7 +37,11 @@ def gradient_moment(
         layers = [product for product in trace.products if _is_plain(product, trace, len(states))]
         covered = {parameter for layer in layers for parameter in _own_parameters(layer, trace)}
         _add_layers(total, learner, layers, covered, columns, power)
-        if rest := [parameter for parameter in trace.uses if parameter not in covered]:
+        if rest := [
+            parameter
+            for parameter in learner.network.trainable(task)
+            if trace.uses[parameter] and parameter not in covered
+        ]:
             _add_by_vmap(total, learner, rest, (states, *parts), task, terms, power)
     return total / len(observations)
 
@@ -51,7 +55,8 @@ def _is_plain(product: Product, trace: Trace, batch: int) -> bool:
     dense = product.function is F.linear and product.inputs.dim() == 2
     grouped = product.inputs.shape[1] != product.weight.shape[1]
     convolution = product.function is F.conv2d and not grouped and not any(isinstance(o, str) for o in product.options)
-    return (dense or convolution) and len(product.inputs) == batch and trace.uses[product.weight] == 1
+    once = len(product.inputs) == batch and trace.uses[product.weight] == 1
+    return (dense or convolution) and once and product.result.requires_grad
 
 
 def _patches(product: Product) -> Tensor:

@@ -47,6 +47,8 @@ class Blueprint:
     per_task_normalizers: bool = True
     visits: tuple[int, ...] = ()
     """The task number of each visit, in order, so that capacity can be set aside ahead."""
+    boundaries: bool = True
+    """Whether methods are told that a task has ended."""
 
     def ranks(self) -> list[int]:
         """Each task's place in the order of first visits. Tasks that are never trained come last."""

@@ -61,8 +61,9 @@ class Experiment:
         else:
             actions = (sequence.tasks[0].actions,) * (1 if sequence.config.hide_boundaries else len(sequence.segments))
         per_task = settings.boundary.normalizers == "per_task"
+        boundaries = not (sequence.config.hide_boundaries or sequence.config.joint)
         visits = tuple(self.told(segment.tasks[0], segment) for segment in sequence.segments)
-        return Blueprint(settings, sequence.observations, actions, outputs, self.identity, per_task, visits)
+        return Blueprint(settings, sequence.observations, actions, outputs, self.identity, per_task, visits, boundaries)
 
     def _network(self, blueprint: Blueprint, rng: np.random.Generator) -> Network:
         if blueprint.settings.network is not None:

@@ -147,7 +147,7 @@ class Trainer:
 
     def _visit(self, segment: Segment) -> Visit | None:
         """What the methods are told of a segment, if anything."""
-        if self.sequence.config.hide_boundaries or self.sequence.config.joint:
+        if not self.learner.blueprint.boundaries:
             return None
         told = self.experiment.told(segment.tasks[0], segment)
         return Visit(told, segment.steps, is_last=segment is self.sequence.segments[-1])

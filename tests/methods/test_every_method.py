@@ -103,18 +103,19 @@ def test_the_three_main_methods_work_together_in_any_order(agent, images, out):
 @pytest.mark.parametrize("pair", list(itertools.combinations(METHODS, 2)), ids="+".join)
 def test_every_pair_trains_or_is_refused_with_a_reason(pair):
     try:
-        learner = build(toy("ppo", pair)).learner
+        learner = build(toy("ppo", pair, tasks=3)).learner
     except clrl.ConfigError as error:
         assert all(name in str(error) for name in pair) and len(str(error).rpartition(": ")[2]) > 20
         return
-    for task in (0, 1):
-        visit, before = Visit(task, 48, is_last=task == 1), learner.parameters.values.clone()
+    for task in range(3):
+        visit, before = Visit(task, 48, is_last=task == 2), learner.parameters.values.clone()
         learner.start_visit(visit)
         for step in range(3):
             for method in learner.methods.values():
                 method.observe(random_experience(learner, 16, task, seed=step))
             nudge(learner, task, seed=step)
         learner.end_visit(visit)
+        assert learner.ledger.take_means()["train/gradient_norm"] < 1e6
         assert learner.parameters.values.isfinite().all() and not torch.equal(learner.parameters.values, before)
 
 

@@ -115,3 +115,21 @@ def test_shrink_and_perturb_mixes_in_a_fresh_initialisation():
     fresh = learner.fresh_network(stream(0, "method", "shrink_perturb"))
     for ours, new in zip(learner.network.parameters(), fresh.parameters(), strict=True):
         torch.testing.assert_close(ours, 0.6 * learner.parameters.view(before, ours) + 0.3 * new)
+
+
+def test_a_reset_survives_a_shrink_in_the_same_update_and_renews_the_units_age():
+    methods = {"redo": {"every": 1, "tau": 0}, "shrink_perturb": {"every": 1}, "continual_backprop": {}}
+    learner = build(toy("dqn", methods)).learner
+    first, second = learner.network.hidden_layers()
+    first.bias.data[3] = -100
+    nudge(learner)
+    assert first.bias[3] == 0 and not second.weight[:, 3].any()
+    assert learner.methods["continual_backprop"].ages[first.name].tolist() == [1, 1, 1, 0] + [1] * 12
+
+
+def test_a_unit_that_cannot_be_redrawn_is_not_cut_off():
+    learner = build(toy("dqn", {"continual_backprop": {"replacement_rate": 1, "maturity": 0}})).learner
+    method, frozen = learner.methods["continual_backprop"], learner.network.hidden_layers()[0]
+    method.mobility = lambda: 1 - learner.parameters.mask(frozen.parameters())
+    nudge(learner)
+    assert method.replaced == {"trunk.dense1": 0, "trunk.dense2": 16}

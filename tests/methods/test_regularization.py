@@ -32,7 +32,9 @@ def exact_by_loop(learner, state):
     else:
         pairs = zip(policy.mean, policy.stddev, strict=True)
         total = sum(squared(mean) / std.item() ** 2 + 2 * squared(std.log()) for mean, std in pairs)
-    return total + 0.5 * sum(squared(value) for value in outputs["value" if "value" in outputs else "q"].raw[0])
+    return total + (
+        0.5 * squared(outputs["value"].raw.sum()) if "value" in outputs else sum(map(squared, outputs["q"].raw[0]))
+    )
 
 
 @pytest.mark.parametrize("network", NETWORKS)
@@ -42,12 +44,18 @@ def test_the_fisher_equals_a_per_sample_loop_at_any_batch_size(variant, network)
     scramble(learner, 0.1)
     states = random_states(learner, 7)
     policy = next(iter(learner.infer(states, 1).outputs.values()))
-    taken, drawn = (torch.from_numpy(policy.sample(np.random.default_rng(seed))) for seed in (0, 1))
+    rng = np.random.default_rng(1)
+    taken = torch.from_numpy(policy.sample(np.random.default_rng(0)))
+    actions = torch.from_numpy(policy.sample(rng)) if variant == "sample" else taken
     if variant == "exact":
         expected = sum(exact_by_loop(learner, state) for state in states) / 7
     else:
-        pairs = zip(states, drawn if variant == "sample" else taken, strict=True)
+        pairs = zip(states, actions, strict=True)
         expected = sum(learner.gradient_of(distribution(learner, s)[0].log_prob(a)).square() for s, a in pairs) / 7
+        if policy.holds_values:
+            noise = torch.from_numpy(rng.standard_normal((7, 3))).float()
+            scalars = (learner.network(s[None], 1).outputs["q"].raw[0] @ z for s, z in zip(states, noise, strict=True))
+            expected += sum(learner.gradient_of(scalar).square() for scalar in scalars) / 7
     for batch_size in (3, 64):
         rng, value_weight = np.random.default_rng(1), 0.5 * (variant == "exact")
         fisher = diagonal_fisher(learner, 1, states, taken, rng, variant, value_weight, batch_size)

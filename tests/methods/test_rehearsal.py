@@ -44,6 +44,7 @@ def test_distillation_matches_the_network_of_the_boundary_on_its_own_source_of_s
     old = visit(learner, 0)
     teacher, method = learner.copy(), learner.methods[name]
     new = visit(learner, 1, end=False)
+    learner._step = Step([(1, None)])
     lesson = method.lesson(0)
     method.lesson, states = (lambda _: lesson), lesson.states
     source = (rows_among(states, new.observations), rows_among(states, old.observations))

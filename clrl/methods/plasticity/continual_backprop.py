@@ -63,9 +63,21 @@ class ContinualBackprop(UnitReset[ContinualBackpropSettings]):
         utility = self.utilities[name].cpu().numpy()[candidates]
         corrected = utility / (1 - self.settings.decay ** self.ages[name][candidates])
         numbers = candidates[np.argsort(corrected, kind="stable")[:count]]
+        self._renew(name, numbers)
+        return numbers
+
+    def _renew(self, name: str, numbers: np.ndarray) -> None:
         self.ages[name][numbers] = 0
         self.utilities[name][self.learner.tensor(numbers)] = 0
-        return numbers
+
+    def on_edit(self, edit: Edit) -> None:
+        """A unit whose bias another method has reset is new too."""
+        if not edit.is_reset:
+            return
+        indices = edit.indices.cpu().numpy()
+        for name, units in self.layers.items():
+            for span in map(self.learner.parameters.span, units.biases[:1]):
+                self._renew(name, indices[(indices >= span.start) & (indices < span.stop)] - span.start)
 
     def stored_bytes(self) -> int:
         return sum(self.ages[name].nbytes + self.utilities[name].nbytes for name in self.layers)

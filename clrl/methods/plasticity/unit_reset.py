@@ -44,8 +44,10 @@ class UnitReset(Method[S]):
         return hidden.mean((0, *range(2, hidden.dim())))
 
     def protected(self, units: Units) -> np.ndarray:
-        """A mask of the units whose incoming weights matter most to earlier tasks."""
+        """A mask of the units that are frozen, or whose incoming weights matter most to earlier tasks."""
         mask = np.zeros(units.size, bool)
+        if (mobility := self.learner.mobility()) is not None:
+            mask = (self.learner.parameters.view(mobility, units.weight).flatten(1).amax(1) < 0.5).cpu().numpy()
         if not self.settings.protect:
             return mask
         for method in self.learner.methods.values():

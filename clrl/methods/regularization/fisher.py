@@ -24,12 +24,14 @@ def diagonal_fisher(
     value_weight: float = 0.0,
     batch_size: int = 64,
 ) -> Tensor:
-    """The policy's Fisher, plus `value_weight` times that of a unit Gaussian on the values or Q-values."""
+    """The policy's Fisher, plus `value_weight` times that of any value head, as a flat vector."""
     outputs = learner.outputs(observations, task)
     # Each part is an output, the likelihood that it is read under, and the root of its weight.
     parts = [(name, type(output), 1.0) for name, output in outputs.items() if output.is_policy]
-    if value_weight:
-        parts += [(name, Value, math.sqrt(value_weight)) for name, output in outputs.items() if output.holds_values]
+    for name, output in outputs.items():
+        # A softmax sees only the gaps between Q-values, which say too little of the features behind them.
+        if output.holds_values and (weight := 1.0 if output.is_policy else value_weight):
+            parts.append((name, Value, math.sqrt(weight)))
 
     def exact_terms(predicted: Outputs) -> Tensor:
         return torch.cat([root * kind(predicted[name].raw).fisher_terms() for name, kind, root in parts], 1)

@@ -21,7 +21,7 @@ class SampledPenaltySettings(PenaltySettings):
     states: Count = 1024
     """How many states the importances are measured on."""
     value_weight: NonNegative = 0.0
-    """The weight of the values' importances beside the policy's."""
+    """The weight of a value head's importances beside the policy's."""
 
 
 S = TypeVar("S", bound=SampledPenaltySettings)

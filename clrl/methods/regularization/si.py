@@ -11,7 +11,7 @@ from clrl.methods.regularization.quadratic import PenaltySettings, QuadraticPena
 
 
 class SISettings(PenaltySettings):
-    strength: NonNegative = 0.3
+    strength: NonNegative = 4.0
     """The paper's c."""
     damping: Positive = 0.1
     """The paper's ξ, which bounds the importance of a weight that barely moved."""

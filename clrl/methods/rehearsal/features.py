@@ -6,6 +6,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
+from clrl.common.errors import ConfigError
 from clrl.envs.spaces import ObservationFormat
 from clrl.learning.model import Model
 from clrl.nets.network import Prediction
@@ -17,6 +18,8 @@ class FeatureSpace:
     def __init__(self, model: Model) -> None:
         self._model = model
         network: Any = model.network
+        if network.normalizer is not None and network.normalizer.slots < model.blueprint.n_tasks:
+            raise ConfigError("replay: features needs a frozen encoder, and shared observation statistics keep moving")
         self._towers = list(network.towers.values())
         self._depth = max(1, sum(layer.stride > 0 for layer in self._towers[0].layers))
         self.layout = ObservationFormat((self.encode(model.blank(), 0).shape[1],))

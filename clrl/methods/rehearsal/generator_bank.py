@@ -49,11 +49,8 @@ class GeneratorBank:
         """Returns the multiply-accumulates spent."""
         data = {task: states}
         if self._settings.conditional:
-            # Each of the T tasks gets a T-th of the data: real for the new one, generated for the rest.
             older = [old for old in self.tasks if old != task]
-            each = max(1, len(states) // (len(older) + 1))
-            data = {old: self.sample(old, each, rng) for old in older}
-            data[task] = states[torch.from_numpy(rng.permutation(len(states))[:each]).to(states.device)]
+            data |= {old: self.sample(old, max(1, len(states) // len(older)), rng) for old in older}
         generator = self._generators[self._key(task)] = self._new(rng)
         self.tasks = sorted({*self.tasks, task})
         return generator.fit(data, rng)

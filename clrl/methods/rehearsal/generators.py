@@ -82,9 +82,12 @@ class LearnedGenerator(Generator):
         codes = torch.cat([self.task_codes(task, len(own)) for task, own in states.items()])
         joined = torch.cat(list(states.values())) if len(states) > 1 else next(iter(states.values()))
         self._measure(joined)
+        sizes = np.array([len(own) for own in states.values()])
 
         def draw() -> tuple[Tensor, Tensor]:
-            rows = torch.from_numpy(rng.integers(len(joined), size=BATCH)).to(joined.device)
+            # Each task is equally likely, however many states it has.
+            tasks = rng.integers(len(sizes), size=BATCH)
+            rows = torch.from_numpy((sizes.cumsum() - sizes)[tasks] + rng.integers(sizes[tasks])).to(joined.device)
             return self.standardized(joined[rows]), codes[rows]
 
         operations = self.learn(draw, rng)

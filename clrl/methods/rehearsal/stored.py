@@ -21,23 +21,22 @@ class Rehearsal(Distillation[RehearsalSettings]):
     def __init__(self, settings: RehearsalSettings, learner: Learner, rng: np.random.Generator) -> None:
         super().__init__(settings, learner, rng)
         self.exemplars = Exemplars(settings, learner, rng)
-        self._current = -1
         # With neither identity nor boundaries, all experience comes under one number, and all of it is rehearsed.
-        self._blind = learner.blueprint.n_tasks == 1 and len(learner.blueprint.visits) > 1
+        self._blind = learner.blueprint.identity == "none" and not learner.blueprint.boundaries
 
     @classmethod
     def needs_under(cls, settings: RehearsalSettings) -> frozenset[Need]:
         return settings.selection_needs()
 
     def observe(self, experience: Experience) -> None:
-        self._current = experience.task
         self.exemplars.observe(experience)
 
     def task_end(self, visit: Visit) -> None:
         self.exemplars.close_task(visit.task)
 
     def old_tasks(self) -> list[int]:
-        return [task for task in self.exemplars.memory.tasks() if self._blind or task != self._current]
+        current = self.learner.batch_tasks
+        return [task for task in self.exemplars.memory.tasks() if self._blind or task not in current]
 
     def lesson(self, task: int) -> Lesson:
         return self.exemplars.lesson(task, self.settings.batch_size)

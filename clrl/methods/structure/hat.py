@@ -1,5 +1,6 @@
 """Hard attention to the task (Serrà et al. 2018): each task learns unit gates, which then hold its weights still."""
 
+from functools import partial
 from typing import Annotated, Any
 
 import numpy as np
@@ -10,6 +11,7 @@ from torch import Tensor, nn
 from clrl.common.errors import ConfigError, RunError
 from clrl.common.settings import NonNegative, Positive, Real, Settings
 from clrl.learning.experience import Experience
+from clrl.learning.learner import Learner
 from clrl.learning.method import Edit, Step, Visit
 from clrl.methods.structure.isolation import Isolation
 from clrl.nets.blueprint import Blueprint
@@ -67,6 +69,13 @@ class HAT(Isolation[HATSettings]):
     settings_type = HATSettings
     _claimed: dict[Hidden, Tensor]
     """Each unit's largest gate among the finished tasks."""
+
+    def __init__(self, settings: HATSettings, learner: Learner, rng: np.random.Generator) -> None:
+        super().__init__(settings, learner, rng)
+        # A hook sees only what came through the gates. The factor is huge, and would blow up a penalty's gradient.
+        for task in range(learner.blueprint.n_tasks):
+            for embedding in self._network.embeddings(task):
+                embedding.register_hook(partial(self._compensated, embedding, task))
 
     @classmethod
     def build_network(cls, settings: HATSettings, blueprint: Blueprint, rng: np.random.Generator) -> Network:
@@ -128,13 +137,8 @@ class HAT(Isolation[HATSettings]):
         gates = torch.cat([self._network.gates(layer, visit.task) for layer in self._claimed])
         return self.settings.sparsity * gates.dot(unclaimed) / unclaimed.sum().clamp(min=1e-8)
 
-    def project(self, gradient: Tensor) -> None:
-        if visit := self._learning_gates():
-            for embedding in self._network.embeddings(visit.task):
-                factor = compensation(
-                    embedding.detach(), self._network.sharpness[visit.task], self.settings.max_sharpness
-                )
-                self.learner.parameters.view(gradient, embedding).mul_(factor)
+    def _compensated(self, embedding: Tensor, task: int, gradient: Tensor) -> Tensor:
+        return gradient * compensation(embedding.detach(), self._network.sharpness[task], self.settings.max_sharpness)
 
     def after_step(self, step: Step) -> list[Edit]:
         if not (visit := self._learning_gates()):
