@@ -5,7 +5,7 @@ activation_fn: tanh
 n_envs: 16
 batch_size: 128
 learning_rate: 4e-3
-final_learning_rate: 1e-4
+learning_rate_end_factor: 0.025
 n_steps: 5
 buffer_size: 100k
 target_update_interval: 500

@@ -6,5 +6,5 @@ n_steps: 32
 batch_size: 128
 n_epochs: 3
 learning_rate: 1e-3
-final_learning_rate: 1e-4
+learning_rate_end_factor: 0.1
 ent_coef: 0.01

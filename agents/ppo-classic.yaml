@@ -9,6 +9,6 @@ n_steps: 64
 batch_size: 256
 n_epochs: 4
 learning_rate: 3e-3
-final_learning_rate: 5e-4
+learning_rate_end_factor: 0.15
 ent_coef: 0.01
 boundary: {optimizer: reset}

@@ -6,5 +6,5 @@ n_steps: 32
 batch_size: 256
 n_epochs: 3
 learning_rate: 2e-3
-final_learning_rate: 2e-4
+learning_rate_end_factor: 0.1
 ent_coef: 0.01

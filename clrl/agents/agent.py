@@ -79,10 +79,9 @@ class Agent(Generic[S]):
             self._rewards.cut_episodes()
 
     def follow_schedule(self, progress: Progress) -> None:
-        first, last = self.settings.learning_rate, self.settings.final_learning_rate
-        if last is not None:
-            share = progress[self.settings.boundary.learning_rate]
-            self.learner.optimizer.learning_rate = first + share * (last - first)
+        settings = self.settings
+        fall = progress[settings.boundary.learning_rate] * (1 - settings.learning_rate_end_factor)
+        self.learner.optimizer.learning_rate = settings.learning_rate * (1 - fall)
 
     def _play(
         self, feed: Feed, steps: int, choose: Callable[[np.ndarray], tuple[np.ndarray, np.ndarray]]

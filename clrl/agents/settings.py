@@ -34,8 +34,8 @@ class AgentSettings(NetworkSettings, OptimizerSettings):
     n_envs: Annotated[Count, Field(le=4096)] = 8
     batch_size: Count = 256
     gamma: Share = 0.99
-    final_learning_rate: NonNegative | None = None
-    """The rate falls linearly to this value. By default it is constant."""
+    learning_rate_end_factor: Share = 1.0
+    """The rate falls linearly to this share of itself."""
     normalize_rewards: bool = False
     """Divide rewards by the running spread of the discounted return."""
     bootstrap_time_limits: bool = True

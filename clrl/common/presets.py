@@ -61,7 +61,7 @@ def find_preset(kind: Kind, reference: str | Path, beside: Path | None = None) -
         return Preset(read_yaml(source), source) if isinstance(source, Path) else _from_code(reference, source)
     path = Path(reference).expanduser()
     for candidate in [path] if beside is None else [beside / path, path]:
-        if candidate.exists() and not candidate.is_dir():
+        if len(candidate.name) < 256 and candidate.exists() and not candidate.is_dir():
             return Preset(read_yaml(candidate), candidate)
     if path.suffix.lower() in _SUFFIXES or len(path.parts) > 1:
         siblings = [str(file) for file in _files(path.parent).values()]

@@ -64,7 +64,9 @@ Count = Annotated[int, BeforeValidator(parse_integer), Field(ge=1)]
 class Settings(BaseModel):
     """A section of a config. Unknown keys are refused, with the nearest valid spelling."""
 
-    model_config = ConfigDict(extra="forbid", frozen=True, allow_inf_nan=False, defer_build=True)
+    model_config = ConfigDict(
+        extra="forbid", frozen=True, allow_inf_nan=False, defer_build=True, ser_json_inf_nan="constants"
+    )
 
     @model_validator(mode="before")
     @classmethod

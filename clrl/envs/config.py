@@ -1,9 +1,10 @@
 """A sequence as a user writes it."""
 
+import json
 from collections.abc import Mapping
 from typing import Annotated, Any, Self
 
-from pydantic import BeforeValidator, Field, JsonValue, model_validator
+from pydantic import BeforeValidator, Field, model_validator
 
 from clrl.common.settings import Count, Positive, Real, Settings, merged, parse_real
 
@@ -45,6 +46,16 @@ class PhysicsConfig(Settings):
     """A factor on every body's mass and inertia."""
 
 
+def _plain(arguments: object) -> object:
+    try:
+        return json.loads(json.dumps(arguments))
+    except TypeError as error:
+        raise ValueError(f"must be plain data, to be stored with the run: {error}") from None
+
+
+Arguments = Annotated[dict[str, Any], BeforeValidator(_plain)]
+
+
 def _short_for(key: str) -> BeforeValidator:
     return BeforeValidator(lambda value: {key: value} if isinstance(value, str) else value)
 
@@ -52,7 +63,7 @@ def _short_for(key: str) -> BeforeValidator:
 class WrapperConfig(Settings):
     name: str
     """A class in `gymnasium.wrappers`, one of clrl's own, or `module:Class`."""
-    kwargs: dict[str, JsonValue] = Field(default_factory=dict)
+    kwargs: Arguments = Field(default_factory=dict)
 
 
 class TaskConfig(Settings):
@@ -61,7 +72,7 @@ class TaskConfig(Settings):
     name: Annotated[str, Field(min_length=1, max_length=200)] | None = None
     steps: Count | None = None
     """This task's budget in each cycle, in place of `steps_per_task`."""
-    kwargs: dict[str, JsonValue] = Field(default_factory=dict)
+    kwargs: Arguments = Field(default_factory=dict)
     wrappers: list[Annotated[WrapperConfig, _short_for("name")]] = Field(default_factory=list)
     physics: PhysicsConfig = PhysicsConfig()
     repeat: Annotated[Count, Field(le=10_000)] = 1
@@ -113,9 +124,14 @@ class SequenceConfig(Settings):
         if not isinstance(data, Mapping):
             return data
         defaults, tasks = data.get("task_defaults"), data.get("tasks")
-        if not (isinstance(defaults, Mapping) and isinstance(tasks, list)):
+        if not (isinstance(defaults, Mapping) and isinstance(tasks, list | tuple)):
             return data
         tasks = [{"env": task} if isinstance(task, str) else task for task in tasks]
+        for key in defaults:
+            if all(isinstance(task, Mapping) and key in task for task in tasks) and not isinstance(
+                defaults[key], Mapping
+            ):
+                raise ValueError(f"task_defaults.{key} has no effect, since every task sets its own")
         return {**data, "tasks": [merged(defaults, t) if isinstance(t, Mapping) else t for t in tasks]}
 
     @model_validator(mode="after")

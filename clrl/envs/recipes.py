@@ -12,6 +12,12 @@ from clrl.common.imports import import_module, import_subclass
 from clrl.envs import atari, wrappers
 from clrl.envs.config import TaskConfig
 
+_LEARNING_WRAPPERS = {
+    "ClipReward": "the task's clip_rewards",
+    "NormalizeReward": "agent.normalize_rewards",
+    "NormalizeObservation": "agent.normalize_observations",
+}
+
 
 @dataclass(frozen=True)
 class Recipe:
@@ -124,6 +130,8 @@ def _register_minatar() -> None:
 
 
 def _find_wrapper(name: str) -> type[gym.Wrapper]:
+    if setting := _LEARNING_WRAPPERS.get(name.rpartition(":")[2]):
+        raise ConfigError(f"{name} would also act during evaluation, and falsify the scores. Set {setting} instead.")
     if name in wrappers.NAMED:
         return wrappers.NAMED[name]
     if ":" not in name and name not in gym.wrappers.__all__:

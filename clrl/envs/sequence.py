@@ -17,6 +17,7 @@ from clrl.envs.config import Draw, SequenceConfig, TaskConfig
 from clrl.envs.recipes import Recipe, make_recipe
 from clrl.envs.snapshots import save_env, unsaveable_part
 from clrl.envs.spaces import ActionSpace, ObservationFormat
+from clrl.envs.watchdog import Watchdog
 
 MAX_SEGMENTS = 100_000
 
@@ -29,6 +30,8 @@ class Task:
     recipe: Recipe
     observations: ObservationFormat
     actions: ActionSpace
+    own_actions: ActionSpace
+    """Before any padding."""
     identity: int
     """The task that the agent is told it is in. Only an evaluation-only task can differ from its index."""
     unsaveable: str | None
@@ -46,8 +49,9 @@ class Task:
     def score_range(self) -> tuple[float | None, float | None]:
         """The returns that score 0 and 1, where they are known without playing."""
         low = high = None
-        # The table holds for a game's default mode only.
-        if self.recipe.game and not (self.config.kwargs.get("mode") or self.config.kwargs.get("difficulty")):
+        # The table holds only for a game's default mode and its own rewards.
+        kwargs, rewarded = self.config.kwargs, any(issubclass(w, gym.RewardWrapper) for w, _ in self.recipe.wrappers)
+        if self.recipe.game and not (kwargs.get("mode") or kwargs.get("difficulty") or rewarded):
             low, high = atari.reference_scores().get(self.recipe.game, (None, None))
         config = self.config
         return low if config.low is None else config.low, high if config.high is None else config.high
@@ -64,9 +68,11 @@ class Segment:
 
 
 class Sequence:
-    def __init__(self, config: SequenceConfig, seed: int, one_action_space: bool = False) -> None:
+    def __init__(
+        self, config: SequenceConfig, seed: int, one_action_space: bool = False, timeout: float = 300.0
+    ) -> None:
         self.config = config
-        tasks, raw_spaces = _build_tasks(config, seed)
+        tasks, raw_spaces = _build_tasks(config, seed, timeout)
         self.observations = spaces.common_format(raw_spaces, {task.name: task.observations for task in tasks})
         shared = spaces.common_actions({task.name: task.actions for task in tasks}) if one_action_space else None
         tasks = [
@@ -86,7 +92,7 @@ def _draw(draw: Draw, rng: np.random.Generator) -> float:
     return rng.uniform(draw.low, draw.high)
 
 
-def _build_tasks(config: SequenceConfig, seed: int) -> tuple[list[Task], dict[str, gym.Space]]:
+def _build_tasks(config: SequenceConfig, seed: int, timeout: float) -> tuple[list[Task], dict[str, gym.Space]]:
     entries = []
     for position, entry in enumerate(config.tasks):
         for number in range(entry.repeat):
@@ -103,10 +109,11 @@ def _build_tasks(config: SequenceConfig, seed: int) -> tuple[list[Task], dict[st
     for index, (name, (position, entry, recipe)) in enumerate(zip(names, entries, strict=True)):
         with located(f"tasks.{position}"):
             if position not in trials:
-                trials[position] = _try_out(recipe)
+                trials[position] = _try_out(recipe, timeout)
             raw_spaces[name], actions, unsaveable = trials[position]
             observations = spaces.observation_format(raw_spaces[name], recipe.frame_stack)
-            task = Task(index, name, entry, recipe, observations, spaces.flat_actions(actions), index, unsaveable)
+            own = spaces.flat_actions(actions)
+            task = Task(index, name, entry, recipe, observations, own, own, index, unsaveable)
             low, high = task.score_range()
             if low is not None and high is not None and low >= high:
                 raise ConfigError(f"low ({low}) must be below high ({high})")
@@ -128,10 +135,10 @@ def _names(entries: list[tuple[TaskConfig, Recipe]]) -> list[str]:
     return names
 
 
-def _try_out(recipe: Recipe) -> tuple[gym.Space, gym.Space, str | None]:
+def _try_out(recipe: Recipe, timeout: float) -> tuple[gym.Space, gym.Space, str | None]:
     """Build, reset, step and save the env now, so that a fault in a late task does not wait hours."""
     try:
-        with closing(recipe.build()) as env:
+        with closing(recipe.build()) as env, closing(Watchdog(timeout)) as watchdog, watchdog:
             spaces.observation_format(env.observation_space)
             spaces.flat_actions(env.action_space)
             observation: Any = env.reset(seed=0)[0]

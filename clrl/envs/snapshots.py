@@ -29,6 +29,8 @@ _ATTRIBUTES: dict[str, tuple[str, ...]] = {
     "FrozenLakeEnv": ("s", "lastaction"),
     "CliffWalkingEnv": ("s", "lastaction"),
     "TimeLimit": ("_elapsed_steps",),
+    # Its figures only reach `info`, which clrl does not read.
+    "RecordEpisodeStatistics": (),
     "TimeAwareObservation": ("timesteps",),
     "FrameStackObservation": ("obs_queue", "padding_value"),
     "StickyAction": ("last_action", "is_sticky_actions", "num_repeats", "repeats_taken"),

@@ -5,6 +5,9 @@ import threading
 from types import FrameType
 from typing import Any
 
+TICKS = 4
+"""A timeout is counted in this many ticks. A suspended process misses them, so it is not taken for a hung one."""
+
 
 class Watchdog:
     """Raises TimeoutError inside a call that takes too long, so that the traceback shows where it hung.
@@ -21,11 +24,14 @@ class Watchdog:
             signal.signal(signal.SIGALRM, self._bark)
 
     def _bark(self, number: int, frame: FrameType | None) -> None:
-        raise TimeoutError(f"the env hung: no answer in {self._seconds:g} s (env_timeout)")
+        self._ticks += 1
+        if self._ticks == TICKS:
+            raise TimeoutError(f"the env hung: no answer in {self._seconds:g} s (env_timeout)")
 
     def __enter__(self) -> None:
         if self._active:
-            signal.setitimer(signal.ITIMER_REAL, self._seconds)
+            self._ticks = 0
+            signal.setitimer(signal.ITIMER_REAL, self._seconds / TICKS, self._seconds / TICKS)
 
     def __exit__(self, *_: Any) -> None:
         if self._active:

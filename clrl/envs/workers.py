@@ -20,6 +20,7 @@ import cloudpickle
 
 from clrl.envs.sequence import Task
 from clrl.envs.shard import Board, Shard
+from clrl.envs.watchdog import TICKS
 
 # Waking a sleeping process takes longer than a short wait does, so both sides spin for a moment first.
 _SPIN_SECONDS = 0.001
@@ -43,7 +44,7 @@ class _Channel:
         while not self._poller.poll(0):
             if time.perf_counter() < spin_until:
                 os.sched_yield()
-            elif not self._poller.poll(None if timeout is None else timeout * 1000):
+            elif not any(self._poller.poll(timeout and timeout * 1000 / TICKS) for _ in range(TICKS)):
                 raise TimeoutError
         return pickle.loads(self.connection.recv_bytes())
 

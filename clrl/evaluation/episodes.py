@@ -10,6 +10,7 @@ from clrl.common.sampling import reservoir_slots
 from clrl.common.seeding import derive_seed, stream
 from clrl.envs.batch import EnvBatch, EnvPool
 from clrl.envs.sequence import Task
+from clrl.envs.spaces import action_size
 
 Policy = Callable[[np.ndarray, Sequence[np.random.Generator]], np.ndarray]
 """Actions for a batch of observations, given a random stream for each row."""
@@ -103,8 +104,8 @@ def _play(
 
 
 def random_policy(task: Task) -> Policy:
-    """Uniform over the actions, or standard normal along any unbounded dimension."""
-    space = task.actions
+    """Uniform over the task's own actions, or standard normal along any unbounded dimension."""
+    space = task.own_actions
     if isinstance(space, Discrete):
         return lambda _, rngs: np.array([rng.integers(space.n) for rng in rngs])
     bounded = np.isfinite(space.low) & np.isfinite(space.high)
@@ -113,4 +114,5 @@ def random_policy(task: Task) -> Policy:
     def draw(rng: np.random.Generator) -> np.ndarray:
         return np.where(bounded, rng.uniform(low, high), rng.normal(size=low.shape).clip(space.low, space.high))
 
-    return lambda _, rngs: np.array([draw(rng) for rng in rngs])
+    padding = action_size(task.actions) - action_size(space)
+    return lambda _, rngs: np.array([np.pad(draw(rng), (0, padding)) for rng in rngs])

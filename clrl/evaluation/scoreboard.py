@@ -28,6 +28,7 @@ class Scoreboard:
         self._low_errors = [0.0] * len(self._tasks)
         self.returns: list[list[float]] = []
         self._errors: list[list[float]] = []
+        self._episodes = 0
 
     def measure_random_policy(self, settings: EvaluationSettings, seed: int, pool: EnvPool) -> None:
         """For the tasks that state no `low`."""
@@ -41,6 +42,7 @@ class Scoreboard:
         means, errors = zip(*map(mean_and_error, episodes), strict=True)
         self.returns.append(list(means))
         self._errors.append(list(errors))
+        self._episodes = len(episodes[0])
 
     def _has_range(self, task: Task) -> bool:
         low, high = self._lows[task.index], self._highs[task.index]
@@ -93,7 +95,7 @@ class Scoreboard:
             "low": self._lows,
             "high": self._highs,
             "returns": self.returns,
-            "standard_errors": self._errors,
+            "standard_errors": self._errors if self._episodes > 1 else None,
             "scores": scores,
             "score_scale": "raw" if unscaled else "normalized",
             "score_note": f"Scores are raw returns: no `high` above `low` is known for {names}." if unscaled else None,
@@ -103,8 +105,14 @@ class Scoreboard:
         }
 
     def state_dict(self) -> State:
-        return {"lows": self._lows, "low_errors": self._low_errors, "returns": self.returns, "errors": self._errors}
+        return {
+            "lows": self._lows,
+            "low_errors": self._low_errors,
+            "returns": self.returns,
+            "errors": self._errors,
+            "episodes": self._episodes,
+        }
 
     def load_state_dict(self, state: State) -> None:
         self._lows, self._low_errors = state["lows"], state["low_errors"]
-        self.returns, self._errors = state["returns"], state["errors"]
+        self.returns, self._errors, self._episodes = state["returns"], state["errors"], state["episodes"]

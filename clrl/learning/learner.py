@@ -54,6 +54,7 @@ class Learner(Model):
         self.operations = 0
         """Multiply-accumulates spent on learning: by updates, and whatever agents and methods add."""
         self.forward_operations = count_multiplications(lambda: self.network(self.blank(), 0))
+        self._one_pass = self._costed_steps = 0
         self._trained_tasks: set[int] = set()
         self._step = Step()
         self._step_mobility: Tensor | None = None
@@ -78,14 +79,16 @@ class Learner(Model):
         self.ledger.settle()
 
     def costs(self, steps: int, kept_bytes: int = 0) -> State:
-        """The raw quantities behind the cost metrics, as totals after `steps` env steps."""
+        """The raw quantities behind the cost metrics, as totals after `steps` env steps. Call at each boundary."""
+        self._one_pass += (steps - self._costed_steps) * TRAINING_PASSES * self.forward_operations
+        self._costed_steps = steps
         return {
             "parameters": self.network.size(self._trained_tasks or {0}),
             "stored_bytes": kept_bytes + sum(method.stored_bytes() for method in self.methods.values()),
             "experience_bytes": steps * self.blueprint.observations.nbytes // self.blueprint.observations.frame_stack,
             "updates": self.updates,
             "operations": self.operations,
-            "one_pass_operations": steps * TRAINING_PASSES * self.forward_operations,
+            "one_pass_operations": self._one_pass,
         }
 
     def fresh_values(self, rng: np.random.Generator) -> Tensor:
@@ -237,6 +240,7 @@ class Learner(Model):
             "updates": self.updates,
             "operations": self.operations,
             "forward_operations": self.forward_operations,
+            "one_pass": [self._one_pass, self._costed_steps],
             "trained_tasks": sorted(self._trained_tasks),
             "methods": {
                 name: {"rng": method.rng.bit_generator.state, "state": method.state_dict()}
@@ -252,4 +256,5 @@ class Learner(Model):
             method.load_state_dict(state["methods"][name]["state"])
             method.rng.bit_generator.state = state["methods"][name]["rng"]
         self.updates, self.operations = state["updates"], state["operations"]
+        self._one_pass, self._costed_steps = state["one_pass"]
         self.forward_operations, self._trained_tasks = state["forward_operations"], set(state["trained_tasks"])

@@ -64,6 +64,8 @@ def resume(path: str | Path, *, on_progress: OnProgress | None = None) -> Run:
             if state is not None:
                 _check_unchanged(state["config"], folder.read_config())
             experiment = prepare(config, fresh=state is None)
+        if state is not None and state["config"]["threads"] != config.threads:
+            _log.warning("threads has changed, so the last bits of the weights may differ from an unbroken run's.")
         checkpoints.tidy()
         folder.record_start(provenance(experiment.learner.device))
         _log.info("Resuming %s from step %s", folder.path, f"{state['position']['step'] if state else 0:,}")
@@ -93,7 +95,7 @@ def evaluate(path: str | Path, *, episodes: int | None = None, video: bool = Fal
                     record_episode(task, experiment.policy(task), config.seed, cap, film)
                 results[task.name] = {
                     "return": mean,
-                    "standard_error": error,
+                    "standard_error": error if len(played) > 1 else None,
                     "score": scoreboard.normalized(task, mean),
                     "returns": [episode.total for episode in played],
                     "capped": sum(episode.capped for episode in played),

@@ -64,8 +64,11 @@ def read_checkpoint(path: Path) -> State:
         return join_state(json.loads((path / _STATE).read_bytes()), arrays, torch.from_numpy)
     except ConfigError:
         raise
-    except (OSError, ValueError, KeyError, TypeError, SafetensorError) as error:
+    except (FileNotFoundError, ValueError, KeyError, TypeError, SafetensorError) as error:
         raise DamagedCheckpoint(f"{path} is damaged: {type(error).__name__}: {error}") from error
+    except OSError as error:
+        # Such an error may pass, so it is no reason to give the checkpoint up.
+        raise ConfigError(f"{path} cannot be read: {error}") from error
 
 
 def is_checkpoint(path: Path) -> bool:

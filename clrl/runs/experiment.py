@@ -36,7 +36,7 @@ class Experiment:
         check_combination(config, methods)
         self.identity = identity_under(config, methods)
         with located("sequence"):
-            self.sequence = Sequence(config.sequence, config.seed, one_action_space=self.identity == "none")
+            self.sequence = Sequence(config.sequence, config.seed, self.identity == "none", config.env_timeout)
         agent_type = _AGENTS[config.agent.algorithm]
         blueprint = self._blueprint(agent_type.outputs)
         network = self._network(blueprint, stream(config.seed, "network"))

@@ -57,6 +57,10 @@ def read_json(path: Path) -> State:
     return data
 
 
+def _has_content(path: Path) -> bool:
+    return path.is_file() and path.stat().st_size > 0
+
+
 def check_version(data: State, path: Path) -> None:
     found = data.get("format_version")
     if not isinstance(found, int):
@@ -96,7 +100,7 @@ class RunFolder:
         if not self.holds_run():
             raise ConfigError(f"{self.path} holds no run: a run's folder has config.yaml and results.json")
         for path in (self.provenance, self.results):
-            if path.is_file():
+            if _has_content(path):
                 check_version(read_json(path), path)
 
     @contextmanager
@@ -122,7 +126,7 @@ class RunFolder:
         write_text(self.config, dump_yaml(config))
 
     def record_start(self, provenance: State) -> None:
-        earlier = read_json(self.provenance)["starts"] if self.provenance.is_file() else []
+        earlier = read_json(self.provenance)["starts"] if _has_content(self.provenance) else []
         write_json(self.provenance, {"format_version": FORMAT_VERSION, "starts": [*earlier, provenance]})
 
     def read_config(self) -> State:
@@ -130,6 +134,6 @@ class RunFolder:
 
     def read_results(self) -> State:
         """A run that was killed in its first moments has no file yet."""
-        if self.results.is_file():
+        if _has_content(self.results):
             return read_json(self.results)
         return {"format_version": FORMAT_VERSION, "status": "running", "steps": 0}

@@ -18,7 +18,7 @@ from clrl.common.errors import ConfigError
 from clrl.common.state import State
 
 _PACKAGES = ("clrl", "torch", "numpy", "gymnasium", "mujoco", "ale-py", "opencv-python-headless", "minatar")
-_CGROUP_LIMITS = ("/sys/fs/cgroup/memory.max", "/sys/fs/cgroup/memory/memory.limit_in_bytes")
+_CGROUP_LIMITS = ("/sys/fs/cgroup{}/memory.max", "/sys/fs/cgroup/memory{}/memory.limit_in_bytes")
 _M_TRIM_THRESHOLD, _M_MMAP_THRESHOLD = -1, -3
 
 
@@ -27,11 +27,15 @@ def available_cores() -> int:
 
 
 def memory_limit() -> int:
-    """The machine's memory, or its container's if that is less."""
+    """The machine's memory, or its container's or job's if that is less."""
     limits = [psutil.virtual_memory().total]
-    for path in _CGROUP_LIMITS:
-        with suppress(OSError, ValueError):
-            limits.append(int(Path(path).read_text()))
+    groups = [Path("/")]
+    with suppress(OSError):
+        groups += [Path(line.split(":", 2)[2]) for line in Path("/proc/self/cgroup").read_text().splitlines()]
+    for group in {ancestor for own in groups for ancestor in (own, *own.parents)}:
+        for pattern in _CGROUP_LIMITS:
+            with suppress(OSError, ValueError):
+                limits.append(int(Path(pattern.format(group)).read_text()))
     return min(limits)
 
 

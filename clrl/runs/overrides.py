@@ -58,7 +58,7 @@ def apply_override(config: dict[str, Any], key: str, value: Any) -> None:
         node: Any = config
         for part in path:
             slot = _slot(node, part)
-            if isinstance(node, dict) and node.get(slot) is None:
+            if isinstance(node, dict) and (node.get(slot) is None or node[slot] is False):
                 node[slot] = {}
             node = node[slot]
         node[_slot(node, last)] = copy.deepcopy(value)

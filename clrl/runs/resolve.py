@@ -1,6 +1,7 @@
 """From what a user typed to a complete config."""
 
 import copy
+import os
 from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
@@ -64,7 +65,7 @@ def _read(source: ConfigSource, beside: Path | None, depth: int = 0) -> dict[str
         preset = find_preset("configs", source, beside)
         data, beside = preset.data, preset.path.parent if preset.path else None
     with located(source_name(source)):
-        parent, has_methods = data.pop("preset", None), "methods" in data
+        parent, written = data.pop("preset", None), data.get("methods", ...)
         data = _anchored(data, beside)
         if parent is None:
             return data
@@ -75,8 +76,10 @@ def _read(source: ConfigSource, beside: Path | None, depth: int = 0) -> dict[str
     for key in PRESET_SECTIONS:
         if isinstance(data.get(key), Mapping) and "preset" in data[key]:
             base.pop(key, None)
-    if not has_methods:
+    if written is ...:
         del data["methods"]
+    elif not isinstance(written, Mapping):
+        del base["methods"]
     return merged(base, data)
 
 
@@ -92,6 +95,6 @@ def _anchored(data: dict[str, Any], beside: Path | None) -> dict[str, Any]:
         if beside and isinstance(reference, str) and (beside / reference).is_file():
             section["preset"] = str((beside / reference).resolve())
     if isinstance(start := data.get("init_from"), str | Path):
-        path = Path(start).expanduser()
+        path = Path(os.path.expanduser(start))  # noqa: PTH111 (pathlib raises for an unknown user)
         data["init_from"] = str((beside / path if beside and (beside / path).exists() else path).resolve())
     return data

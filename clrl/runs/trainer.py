@@ -2,8 +2,8 @@
 
 import time
 from collections import Counter
-from collections.abc import Callable, Sequence
-from contextlib import suppress
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager, suppress
 from dataclasses import asdict, dataclass
 from typing import Literal
 
@@ -105,8 +105,8 @@ class Trainer:
         segment, before = self.sequence.segments[position.segment], position.step
         name = segment.tasks[0].name if len(segment.tasks) == 1 else "all tasks"
         self.on_progress(before, self.sequence.total_steps, name)
-        end, played = segment.start + segment.steps, self._steps_played()
-        try:
+        end = segment.start + segment.steps
+        with self._located(name):
             if not self.feeds:
                 self._start_segment(segment)
             progress = self._progress(segment)
@@ -118,9 +118,6 @@ class Trainer:
                         method.observe(experience)
                 agent.learn(experiences)
             learner.ledger.settle()
-        except RunError as error:
-            where = "" if isinstance(error, EnvError) else f"task {name!r}: "
-            raise RunError(f"at step {before + self._steps_played() - played:,}: {where}{error}") from error
         for experience in experiences:
             # After the update, so that it saw the observations as the policy did when it acted.
             learner.network.track(experience.observations, experience.task)
@@ -132,7 +129,20 @@ class Trainer:
         if position.step == end or _crossed(before, position.step, self._log_every):
             self._log(segment)
         if position.step == end:
-            self._end_segment(segment)
+            while self.feeds:
+                self.feeds.pop().envs.close()
+            with self._located(name):
+                self._end_segment(segment)
+
+    @contextmanager
+    def _located(self, task: str) -> Iterator[None]:
+        """Add the task and the exact step to an error."""
+        unplayed = self.position.step - self._steps_played()
+        try:
+            yield
+        except RunError as error:
+            where = "" if isinstance(error, EnvError) else f"task {task!r}: "
+            raise RunError(f"at step {unplayed + self._steps_played():,}: {where}{error}") from error
 
     def _steps_played(self) -> int:
         return sum(feed.envs.steps for feed in self.feeds)
@@ -169,8 +179,6 @@ class Trainer:
         self.agent.start_segment(self.feeds)
 
     def _end_segment(self, segment: Segment) -> None:
-        while self.feeds:
-            self.feeds.pop().envs.close()
         self.agent.end_segment()
         if visit := self._visit(segment):
             self.on_progress(self.position.step, self.sequence.total_steps, "consolidating")
@@ -178,6 +186,8 @@ class Trainer:
                 self.learner.end_visit(visit)
             self.recorder.log_samples(self.position.step, self.learner, segment.tasks[0], visit.task)
         self.recorder.costs.append(self.learner.costs(self.position.step, self.agent.kept_bytes()))
+        if not self.learner.updates:
+            self.recorder.warn_once("No update was made: agent.learning_starts is more than a visit's steps.")
         self.position.segment += 1
         self.position.due = "boundary"
 

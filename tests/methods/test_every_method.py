@@ -75,7 +75,7 @@ def test_order_in_the_config_is_irrelevant(name, agent, out):
 @every_agent
 @pytest.mark.parametrize("methods", [pytest.param({}, id="none"), *CASES])
 def test_resumed_run_equals_an_unbroken_one(methods, agent, out):
-    settings = {"normalize_observations": True, "normalize_rewards": True, "final_learning_rate": 1e-4}
+    settings = {"normalize_observations": True, "normalize_rewards": True, "learning_rate_end_factor": 0.1}
     config = toy(agent, methods, settings=settings, sequence={"cycles": 2}, log_every=50)
     whole, broken = out(), out()
     clrl.train(config, whole)

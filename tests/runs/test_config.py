@@ -80,7 +80,8 @@ def test_a_config_builds_on_another_and_finds_files_beside_itself(tmp_path):
     (tmp_path / "tasks.yaml").write_text("tasks: [Acrobot-v1]")
     config = loaded(tmp_path, "preset: quickstart\nsequence: tasks.yaml\nagent: {n_envs: 2}\nmethods: [ewc]")
     assert (config.sequence.tasks[0].env, config.agent.n_envs, config.agent.n_steps) == ("Acrobot-v1", 2, 64)
-    assert list(config.methods) == ["ewc", "pseudo_rehearsal"]
+    assert list(config.methods) == ["ewc"]
+    assert list(loaded(tmp_path, "preset: quickstart\nmethods: {ewc: }").methods) == ["ewc", "pseudo_rehearsal"]
 
 
 def test_the_working_directory_is_searched_first(tmp_path, monkeypatch):
@@ -144,6 +145,7 @@ def test_aliases_and_merge_keys_give_independent_copies():
         ("50000", "1.5", ["steps_per_task", "whole number"]),
         ("  learning_rate", "\tlearning_rate", ["line 7", "tabs"]),
         ("name: café", "wrappers: ['os:system']", ["wrappers", "not a subclass of Wrapper"]),
+        ("name: café", "wrappers: [NormalizeReward]", ["wrappers", "agent.normalize_rewards"]),
         ("name: café", "physics: {friction: 1}", ["physics", "MuJoCo"]),
         ("learning_rate: 0.001", "encoder: nature_cnn", ["agent.encoder", "(4,)"]),
         ("learning_rate: 0.001", "net_arch: [10M, 10M]", ["agent.net_arch", "memory"]),
@@ -167,3 +169,11 @@ def test_a_missing_extra_is_named(cli, monkeypatch):
     monkeypatch.setitem(sys.modules, "minatar.gym", None)
     status, _, errors = cli("train", "quickstart", "sequence=minatar", "--dry-run")
     assert status == 2 and "'minatar' extra" in errors
+
+
+def test_infinite_and_tuple_kwargs_survive_the_stored_config(tmp_path):
+    task = {"env": "Hopper-v5", "kwargs": {"healthy_z_range": (0.7, float("inf"))}}
+    config = resolve_config({"sequence": {"tasks": [task]}, "agent": "ppo-ant"})
+    assert loaded(tmp_path, dump_yaml(config.to_dict())).sequence.tasks[0].kwargs == {
+        "healthy_z_range": [0.7, float("inf")]
+    }

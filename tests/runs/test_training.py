@@ -62,7 +62,7 @@ def test_a_fault_in_the_last_task_is_found_before_training(out):
     [("restart", [0, 4, 0, 4] * 2), ("per_task", [0, 2, 0, 2, 4, 6, 4, 6]), ("continue", range(8))],
 )
 def test_the_optimizers_actual_rate_follows_its_clock(clock, shares, seen, out):
-    settings = {"learning_rate": 0.08, "final_learning_rate": 0, "n_epochs": 1, "batch_size": 32}
+    settings = {"learning_rate": 0.08, "learning_rate_end_factor": 0, "n_epochs": 1, "batch_size": 32}
     config = toy(
         "ppo", ["witness"], steps=64, sequence={"cycles": 2}, settings=settings | {"boundary": {"learning_rate": clock}}
     )
@@ -88,7 +88,13 @@ def test_dqn_rehearses_from_its_old_buffer_only_when_asked(rule, rehearses, keep
 
 CHANGES = {
     "both": {
-        **{"learning_rate": 1e-2, "final_learning_rate": 0, "betas": [0.5, 0.6], "adam_eps": 0.1, "weight_decay": 0.1},
+        **{
+            "learning_rate": 1e-2,
+            "learning_rate_end_factor": 0,
+            "betas": [0.5, 0.6],
+            "adam_eps": 0.1,
+            "weight_decay": 0.1,
+        },
         **{"max_grad_norm": 0.01, "optimizer": "sgd", "gamma": 0.5, "batch_size": 8, "n_envs": 2, "n_steps": 3},
         **{"net_arch": [8], "activation_fn": "tanh", "layer_norm": True, "init": "lecun_uniform", "task_gains": True},
         **{"task_identity": "input", "normalize_observations": True, "normalize_rewards": True},
@@ -273,3 +279,20 @@ def test_an_update_on_cuda_never_waits_for_the_device(agent, out, monkeypatch):
 
     monkeypatch.setattr(Learner, "update", strict)
     assert clrl.train(toy(agent, ["ewc"], env={"image": [2, 26, 26]}, device="cuda"), out()).status == "complete"
+
+
+def test_the_random_baseline_does_not_depend_on_padded_actions(out):
+    sequence = {"tasks": ["CartPole-v1", {"env": "tests.toys:Drift-v0", "kwargs": {"actions": 6}}]}
+    runs = (clrl.train(toy(sequence=sequence, settings={"task_identity": told}), out()) for told in ("head", "none"))
+    assert next(runs).results["low"] == next(runs).results["low"]
+
+
+def test_each_visit_is_priced_at_its_own_networks_cost(out):
+    costs = clrl.train(toy("ppo", ["progressive"], sequence={"cycles": 2}), out()).results["costs"]
+    first, second, *again = np.diff([0, *(cost["one_pass_operations"] for cost in costs)])
+    assert first < second and again == [first, second]
+
+
+def test_a_run_that_makes_no_update_says_so(out):
+    run = clrl.train(toy("dqn", settings={"learning_starts": 1000}), out())
+    assert any("learning_starts" in warning for warning in run.results["warnings"])

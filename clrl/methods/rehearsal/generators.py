@@ -8,6 +8,7 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
+from clrl.common.errors import RunError
 from clrl.common.seeding import stream
 from clrl.envs.spaces import ObservationFormat
 from clrl.methods.rehearsal.architecture import Reader, Writer, seeded
@@ -91,6 +92,8 @@ class LearnedGenerator(Generator):
             return self.standardized(joined[rows]), codes[rows]
 
         operations = self.learn(draw, rng)
+        if not all(parameter.isfinite().all() for parameter in self.writer.parameters()):
+            raise RunError("the generator's weights became NaN or infinite while it was fitted")
         # A copy lets go of the optimizer's flat vector, which may hold the reader too.
         self.writer = copy.deepcopy(self.writer)
         return operations
