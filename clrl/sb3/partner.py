@@ -83,7 +83,13 @@ class Partner:
         outputs = ("q",) if self.algorithm is DQN else ("policy", "value")
         actions = (sequence.tasks[0].actions,) * n_tasks
         visits = tuple(self._env.told(segment.tasks[0], segment) for segment in sequence.segments)
-        return Blueprint(settings, sequence.observations, actions, outputs, own.task_identity, False, visits)
+        boundaries = not (sequence.config.hide_boundaries or sequence.config.joint)
+        return Blueprint(
+            *(settings, sequence.observations, actions, outputs, own.task_identity),
+            per_task_normalizers=False,
+            visits=visits,
+            boundaries=boundaries,
+        )
 
     @contextmanager
     def joined(self) -> Iterator[None]:

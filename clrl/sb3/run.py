@@ -155,7 +155,7 @@ class ContinualRun:
 
     def _visit(self) -> Visit | None:
         """What the methods are told of this segment, if anything."""
-        if self.sequence.config.hide_boundaries or self.sequence.config.joint:
+        if not self.partner.learner.blueprint.boundaries:
             return None
         segment = self.segment
         return Visit(self.env.told(segment.tasks[0], segment), segment.steps, segment is self.sequence.segments[-1])
@@ -172,6 +172,8 @@ class ContinualRun:
                 learner.end_visit(visit)
             self.recorder.log_samples(self.step, learner, self.segment.tasks[0], visit.task)
         self.recorder.costs.append(learner.costs(self.step, self.buffers.kept_bytes() if self.buffers else 0))
+        if not learner.updates:
+            self.recorder.warn_once("No update was made: learning_starts is not below a visit's steps.")
 
     def _start_segment(self, segment: Segment) -> None:
         if self.buffers is not None:

@@ -1,6 +1,5 @@
 """Small sequences and models, so that a whole run takes a fraction of a second."""
 
-import io
 import itertools
 import logging
 
@@ -8,9 +7,9 @@ import gymnasium as gym
 import numpy as np
 import pytest
 import torch
-from PIL import Image
 from stable_baselines3 import DQN, PPO, SAC
 from stable_baselines3.common.callbacks import ConvertCallback
+from tensorboard.compat.proto.summary_pb2 import Summary
 
 import clrl
 from clrl.sb3 import ContinualCallback, SequenceVecEnv
@@ -84,11 +83,9 @@ def make_model():
 
 
 @pytest.fixture
-def learn(tmp_path, monkeypatch):
+def learn(tmp_path):
     """Trains a model through its sequence, and returns the run."""
     numbers = itertools.count()
-    # Drawing the matrix takes longer than these runs do. The documented example still draws it.
-    monkeypatch.setattr("clrl.runs.dashboard._png", lambda figure: _blank_png())
 
     def run(model, *others, evaluation=None, **options):
         out = tmp_path / f"run{next(numbers)}"
@@ -100,10 +97,11 @@ def learn(tmp_path, monkeypatch):
     return run
 
 
-def _blank_png():
-    file = io.BytesIO()
-    Image.new("RGB", (1, 1)).save(file, "png")
-    return file.getvalue()
+@pytest.fixture(autouse=True)
+def _no_pictures(monkeypatch):
+    """Drawing TensorBoard's images takes longer than these runs do."""
+    for name in ("matrix_summary", "samples_summary"):
+        monkeypatch.setattr(f"clrl.runs.dashboard.{name}", lambda *_: Summary())
 
 
 @pytest.fixture

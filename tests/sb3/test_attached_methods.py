@@ -18,6 +18,7 @@ from clrl.sb3.partner import Partner
 
 IMAGES = [{"env": "Sb3Noise-v0", "repeat": 2, "kwargs": {"shape": [2, 44, 44], "dtype": "uint8"}}]
 SMALL_CNN = {"features_extractor_kwargs": {"features_dim": 16}, "net_arch": [8]}
+PLAIN_WEIGHTS = {}
 
 
 def trained(model):
@@ -29,17 +30,16 @@ def flat(tensors):
 
 
 def exact_fisher(model, states):
-    """Σ_a p(a|s) (∇ log p(a|s))², one state and one action at a time, through the model's own policy."""
+    """Σ_a p(a|s) (∇ log p(a|s))², and for DQN also Σ_a (∇ Q(s, a))², term by term through the model's own policy."""
     total = [torch.zeros_like(parameter) for parameter in trained(model)]
     for state in states.split(1):
-        if isinstance(model, DQN):
-            log_probs = model.q_net(state).log_softmax(1)[0]
-        else:
-            log_probs = model.policy.get_distribution(state).distribution.logits[0]
-        for log_prob in log_probs:
-            gradients = torch.autograd.grad(log_prob, trained(model), retain_graph=True, materialize_grads=True)
+        is_dqn = isinstance(model, DQN)
+        raw = model.q_net(state)[0] if is_dqn else model.policy.get_distribution(state).distribution.logits[0]
+        terms = [(log_prob.exp().item(), log_prob) for log_prob in raw.log_softmax(0)]
+        for weight, term in terms + [(1.0, q_value) for q_value in raw if is_dqn]:
+            gradients = torch.autograd.grad(term, trained(model), retain_graph=True, materialize_grads=True)
             for part, gradient in zip(total, gradients, strict=True):
-                part += log_prob.exp().item() * gradient**2 / len(states)
+                part += weight * gradient**2 / len(states)
     return total
 
 
@@ -111,7 +111,9 @@ def test_each_method_acts_and_its_neutral_settings_do_not(make_env, make_model, 
         learn(model, methods=methods)
         return flat(trained(model))
 
-    plain = weights({})
+    if algorithm not in PLAIN_WEIGHTS:
+        PLAIN_WEIGHTS[algorithm] = weights({})
+    plain = PLAIN_WEIGHTS[algorithm]
     assert (weights({name: settings}) - plain).abs().max() > 1e-3
     # ReDo has no neutral settings, but does nothing before its first turn.
     neutral = find_method(name).neutral or {"every": 1000}

@@ -153,13 +153,18 @@ def test_the_optimizer_is_kept_or_reset(make_env, make_model, learn, algorithm, 
     assert {int(state["step"]) for optimizer in own for state in optimizer.state.values()} == {steps}
 
 
+def test_a_warm_up_longer_than_the_task_is_warned_of(make_env, make_model, learn):
+    run = learn(make_model(DQN, make_env(), learning_starts=64))
+    assert any(warning.startswith("No update was made") for warning in run.results["warnings"])
+
+
 def test_a_joint_run_has_one_segment(make_env, make_model, learn):
     run = learn(make_model(PPO, make_env(sequence={"joint": True})), methods="continual_backprop")
     assert (run.status, run.results["order"]) == ("complete", [[0, 1]])
     assert {"train/CartPole-v1/return", "train/Acrobot-v1/return"} <= set(run.scalars.tag)
 
 
-def test_a_loaded_model_continues_on_the_runs_own_step_axis(make_env, make_model, learn, tmp_path):
+def test_a_loaded_model_continues_on_the_runs_own_step_axis(make_env, make_model, tmp_path):
     make_model(DQN, make_env()).learn(40).save(tmp_path / "old.zip")
     model = DQN.load(tmp_path / "old.zip", make_env(), seed=3)
     model.learn(128, ContinualCallback(tmp_path / "run", evaluation={"episodes": 1}), reset_num_timesteps=False)

@@ -25,7 +25,7 @@ GRIDS = [noise("it", shape=[2, 36, 36], dtype="uint8", peak=1)]
 
 
 @pytest.fixture
-def train(tmp_path, learn):
+def train(tmp_path):
     def run(tasks, algorithm="ppo", methods=None, **agent):
         own = {"n_steps": 8} if algorithm == "ppo" else {"learning_starts": 8}
         config = {
