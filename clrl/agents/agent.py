@@ -39,6 +39,11 @@ class Agent(Generic[S]):
         self._rewards = RewardNormalizer(settings.gamma, per_task) if settings.normalize_rewards else None
         learner.replay_loss = self.replay_loss
 
+    @property
+    def steps_per_round(self) -> int:
+        """Of each env."""
+        raise NotImplementedError
+
     def collect(self, feeds: Sequence[Feed], budget: int, progress: Progress) -> list[Experience]:
         """Play one round, of at most `budget` steps."""
         raise NotImplementedError

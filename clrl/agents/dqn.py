@@ -99,12 +99,16 @@ class DQN(Agent[DQNSettings]):
         for buffer in self._buffers.values():
             buffer.cut_episodes()
 
+    @property
+    def steps_per_round(self) -> int:
+        return self.settings.train_freq
+
     def collect(self, feeds: Sequence[Feed], budget: int, progress: Progress) -> list[Experience]:
         settings = self.settings
         passed, span = progress[settings.boundary.epsilon], settings.exploration_fraction
         first, last = settings.exploration_initial_eps, settings.exploration_final_eps
         self.epsilon = last if passed >= span else first + passed / span * (last - first)
-        shares = share_budget(feeds, settings.train_freq, budget)
+        shares = share_budget(feeds, self.steps_per_round, budget)
         self._filling = [self._buffer(self._buffer_key(feed.envs.task.index)) for feed, _ in shares]
         return [self._play(feed, steps, partial(self._choose, feed.task)) for feed, steps in shares]
 

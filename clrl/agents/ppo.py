@@ -57,8 +57,12 @@ class PPO(Agent[PPOSettings]):
     _acted: list[list[Outputs]]
     """The outputs behind each step of the round in play, for each feed."""
 
+    @property
+    def steps_per_round(self) -> int:
+        return self.settings.n_steps
+
     def collect(self, feeds: Sequence[Feed], budget: int, progress: Progress) -> list[Experience]:
-        shares = share_budget(feeds, self.settings.n_steps, budget)
+        shares = share_budget(feeds, self.steps_per_round, budget)
         self._acted = [[] for _ in shares]
         return [
             self._play(feed, steps, partial(self._choose, feed.task, acted))

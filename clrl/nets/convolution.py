@@ -8,7 +8,7 @@ from torch import Tensor
 from torch.overrides import has_torch_function
 
 # Patches are unfolded for this many samples at a time, so that they stay in the cache.
-_CHUNK = 16
+_CHUNK = 8
 
 
 def convolve(inputs: Tensor, weight: Tensor, bias: Tensor, stride: int, peak: float = 1.0) -> Tensor:
@@ -61,14 +61,14 @@ class _Convolution(torch.autograd.Function):
         outputs, channels, kernel, _ = weight.shape
         patches = inputs.permute(0, 2, 3, 1).unfold(1, kernel, stride).unfold(2, kernel, stride).movedim(3, 5)
         rows = gradient.permute(0, 2, 3, 1).contiguous()
-        total = weight.new_zeros(kernel * kernel * channels, outputs)
+        total = weight.new_zeros(outputs, kernel * kernel * channels)
         for some_patches, some_rows in zip(patches.split(_CHUNK), rows.split(_CHUNK), strict=True):
-            total.addmm_(some_patches.reshape(-1, len(total)).T, some_rows.view(-1, outputs))
+            total.addmm_(some_rows.view(-1, outputs).T, some_patches.reshape(-1, total.shape[1]))
         input_gradient = None
         if context.needs_input_grad[0]:
             geometry = [stride] * 2, [0, 0], [1, 1], False, [0, 0], 1
             input_gradient = torch.ops.aten.convolution_backward(
                 rows.permute(0, 3, 1, 2), inputs, weight, None, *geometry, [True, False, False]
             )[0]
-        weight_gradient = total.view(kernel, kernel, channels, outputs).permute(3, 2, 0, 1)
+        weight_gradient = total.view(outputs, kernel, kernel, channels).permute(0, 3, 1, 2)
         return input_gradient, weight_gradient, rows.view(-1, outputs).sum(0), None

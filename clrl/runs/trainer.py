@@ -29,6 +29,7 @@ OnProgress = Callable[[int, int, str], None]
 
 # Below this many multiplications in a minibatch's forward pass, a second thread costs more than it saves.
 _WORTH_THREADS = 4_000_000
+_LONG_ROUND = 16
 
 
 @dataclass
@@ -60,6 +61,8 @@ class Trainer:
         self.stop = StopRequest()
         work = self.learner.forward_operations * self.config.agent.batch_size
         self._threads = self.config.threads if work >= _WORTH_THREADS else 1
+        # Idle threads spin, which slows the env workers. But changing their number drops torch's cached kernels.
+        self._acting_threads = 1 if self.agent.steps_per_round >= _LONG_ROUND else self._threads
         self._log_every = self.config.log_every or max(1000, self.sequence.total_steps // 2000)
         self._task_steps = Counter[int]()
         self._task_steps_before: list[int] = []
@@ -70,7 +73,7 @@ class Trainer:
     def run(self, state: State | None) -> None:
         """Train to the end, from a checkpoint's state or from the start."""
         try:
-            with self.stop:
+            with self.stop, torch_threads(self._threads):
                 self._open(state)
                 self._loop()
             self._write_results("complete")
@@ -89,7 +92,7 @@ class Trainer:
                 self._checkpoint()
                 raise Interrupted(f"Stopped at step {position.step:,}, with a checkpoint.", self.stop.signal_number)
             if position.due:
-                with suppress(_Abandoned):
+                with suppress(_Abandoned), torch_threads(1):
                     self._evaluate()
                 continue
             before, started = position.step, time.perf_counter()
@@ -111,12 +114,12 @@ class Trainer:
                 self._start_segment(segment)
             progress = self._progress(segment)
             agent.follow_schedule(progress)
-            experiences = agent.collect(self.feeds, end - before, progress)
-            with torch_threads(self._threads):
-                for experience in experiences:
-                    for method in learner.methods.values():
-                        method.observe(experience)
-                agent.learn(experiences)
+            with torch_threads(self._acting_threads):
+                experiences = agent.collect(self.feeds, end - before, progress)
+            for experience in experiences:
+                for method in learner.methods.values():
+                    method.observe(experience)
+            agent.learn(experiences)
             learner.ledger.settle()
         for experience in experiences:
             # After the update, so that it saw the observations as the policy did when it acted.
@@ -174,16 +177,14 @@ class Trainer:
     def _start_segment(self, segment: Segment) -> None:
         self._open_feeds(segment)
         if visit := self._visit(segment):
-            with torch_threads(self._threads):
-                self.learner.start_visit(visit)
+            self.learner.start_visit(visit)
         self.agent.start_segment(self.feeds)
 
     def _end_segment(self, segment: Segment) -> None:
         self.agent.end_segment()
         if visit := self._visit(segment):
             self.on_progress(self.position.step, self.sequence.total_steps, "consolidating")
-            with torch_threads(self._threads):
-                self.learner.end_visit(visit)
+            self.learner.end_visit(visit)
             self.recorder.log_samples(self.position.step, self.learner, segment.tasks[0], visit.task)
         self.recorder.costs.append(self.learner.costs(self.position.step, self.agent.kept_bytes()))
         if not self.learner.updates:
