@@ -8,6 +8,7 @@ from matplotlib.collections import LineCollection, PatchCollection
 from matplotlib.figure import Figure
 from matplotlib.patches import Wedge
 
+from clrl.common.errors import ConfigError
 from clrl.common.state import State
 from clrl.methods.registry import find_method, method_summaries
 from clrl.report.escaping import latex
@@ -46,9 +47,17 @@ def loaded_methods(config: State) -> dict[str, Any]:
     return {name: find_method(name) if name in safe else None for name in config.get("methods") or ()}
 
 
+def _needs(method: Any, settings: State) -> frozenset[str]:
+    try:
+        return method.needs_under(method.settings_type.parse(settings))
+    except ConfigError:
+        # Settings from another version of clrl.
+        return method.needs
+
+
 def inner_level(config: State, methods: dict[str, Any]) -> dict[str, int]:
     sequence, agent = config.get("sequence") or {}, config.get("agent") or {}
-    needs = {need for method in methods.values() for need in method.needs}
+    needs = {need for name, method in methods.items() for need in _needs(method, config["methods"][name])}
     levels = dict.fromkeys(INNER, _ABSENT)
     for name, method in methods.items():
         # Noise is the control for a generator, and models nothing.

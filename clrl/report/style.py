@@ -13,6 +13,7 @@ import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from matplotlib.lines import Line2D
+from matplotlib.patches import Patch
 from matplotlib.ticker import EngFormatter, MaxNLocator
 
 from clrl.report.escaping import one_line
@@ -24,6 +25,7 @@ COLOURS = ("#0072B2", "#D55E00", "#009E73", "#CC79A7", "#E69F00", "#56B4E9")
 _DASHES = ("-", "-", (0, (4, 1.5)), (0, (1, 1)), (0, (5, 1, 1, 1)), (0, (2.5, 1)))
 _MARKERS = "s^DvPX<>ph*"
 GREY = "#777777"
+SHADING: Any = {"color": "#F0E442", "alpha": 0.25, "linewidth": 0}
 WIDTH = 9.0
 _DPI = 130
 _SETTINGS: Any = {
@@ -114,13 +116,16 @@ def step_axis(axes: Axes, total: float, ticks: int = 4) -> None:
     axes.xaxis.set_major_formatter(EngFormatter(sep=""))
 
 
-def add_legend(figure: Figure, entries: Sequence[tuple[str, Style]], lines: bool = True) -> None:
+def add_legend(figure: Figure, entries: Sequence[tuple[str, Style]], lines: bool = True, shaded: bool = False) -> None:
     """Below the axes. The figure grows by what it takes."""
-    handles = [
+    handles: list[Any] = [
         Line2D([], [], **style.line()) if lines else Line2D([], [], color=style.colour, marker=style.marker, ls="")
         for _, style in entries
     ]
     labels = [short(label, 56) for label, _ in entries]
+    if shaded:
+        handles.append(Patch(**SHADING))
+        labels.append("training on this task")
     inches = np.array([(0.75 if lines else 0.5) + 0.068 * len(label) for label in labels])
     fitting = (
         count

@@ -23,7 +23,7 @@ _STORED = Column("stored_bytes", "stored", as_bytes, interval=False)
 _TIME = Column("train_seconds", "time", duration, interval=False)
 _SUMMARY = (
     *(FINAL, LEARNED, FORGETTING, Column("forward_transfer", "forward transfer"), GAP, _STORED, _TIME),
-    Column("probability_of_improvement", "P(> baseline)"),
+    Column("probability_of_improvement", "P(better)"),
 )
 _RETENTION = (
     Column("gain_over_baseline", "gain over baseline"),

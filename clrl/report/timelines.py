@@ -56,7 +56,7 @@ def _draw(axes: Axes, curves: Sequence[Curve], look: Style) -> list[float]:
         return []
     axes.plot(steps, values.mean(0), **look.line(), marker=look.marker if len(steps) == 1 else None)
     if (limits := band(values)) is not None:
-        axes.fill_between(steps, *limits, color=look.colour, alpha=0.1, linewidth=0)
+        axes.fill_between(steps, *limits, color=look.colour, alpha=0.08, linewidth=0)
     return [float(np.nanmin(values)), float(np.nanmax(values))]
 
 
@@ -105,13 +105,14 @@ def _task_figure(
             reached += _draw(axes, curves, styles[variant]) if curves else []
         for trained, start, end in _periods(schedule) if len(orders) <= 1 else []:
             if task in trained:
-                axes.axvspan(start, end, color="#F0E442", alpha=0.22, linewidth=0, zorder=0)
+                axes.axvspan(start, end, **style.SHADING, zorder=0)
         _fit(axes, reached)
         style.step_axis(axes, schedule["boundaries"][-1], 3)
         axes.set_title(style.short(comparison.tasks[task], 96 // columns))
         axes.set_ylabel("" if slot % columns else "return" if scale.is_raw else "score")
         axes.set_xlabel("steps" if slot >= len(tasks) - columns else "")
-    add_legend(figure, [(label_of(variant, trials), styles[variant]) for variant, trials in shown.items()])
+    entries = [(label_of(variant, trials), styles[variant]) for variant, trials in shown.items()]
+    add_legend(figure, entries, shaded=len(orders) <= 1)
     shading = "Yellow marks its training." if len(orders) <= 1 else "The runs' orders differ, so nothing is shaded."
     return picture(name, f"Each task's evaluations. {shading} {_BANDS}", figure)
 

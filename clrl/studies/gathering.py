@@ -14,6 +14,8 @@ from clrl.studies.identity import digest, experiment_of, problem_of, without
 from clrl.studies.naming import describe, differences, distinct, listing
 from clrl.studies.statistics import Statistic
 
+_NO_METHODS = "fine-tuning"
+
 
 @dataclass(eq=False)
 class Trial:
@@ -162,12 +164,13 @@ def _loose_variants(runs: list[Run]) -> list[Variant]:
     """Runs that differ only in their seed are one variant, named after what sets it apart."""
     groups: dict[str, Variant] = {}
     for run in runs:
-        name = "+".join(run.config.get("methods") or ()) or "fine-tuning"
+        is_joint = (run.config.get("sequence") or {}).get("joint")
+        name = "+".join([*(["joint"] if is_joint else []), *(run.config.get("methods") or ())]) or _NO_METHODS
         variant = groups.setdefault(digest(experiment_of(run.config)), Variant(name, run.config, []))
         variant.trials.append(Trial(run.config.get("seed", 0), run, run.results.get("error")))
     namesakes: dict[tuple[str, str], list[Variant]] = {}
     for variant in groups.values():
-        variant.is_baseline = not variant.config.get("methods")
+        variant.is_baseline = variant.name == _NO_METHODS
         namesakes.setdefault((variant.name, digest(problem_of(variant.config))), []).append(variant)
     for alike in namesakes.values():
         for variant, own in zip(alike, differences([experiment_of(each.config) for each in alike]), strict=True):

@@ -58,7 +58,7 @@ def _built(job: Job, runs_here: bool) -> Experiment:
     # A cluster's nodes may have the GPU and the memory that the machine that submits lacks.
     experiment = Experiment(parse_config(job.config | {"device": "cpu"}))
     if job.config["init_from"] is not None:
-        load_initial_weights(experiment.learner, Path(job.config["init_from"]))
+        load_initial_weights(experiment.learner, Path(job.config["init_from"]), experiment.sequence)
     experiment.attach_methods()
     return experiment
 
@@ -97,7 +97,7 @@ def _execute(phase: str, jobs: list[Job], executor: Executor) -> Iterable[tuple[
     """Run the jobs that are not complete, and yield those that fail."""
     left = [job for job in jobs if job.status() != "complete"]
     if jobs:
-        _log.info("%s: %d runs, of which %d are already complete.", phase, len(jobs), len(jobs) - len(left))
+        _log.info("%s: %d of %d runs complete so far.", phase, len(jobs) - len(left), len(jobs))
     if not left:
         return
     with StopRequest() as stop:

@@ -14,7 +14,7 @@ from clrl.common.imports import locate_module
 from clrl.common.presets import as_section
 from clrl.common.state import State
 from clrl.runs.overrides import PRESET_SECTIONS, method_section
-from clrl.runs.resolve import resolve_config
+from clrl.runs.resolve import resolve_config, source_name
 from clrl.studies.config import MAX_RUNS, Changes, StudyConfig
 from clrl.studies.identity import digest, experiment_of, problem_of
 from clrl.studies.naming import describe, flattened, listing
@@ -131,7 +131,11 @@ def _resolve(study: StudyConfig, changes: Changes) -> State:
         # A key that comes twice applies in its later place.
         overrides.pop(key, None)
         overrides[key] = value
-    config = resolve_config(study.experiment, overrides, study.beside)
+    try:
+        config = resolve_config(study.experiment, overrides, study.beside)
+    except ConfigError as error:
+        # The caller names the file and the variant, which says more than the stand-in name of a mapping.
+        raise ConfigError(str(error).removeprefix(f"{source_name(study.experiment)}: ")) from None
     # Runs side by side use the cores better than threads do, and one thread gives the same result on any executor.
     return config.to_dict() | ({} if "threads" in config.model_fields_set else {"threads": 1})
 

@@ -2,12 +2,12 @@ import json
 import shutil
 import sys
 from html.parser import HTMLParser
-from types import SimpleNamespace
 
 import numpy as np
 import pandas as pd
 import pytest
 
+import clrl
 from clrl.report import compass, points, samples, timelines
 from clrl.report.notes import notes_on
 from clrl.report.style import house_style, pages, styles_of
@@ -97,7 +97,7 @@ def test_the_compass_file_is_what_the_generator_reads(study):
     ],
 )
 def test_the_star_follows_from_what_is_declared(traits, needs, changes, expected):
-    method = SimpleNamespace(traits=frozenset(traits), needs=frozenset(needs))
+    method = type("Own", (clrl.Method,), {"traits": frozenset(traits), "needs": frozenset(needs)})
     levels = compass.inner_level(config_of(["a"], methods=["own"]) | changes, {"own": method})
     assert {key: level for key, level in levels.items() if level} == expected
 

@@ -47,7 +47,8 @@ def test_calling_again_runs_only_what_is_new_or_changed(tmp_path):
 
 
 def test_references_and_metrics_agree_with_the_runs_own(tmp_path):
-    sequence = EXPERIMENT["sequence"] | {"tasks": [{"name": "one", "low": None}, {"name": "two", "low": None}]}
+    task = {"env": "CartPole-v1", "high": 40, "max_episode_steps": 40}
+    sequence = {"steps_per_task": 128, "tasks": [task | {"name": "one"}, task | {"name": "two"}]}
     source = write_tiny(tmp_path, sequence=sequence, references=["random", "scratch", "joint"])
     run(source, tmp_path / "out")
     study, own = load_study(tmp_path / "out"), clrl.load_run(run_paths(tmp_path / "out")["tiny", 0])

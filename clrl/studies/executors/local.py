@@ -19,7 +19,6 @@ from clrl.studies.jobs import Job, run_job
 
 _log = logging.getLogger("clrl")
 _LIBRARY_BYTES = 500_000_000
-_LONGEST_ERROR = 2000
 _POLL_SECONDS = 0.2
 
 
@@ -45,33 +44,39 @@ class LocalExecutor:
         context = multiprocessing.get_context("forkserver")
         context.set_forkserver_preload([__name__])
         waiting = deque(jobs)
-        running: dict[Job, tuple[BaseProcess, Connection]] = {}
+        running: dict[Connection, tuple[Job, BaseProcess]] = {}
         try:
             while running or (waiting and not stop.signal_number):
-                while waiting and not stop.signal_number and self.has_room(list(running), waiting[0]):
+                while waiting and not stop.signal_number:
+                    if not self.has_room([job for job, _ in running.values()], waiting[0]):
+                        break
                     job, (reader, writer) = waiting.popleft(), context.Pipe(duplex=False)
                     started = context.Process(target=_work, args=(job, writer))
-                    with writer:
-                        started.start()
-                    running[job] = started, reader
-                wait([process.sentinel for process, _ in running.values()], _POLL_SECONDS)
-                for job, (process, pipe) in list(running.items()):
-                    if process.exitcode is not None:
-                        del running[job]
-                        yield job, _outcome(process.exitcode, pipe)
+                    try:
+                        with writer:
+                            started.start()
+                        running[reader] = job, started
+                    except (OSError, EOFError) as error:
+                        yield job, f"its process could not be started: {error!r}"
+                # The pipe tells of a job's end even if a signal to the whole group has ended the server.
+                ended = wait(list(running), _POLL_SECONDS)
+                for pipe, (job, process) in list(running.items()):
+                    if pipe in ended:
+                        del running[pipe]
+                        yield job, _outcome(process, pipe)
                     elif stop.signal_number:
                         process.terminate()
         finally:
-            for process, _ in running.values():
+            for _, process in running.values():
                 process.kill()
                 process.join()
 
 
-def _outcome(status: int, pipe: Connection) -> str | None:
+def _outcome(process: BaseProcess, pipe: Connection) -> str | None:
     with pipe, suppress(EOFError):
-        if pipe.poll():
-            return pipe.recv()
-    if status < 0:
+        return pipe.recv()
+    process.join()
+    if (status := process.exitcode or 0) < 0:
         return f"its process was ended by signal {-status} ({signal.strsignal(-status)})"
     return f"its process exited with status {status}"
 
@@ -82,9 +87,8 @@ def _work(job: Job, pipe: Connection) -> None:
         error = run_job(job)
     except KeyboardInterrupt:
         error = "it was interrupted"
-    # Short enough for the pipe's buffer, since nothing reads it before this process ends.
     with suppress(BrokenPipeError):
-        pipe.send(error and error[:_LONGEST_ERROR])
+        pipe.send(error)
 
 
 def _stop_with_parent() -> None:
