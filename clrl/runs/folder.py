@@ -57,6 +57,10 @@ def read_json(path: Path) -> State:
     return data
 
 
+def _is_empty_folder(path: Path) -> bool:
+    return path.is_dir() and not any(path.iterdir())
+
+
 def _has_content(path: Path) -> bool:
     return path.is_file() and path.stat().st_size > 0
 
@@ -91,7 +95,7 @@ class RunFolder:
             raise ConfigError(f"{self.path} already holds a run. Resume it, or choose another folder.")
         if self.path.exists() and not self.path.is_dir():
             raise ConfigError(f"{self.path} is a file, not a folder")
-        names = {entry.name.removesuffix(PARTIAL) for entry in self.path.glob("*")}
+        names = {entry.name.removesuffix(PARTIAL) for entry in self.path.glob("*") if not _is_empty_folder(entry)}
         leftovers = {_LOCK, self.provenance.name, self.config.name} if _LOCK in names else set()
         if names - leftovers or self.config.exists():
             raise ConfigError(f"{self.path} is not empty. Choose a new or an empty folder.")

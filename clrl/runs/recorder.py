@@ -58,6 +58,11 @@ class Recorder:
             self.warnings.append(message)
             _log.warning("%s", message)
 
+    def add_costs(self, segment: Segment, costs: State) -> None:
+        if costs["updates"] == (self.costs[-1]["updates"] if self.costs else 0):
+            self.warn_once(f"No update was made on {segment.tasks[0].name!r}: learning_starts is not below its steps.")
+        self.costs.append(costs)
+
     def add_training_episode(self, task: Task, total: float, length: int) -> None:
         sums = self._episodes.setdefault(task.index, [0, 0.0, 0])
         sums[:] = sums[0] + 1, sums[1] + total, sums[2] + length

@@ -186,9 +186,7 @@ class Trainer:
             self.on_progress(self.position.step, self.sequence.total_steps, "consolidating")
             self.learner.end_visit(visit)
             self.recorder.log_samples(self.position.step, self.learner, segment.tasks[0], visit.task)
-        self.recorder.costs.append(self.learner.costs(self.position.step, self.agent.kept_bytes()))
-        if not self.learner.updates:
-            self.recorder.warn_once("No update was made: agent.learning_starts is more than a visit's steps.")
+        self.recorder.add_costs(segment, self.learner.costs(self.position.step, self.agent.kept_bytes()))
         self.position.segment += 1
         self.position.due = "boundary"
 

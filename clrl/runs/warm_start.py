@@ -34,7 +34,8 @@ def _read_zip(source: Path, model: Model, sequence: Sequence | None) -> Mapping[
     task = next(task for task in sequence.tasks if not task.config.eval_only)
     with closing(task.recipe.build()) as env:
         own_shape = observation_format(env.observation_space).shape
-    return import_zip(source, model.network, 0 if model.blueprint.identity == "none" else task.identity, own_shape)
+    with located(f"read as a model of {task.name!r}"):
+        return import_zip(source, model.network, 0 if model.blueprint.identity == "none" else task.identity, own_shape)
 
 
 def _read(source: Path) -> Mapping[str, Tensor]:

@@ -27,6 +27,7 @@ from clrl.runs.folder import RunFolder
 from clrl.sb3.networks import ActorCriticNetwork, QNetwork
 
 _log = logging.getLogger("clrl")
+_BUFFER_BYTES = 2 * 10**9
 # The settings that mean the same in both libraries, so that training can go on there.
 _SHARED_SETTINGS = {
     "ppo": "learning_rate gamma batch_size n_steps n_epochs gae_lambda clip_range ent_coef vf_coef",
@@ -62,7 +63,7 @@ def export_policy(path: str | Path, out: Path, task_name: str | None = None) -> 
     step, total = state["position"]["step"], experiment.sequence.total_steps
     if step < total:
         _log.warning("The run is unfinished: this is its policy at step %s of %s.", f"{step:,}", f"{total:,}")
-    _warn_of_differences(experiment.config, task, own_actions)
+    _warn_of_differences(experiment.config, task, observations, own_actions)
     return f"Wrote the policy for {task.name} to {out}. Open it with stable_baselines3.{type(model).__name__}.load."
 
 
@@ -120,6 +121,11 @@ def _blank_model(config: ExperimentConfig, found: list[Route], observations: Any
         normalize = agent.normalize_advantage != "none" and agent.batch_size > 1
         model = PPO(policy, no_env, normalize_advantage=normalize, policy_kwargs=options, **settings)
     else:
+        # stable-baselines3 allocates the whole buffer on loading, with every observation stored twice.
+        most = _BUFFER_BYTES // (2 * observations.dtype.itemsize * math.prod(observations.shape))
+        if settings["buffer_size"] > most:
+            _log.warning("buffer_size is lowered to %s, so that the zip loads in ordinary memory.", f"{most:,}")
+            settings["buffer_size"] = most
         model = DQN(policy, no_env, policy_kwargs=options, **settings)
         # So that `predict` explores as clrl's evaluation does.
         model.exploration_rate = 0.0 if config.evaluation.greedy else config.evaluation.epsilon
@@ -163,6 +169,10 @@ def _on_raw_inputs(
         shift = -mean * factor
         # Padding is constant, so for it even the clipping folds.
         shift[inputs:].clamp_(-CLIP, CLIP)
+        if isinstance(space, Discrete):
+            # So it does for a one-hot entry, which has only two values.
+            shift = shift.clamp(-CLIP, CLIP)
+            factor = ((1 - mean) * factor).clamp(-CLIP, CLIP) - shift
         weight, bias = weight * factor, bias + weight @ shift
     return weight[:, :inputs], bias
 
@@ -182,6 +192,8 @@ def _check_agreement(model: Any, network: StandardNetwork, task: int) -> None:
     states = torch.rand(8, math.prod(layout.shape), generator=torch.Generator().manual_seed(0))
     if layout.dtype == "uint8":
         states = (states * layout.peak).round().to(torch.uint8)
+    elif isinstance(space, Discrete):
+        states = torch.zeros_like(states).scatter_(1, states[:, :inputs].argmax(1, keepdim=True), 1)
     elif network.normalizer is not None:
         mean, factor = (part.cpu() for part in network.normalizer.affine(task))
         states = mean + states / factor
@@ -210,8 +222,10 @@ def _write(out: Path, data: bytes) -> None:
         raise RunError(f"cannot write {out}: {error.strerror}") from error
 
 
-def _warn_of_differences(config: ExperimentConfig, task: Task, actions: Box | Discrete) -> None:
-    if config.agent.normalize_observations:
+def _warn_of_differences(
+    config: ExperimentConfig, task: Task, observations: Box | Discrete, actions: Box | Discrete
+) -> None:
+    if config.agent.normalize_observations and isinstance(observations, Box):
         _log.warning(
             "The normaliser is folded into the first layer, but its clipping is not: the exported policy differs "
             "on observations more than %g standard deviations from the mean.",

@@ -171,9 +171,8 @@ class ContinualRun:
             with self.partner.target_follows():
                 learner.end_visit(visit)
             self.recorder.log_samples(self.step, learner, self.segment.tasks[0], visit.task)
-        self.recorder.costs.append(learner.costs(self.step, self.buffers.kept_bytes() if self.buffers else 0))
-        if not learner.updates:
-            self.recorder.warn_once("No update was made: learning_starts is not below a visit's steps.")
+        kept = self.buffers.kept_bytes() if self.buffers else 0
+        self.recorder.add_costs(self.segment, learner.costs(self.step, kept))
 
     def _start_segment(self, segment: Segment) -> None:
         if self.buffers is not None:

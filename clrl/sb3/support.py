@@ -93,6 +93,8 @@ def check_training(model: Any, env: SequenceVecEnv, evaluation: EvaluationSettin
             f"the env is {env.steps:,} steps into its sequence, and a run starts at the beginning. "
             "Leave reset_num_timesteps on, or give the model a new env."
         )
+    if model.seed is not None and model.seed != env.run_seed:
+        raise ConfigError(f"the model has seed {model.seed}, and its env another. Call env.seed({model.seed}) first.")
     if (asked := model._total_timesteps - model.num_timesteps) != env.total_steps:
         raise ConfigError(
             f"learn was given {asked:,} steps, and the sequence has {env.total_steps:,}. "
@@ -113,6 +115,8 @@ def check_methods(model: Any, chosen: Mapping[str, Settings], sequence: Sequence
         with located(f"methods.{name}"):
             _check_attachable(model, network)
             _check_hooks(method)
+            if sequence.joint and "episodic_memory" in method.traits:
+                raise ConfigError("cannot tell old tasks from current ones in the model's batches on a joint sequence")
             _check_needs(method.needs_under(chosen[name]), sequence, network)
     for (name, method), (other_name, other) in permutations(methods.items(), 2):
         if reason := method.conflict_with(other):

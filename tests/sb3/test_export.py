@@ -49,9 +49,10 @@ def train(tmp_path):
         (VECTORS, {"algorithm": "dqn", "task_identity": "input", "normalize_observations": True}),
         (BOXES, {"task_identity": "none", "normalize_observations": True}),
         ([noise("it", states=4)], {}),
+        ([noise("it", states=200)], {"normalize_observations": True}),
         (FRAMES, {"task_gains": True, "net_arch": None}),
         (FRAMES, {"task_identity": "input", "share_features_extractor": False}),
-        (FRAMES, {"algorithm": "dqn"}),
+        (FRAMES, {"algorithm": "dqn", "buffer_size": "100M"}),
         (FRAMES, {"encoder": "mlp"}),
         (GRIDS, {}),
     ],
@@ -59,7 +60,9 @@ def train(tmp_path):
 def test_stable_baselines3_gives_the_same_distribution(train, tmp_path, caplog, tasks, agent):
     path = train(tasks, learning_rate=1e-3 if tasks in (FRAMES, GRIDS) else 0.03, **agent)
     export_policy(path, tmp_path / "policy.zip", "it" if len(tasks) > 1 else None)
-    assert ("its clipping is not" in caplog.text) == agent.get("normalize_observations", False)
+    assert ("its clipping is not" in caplog.text) == (
+        "normalize_observations" in agent and "states" not in tasks[0]["kwargs"]
+    )
     padded_actions = tasks is VECTORS and agent.get("task_identity") == "none"
     assert "will not rearrange" not in caplog.text
     assert ("as action 0" in caplog.text) == padded_actions
