@@ -12,12 +12,12 @@ _LATEX = {
     '"': r"\texttt{\char34}",
     "`": r"\textasciigrave{}",
     "Ω": r"$\Omega$",
-    "β": r"$\beta$",
-    "λ": r"$\lambda$",
     "×": r"$\times$",
     "−": "$-$",
     "–": "--",
 }
+_GREEK = "alpha beta gamma delta epsilon zeta eta theta iota kappa lambda mu nu xi pi rho sigma tau phi chi psi omega"
+_LATEX |= {letter: f"$\\{name}$" for letter, name in zip("αβγδεζηθικλμνξπρστφχψω", _GREEK.split(), strict=True)}
 _LATEX |= {character: f"\\{character}" for character in "&%$#_{}"}
 # At the start of a row, these would be read as part of the line break before it.
 _LATEX |= {character: f"{{{character}}}" for character in "[]*"}

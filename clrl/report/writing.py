@@ -97,6 +97,9 @@ def _write(folder: Path, files: dict[str, str | bytes]) -> None:
     """An earlier report's files go, or a figure that is no longer made would pass for a current one."""
     index = folder / _INDEX
     earlier = index.read_text(encoding="utf-8").splitlines() if index.is_file() else []
+    for name in files:
+        if name not in earlier and (folder / name).exists():
+            raise ConfigError(f"{folder / name} is not from an earlier report. Choose another folder with --out.")
     for path in (folder / name for name in earlier if name not in files):
         if path.is_file() and path.resolve().is_relative_to(folder.resolve()):
             path.unlink()

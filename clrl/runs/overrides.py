@@ -61,6 +61,8 @@ def apply_override(config: dict[str, Any], key: str, value: Any) -> None:
             if isinstance(node, dict) and (node.get(slot) is None or node[slot] is False):
                 node[slot] = {}
             node = node[slot]
+        if path == ["methods"] and value is True and isinstance(node.get(last), dict):
+            return
         node[_slot(node, last)] = copy.deepcopy(value)
 
 

@@ -50,7 +50,9 @@ class Job:
 
     @property
     def threads(self) -> int:
-        return self.config["threads"]
+        """The cores to reserve."""
+        workers = self.config.get("env_workers", "auto")
+        return max(self.config["threads"], 1 if workers == "auto" else workers)
 
     def status(self) -> str:
         if not self.trains:

@@ -70,6 +70,10 @@ def common_scale(variants: Sequence[Variant], baseline: Variant) -> Scale:
 
 def _scratch_highs(trials: Sequence[Trial]) -> dict[str, float]:
     """A mean over seeds, since a ratio to one run's return would carry all of that run's luck."""
+    names = {name for trial in trials for name in trial.scratch}
+    # Otherwise the scale would shift as more seeds finish.
+    if any(trial.scratch.keys() != names for trial in trials):
+        return {}
     by_task: dict[str, list[State]] = {}
     for trial in trials:
         for run in trial.scratch.values():
@@ -77,7 +81,7 @@ def _scratch_highs(trials: Sequence[Trial]) -> dict[str, float]:
     highs = {}
     for key, runs in by_task.items():
         high, low = np.mean([(each["returns"][-1][0], each["low"][0]) for each in runs], axis=0)
-        error = np.linalg.norm([each["standard_errors"][-1][0] for each in runs]) / len(runs)
+        error = np.linalg.norm([(each["standard_errors"] or [[0.0]])[-1][0] for each in runs]) / len(runs)
         # A run's own `retention` also allows for the error of its random policy.
         if was_learned(high, float(error), low, None) and any(each["retention"][0] is not None for each in runs):
             highs[key] = float(high)

@@ -83,7 +83,10 @@ def _split(study: StudyConfig, name: str, own: object) -> tuple[Changes, Axes, A
     changes = []
     for key, value in flattened(own):
         section, _, rest = key.partition(".")
-        if section not in axes:
+        if section == "methods" and rest and "." not in rest and value == {}:
+            # Naming a method turns it on, and keeps any settings that the experiment gives it.
+            changes.append((key, True))
+        elif section not in axes:
             changes.append((key, value))
         elif rest:
             axes[section][rest] = value
@@ -95,6 +98,10 @@ def _split(study: StudyConfig, name: str, own: object) -> tuple[Changes, Axes, A
             with located(f"{section}.{key}"):
                 _check_axis(key, values, later)
             later.append(key)
+    for key, _ in changes:
+        for axis in (*axes["grid"], *axes["tune"]):
+            if f"{key}.".startswith(f"{axis}."):
+                raise ConfigError(f"{key}: would have no effect, since grid or tune sets {axis} after it")
     if "seed" in [*later, *dict(changes)]:
         raise ConfigError("seed: a study's seeds are set by `seeds` alone")
     return changes, axes["grid"], axes["tune"]

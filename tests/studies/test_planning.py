@@ -200,3 +200,14 @@ def test_the_shipped_comparison_expands(tmp_path):
     made = plan_study("compare", tmp_path)
     assert [list(config["methods"]) for config in configs(made).values()] == [[], ["ewc"], ["pseudo_rehearsal"]]
     assert {job.config["seed"] for job in made.reporting_jobs()} == {0, 1, 2}
+
+
+def test_listing_a_method_keeps_the_experiments_settings_for_it(plan):
+    planned = plan(methods={"ewc": {"strength": 77}}, variants={"a": {}, "b": {"methods": ["ewc", "si"]}})
+    assert [config["methods"]["ewc"]["strength"] for config in configs(planned).values()] == [77, 77]
+    assert "si" in configs(planned)["b"]["methods"]
+
+
+def test_a_setting_that_a_grid_would_overwrite_is_refused(plan):
+    with pytest.raises(ConfigError, match="would have no effect"):
+        plan(grid={"methods.ewc.strength": [1, 2]})
