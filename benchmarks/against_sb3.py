@@ -37,7 +37,8 @@ def measure(cores: int, function: Callable[..., float], *arguments: Any) -> tupl
     root, peak = psutil.Process(process.pid), 0
     while not ours.poll():
         with contextlib.suppress(psutil.Error):
-            peak = max(peak, sum(each.memory_full_info().pss for each in (root, *root.children(recursive=True))))
+            own = sum(child.memory_full_info().uss for child in root.children(recursive=True))
+            peak = max(peak, root.memory_info().rss + own)
         time.sleep(1)
     result = ours.recv()
     process.join()
