@@ -1,6 +1,6 @@
 """Dohare et al. 2024's cheapest case of lost plasticity, through clrl's own learner and probes.
 
-python benchmarks/slowly_changing_regression.py [--seeds 0 1 ...] [--examples 200000]
+python benchmarks/slowly_changing_regression.py [--seeds 0 1 ...] [--examples 120000]
 """
 
 import argparse
@@ -64,7 +64,7 @@ def learn_period(learner: Learner, inputs: np.ndarray, targets: np.ndarray) -> f
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--seeds", type=int, nargs="+", default=list(range(10)))
-    parser.add_argument("--examples", type=int, default=200_000)
+    parser.add_argument("--examples", type=int, default=120_000)
     options = parser.parse_args()
     print("Mean ± standard error over seeds: the squared error in each quarter, its rise, and the final dormant share")
     for name, continual in (("SGD", False), ("continual backprop", True)):

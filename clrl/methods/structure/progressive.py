@@ -32,9 +32,10 @@ class LinkedColumns(Columns):
         super().__init__(blueprint, rng)
         self.ranks = blueprint.ranks()
         self.laterals: Any = nn.ModuleList(nn.ModuleList() for _ in self.columns)
-        for column, laterals, rank in zip(self.columns, self.laterals, self.ranks, strict=True):
-            towers: Any = column.towers
-            for tower in towers.values() if rank else ():
+        for task, rank in enumerate(self.ranks):
+            laterals: Any = self.laterals[task]
+            column: Any = self.columns[task]
+            for tower in column.towers.values() if rank else ():
                 laterals.extend(
                     _lateral(target, rank, rng) for target in (*tower.layers[1:], *tower.heads_for(0).values())
                 )
