@@ -175,7 +175,10 @@ class Trainer:
             self.feeds.append(Feed(self.experiment.told(task, segment), envs))
 
     def _start_segment(self, segment: Segment) -> None:
+        started = time.perf_counter()
         self._open_feeds(segment)
+        # Loading ROMs and starting workers is start-up, not training.
+        self.position.train_seconds -= time.perf_counter() - started
         if visit := self._visit(segment):
             self.learner.start_visit(visit)
         self.agent.start_segment(self.feeds)
