@@ -18,6 +18,7 @@ from typing import Any
 
 import cloudpickle
 
+from clrl.envs.placement import Placement
 from clrl.envs.sequence import Task
 from clrl.envs.shard import Board, Shard
 from clrl.envs.watchdog import TICKS
@@ -64,6 +65,7 @@ class Worker:
                 start_new_session=True,
             )
         self._channel = _Channel(ours.detach())
+        self._placement = Placement(self.process.pid)
 
     def open(self, key: int, task: Task, size: int, rows: range, descriptor: int) -> None:
         self.send(key, "open", (cloudpickle.dumps(task), size, rows))
@@ -71,6 +73,7 @@ class Worker:
             reduction.send_handle(self._channel.connection, descriptor, self.process.pid)
 
     def send(self, key: int, command: str, argument: Any) -> None:
+        self._placement.avoid_this_core()
         # A dead worker is reported by `receive`, which always follows.
         with contextlib.suppress(OSError):
             self._channel.send((key, command, argument))
