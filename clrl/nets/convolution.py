@@ -1,5 +1,6 @@
 """Unpadded convolutions, rearranged into the forms that a CPU runs fastest. The arithmetic stays the same."""
 
+import math
 from typing import Any
 
 import torch
@@ -7,8 +8,10 @@ import torch.nn.functional as F
 from torch import Tensor
 from torch.overrides import has_torch_function
 
-# Patches are unfolded for this many samples at a time, so that they stay in the cache.
-_CHUNK = 8
+# Each thread unfolds the patches of this many samples at a time, so that they stay in its cache.
+_CHUNK = 4
+# With fewer weights than this in a filter, the library's own gradient is the faster.
+_LARGE_FILTER = 128
 
 
 def convolve(inputs: Tensor, weight: Tensor, bias: Tensor, stride: int, peak: float = 1.0) -> Tensor:
@@ -24,7 +27,7 @@ def convolve(inputs: Tensor, weight: Tensor, bias: Tensor, stride: int, peak: fl
     inputs = inputs.to(torch.float32, memory_format=torch.channels_last)
     if weight.shape[-1] == stride == 1:
         return F.linear(inputs.permute(0, 2, 3, 1), weight.flatten(1), bias).permute(0, 3, 1, 2)
-    if torch.is_grad_enabled() and weight.requires_grad:
+    if torch.is_grad_enabled() and weight.requires_grad and weight[0].numel() >= _LARGE_FILTER:
         return _Convolution.apply(inputs, weight, bias, stride)
     return F.conv2d(inputs, weight, bias, stride)
 
@@ -36,13 +39,16 @@ def _blocks(images: Tensor, side: int, like: Tensor | None = None) -> Tensor:
     """
     count, channels, height, width = images.shape
     rows, columns = height // side, width // side
-    blocks = images[:, :, : rows * side, : columns * side].unflatten(3, (columns, side)).unflatten(2, (rows, side))
     if (images if like is None else like).dtype != torch.uint8:
-        blocks = blocks.permute(0, 2, 4, 3, 5, 1)
-    elif images.dtype == torch.uint8 and side == 4 and width % 4 == 0 and images.is_contiguous():
-        blocks = blocks.view(torch.int32).permute(0, 2, 4, 1, 3, 5).contiguous().view(torch.uint8)
+        # Cropping with the channels innermost gives the gradient that layout too.
+        pixels = images.permute(0, 2, 3, 1)[:, : rows * side, : columns * side]
+        blocks = pixels.unflatten(2, (columns, side)).unflatten(1, (rows, side)).transpose(2, 3)
     else:
-        blocks = blocks.permute(0, 2, 4, 1, 3, 5)
+        blocks = images[:, :, : rows * side, : columns * side].unflatten(3, (columns, side)).unflatten(2, (rows, side))
+        if images.dtype == torch.uint8 and side == 4 and width % 4 == 0 and images.is_contiguous():
+            blocks = blocks.view(torch.int32).permute(0, 2, 4, 1, 3, 5).contiguous().view(torch.uint8)
+        else:
+            blocks = blocks.permute(0, 2, 4, 1, 3, 5)
     return blocks.reshape(count, rows, columns, channels * side * side).permute(0, 3, 1, 2)
 
 
@@ -61,14 +67,16 @@ class _Convolution(torch.autograd.Function):
         outputs, channels, kernel, _ = weight.shape
         patches = inputs.permute(0, 2, 3, 1).unfold(1, kernel, stride).unfold(2, kernel, stride).movedim(3, 5)
         rows = gradient.permute(0, 2, 3, 1).contiguous()
-        total = weight.new_zeros(outputs, kernel * kernel * channels)
-        for some_patches, some_rows in zip(patches.split(_CHUNK), rows.split(_CHUNK), strict=True):
-            total.addmm_(some_rows.view(-1, outputs).T, some_patches.reshape(-1, total.shape[1]))
+        # A product for each thread. One long, thin product does not divide well among them.
+        parts = math.gcd(len(inputs), torch.get_num_threads())
+        totals = weight.new_zeros(parts, outputs, kernel * kernel * channels)
+        for some_patches, some_rows in zip(patches.split(parts * _CHUNK), rows.split(parts * _CHUNK), strict=True):
+            totals.baddbmm_(some_rows.view(parts, -1, outputs).mT, some_patches.reshape(parts, -1, totals.shape[2]))
         input_gradient = None
         if context.needs_input_grad[0]:
             geometry = [stride] * 2, [0, 0], [1, 1], False, [0, 0], 1
             input_gradient = torch.ops.aten.convolution_backward(
                 rows.permute(0, 3, 1, 2), inputs, weight, None, *geometry, [True, False, False]
             )[0]
-        weight_gradient = total.view(outputs, kernel, kernel, channels).permute(0, 3, 1, 2)
+        weight_gradient = totals.sum(0).view(outputs, kernel, kernel, channels).permute(0, 3, 1, 2)
         return input_gradient, weight_gradient, rows.view(-1, outputs).sum(0), None

@@ -10,7 +10,7 @@ from torch import Tensor
 from clrl.nets.kernels import NumpyKernels, TorchKernels
 from clrl.nets.layers import Hidden
 from clrl.nets.network import Network, Prediction
-from clrl.nets.standard import Head, StandardNetwork, Tower, as_output
+from clrl.nets.standard import Head, StandardNetwork, Tower
 
 # Up to this many multiplications in a layer, starting the operations takes longer than running them.
 _SMALL = 2_200_000
@@ -32,8 +32,7 @@ class _Dense:
         self.transposed = self.weight.T
         if isinstance(layer, Head):
             self.kind = layer.kind
-            self.log_std = None if layer.log_std is None else layer.log_std.detach()
-            self.log_std_gradient = views(layer.log_std)[1]
+            self.log_std, self.log_std_gradient = views(layer.log_std)
         else:
             self.name, self.relu, self.task_scale = layer.name, layer.activation == "relu", layer.task_scale
             self.task_bias, self.task_bias_gradient = views(layer.task_biases[task] if layer.task_biases else None)
@@ -59,8 +58,10 @@ class _Tower:
             hidden = kernels.activate(kernels.affine(hidden, layer.transposed, bias), layer.relu)
             prediction.activations[layer.name] = kernels.tensor(hidden)
         for output, head in self.heads.items():
-            values = kernels.tensor(kernels.affine(hidden, head.transposed, head.bias))
-            prediction.outputs[output] = as_output(head.kind, values, head.log_std)
+            raw = kernels.affine(hidden, head.transposed, head.bias)
+            if head.log_std is not None:
+                raw = kernels.extend_rows(raw, head.log_std)
+            prediction.outputs[output] = head.kind(kernels.tensor(raw))
 
     def backward(self, inputs: Tensor, prediction: Prediction, gradients: dict[str, Tensor]) -> None:
         kernels = self.kernels

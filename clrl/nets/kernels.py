@@ -20,6 +20,9 @@ class TorchKernels:
     def affine(self, inputs: Any, transposed: Any, bias: Any) -> Any:
         return torch.addmm(bias, inputs, transposed)
 
+    def extend_rows(self, matrix: Any, tail: Any) -> Any:
+        return torch.cat((matrix, tail.expand(len(matrix), -1)), 1)
+
     def activate(self, summed: Any, relu: bool) -> Any:
         return summed.relu_() if relu else summed.tanh_()
 
@@ -48,6 +51,9 @@ class NumpyKernels(TorchKernels):
         summed = inputs.dot(transposed)
         summed += bias
         return summed
+
+    def extend_rows(self, matrix: Any, tail: Any) -> Any:
+        return np.concatenate((matrix, tail[None].repeat(len(matrix), 0)), 1)
 
     def activate(self, summed: Any, relu: bool) -> Any:
         return np.maximum(summed, 0, out=summed) if relu else np.tanh(summed, out=summed)

@@ -113,7 +113,10 @@ class Hidden(Affine):
             summed = summed * by_channel(self.task_gains[task], summed)
         if self.norm is not None:
             summed = self.norm(summed)
-        return summed.relu() if self.activation == "relu" else summed.tanh()
+        if self.activation == "tanh":
+            return summed.tanh()
+        # In place spares a large block of memory, but autograd pays for that with copies if it is a view.
+        return summed.relu() if summed.requires_grad and summed._is_view() else summed.relu_()
 
     def of_task(self, task: int) -> list[Tensor]:
         """The parameters that `task` uses."""

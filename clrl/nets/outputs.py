@@ -132,12 +132,17 @@ class QValues(Categorical):
 class Gaussian(Output):
     """A diagonal Gaussian. `raw` holds the means, then the log standard deviations."""
 
-    def __init__(self, raw: Tensor) -> None:
-        super().__init__(raw)
-        self.mean, self.log_std = raw.chunk(2, 1)
+    @cached_property
+    def mean(self) -> Tensor:
+        return self.raw[:, : self.raw.shape[1] // 2]
+
+    @cached_property
+    def log_std(self) -> Tensor:
+        return self.raw[:, self.raw.shape[1] // 2 :]
 
     def sample(self, rng: Randomness) -> np.ndarray:
-        raw, size = self.numpy(), self.mean.shape[1]
+        raw = self.numpy()
+        size = raw.shape[1] // 2
         noise = _noise(rng, "standard_normal", (len(raw), size)).astype(np.float32)
         return raw[:, :size] + np.exp(raw[:, size:]) * noise
 
