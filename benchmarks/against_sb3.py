@@ -1,95 +1,128 @@
-"""Times clrl and stable-baselines3 in turn, on one core and on two, and prints a Markdown table.
+"""Times clrl and stable-baselines3 in turn, on one core and on two, and prints two Markdown tables.
 
-python benchmarks/against_sb3.py [--pairs 3] [WORKLOAD ...]
+python benchmarks/against_sb3.py [--pairs 5] [WORKLOAD ...]
 
 Each timing is a process of its own, pinned to its cores. Run it on an idle Linux machine.
 """
 
 import argparse
-import contextlib
 import logging
 import multiprocessing
 import os
-import statistics
-import time
-from collections.abc import Callable
+from collections.abc import Callable, Iterable, Sequence
 from multiprocessing.connection import Connection
-from typing import Any
+from statistics import median
+from typing import Any, TypeVar
 
-import psutil
-from workloads import WORKLOADS, Workload, time_clrl, time_sb3
+from timing import Timing, time_clrl, time_sb3
+from workloads import WORKLOADS, Workload
+
+T = TypeVar("T")
+CORES = (1, 2)
+RATES = (
+    *("Workload", "Cores", "clrl, steps/s", "SB3 (vector env, threads)", "Ratio (range)", "Second core (range)"),
+    *("Floor (reached)", "Peak MB, clrl / SB3"),
+)
+PROFILE = ("Workload", "Cores", "Envs", "Their floor", "Acting", "Learning", "The floor of those two")
 
 
-def _pinned(cores: int, pipe: Connection, function: Callable[..., float], arguments: tuple[Any, ...]) -> None:
+def _pinned(cores: int, pipe: Connection, function: Callable[..., object], arguments: tuple[Any, ...]) -> None:
     os.sched_setaffinity(0, sorted(os.sched_getaffinity(0))[:cores])
     logging.getLogger("clrl").setLevel(logging.ERROR)
     pipe.send(function(*arguments))
 
 
-def measure(cores: int, function: Callable[..., float], *arguments: Any) -> tuple[float, float]:
-    """The function's result, and the peak memory of its process tree in MB, with shared pages counted once."""
+def measure(cores: int, function: Callable[..., T], *arguments: Any) -> T:
     context = multiprocessing.get_context("forkserver")
     context.set_forkserver_preload(["torch"])
     ours, theirs = context.Pipe()
     process = context.Process(target=_pinned, args=(cores, theirs, function, arguments))
     process.start()
     theirs.close()
-    root, peak = psutil.Process(process.pid), 0
-    while not ours.poll():
-        with contextlib.suppress(psutil.Error):
-            own = sum(child.memory_full_info().uss for child in root.children(recursive=True))
-            peak = max(peak, root.memory_info().rss + own)
-        time.sleep(1)
     result = ours.recv()
     process.join()
-    return result, peak / 1e6
+    return result
 
 
-def _floor(workload: Workload) -> float:
-    from floor import floor_rate
+def _floor(workload: Workload) -> tuple[float, float]:
+    # Imported here, so that clrl's modules do not count towards SB3's memory.
+    from floor import floor_seconds
 
-    return floor_rate(workload)
+    return floor_seconds(workload)
 
 
-def compare(workload: Workload, cores: int, pairs: int, floor: float) -> str:
+def best_sb3_setup(workload: Workload, cores: int) -> tuple[int, bool]:
+    """Its number of threads, and whether its envs are subprocesses."""
     # On one core, subprocesses and a second thread can only cost time.
-    setups = [(1, False)] if cores == 1 else [(cores, False), (cores, True), (1, False), (1, True)]
-    if workload.is_atari:
-        setups = setups[:2]
-    trials = {setup: measure(cores, time_sb3, workload, *setup) for setup in setups}
-    threads, subprocesses = best = max(trials, key=trials.__getitem__)
-    ours, theirs = [measure(cores, time_clrl, workload, cores)], [trials[best]]
-    for _ in range(pairs - 1):
-        theirs.append(measure(cores, time_sb3, workload, *best))
-        ours.append(measure(cores, time_clrl, workload, cores))
-    ratios = [mine[0] / other[0] for mine, other in zip(ours, theirs, strict=True)]
-    rate, sb3_rate = (statistics.median(each[0] for each in side) for side in (ours, theirs))
-    cells = (
-        workload.title,
-        cores,
-        f"{rate:,.0f}",
-        f"{sb3_rate:,.0f} ({'Subproc' if subprocesses else 'Dummy'}, {threads})",
-        f"**{statistics.median(ratios):.2f}×** ({min(ratios):.2f}–{max(ratios):.2f})",
-        f"{cores * floor:,.0f} ({rate / (cores * floor):.0%})",
-        " / ".join(f"{max(each[1] for each in side):,.0f}" for side in (ours, theirs)),
-    )
+    if cores == 1:
+        return 1, False
+    threads = (cores,) if workload.is_atari else (cores, 1)
+    setups = [(count, subprocesses) for count in threads for subprocesses in (False, True)]
+    return max(setups, key=lambda setup: measure(cores, time_sb3, workload, *setup).rate)
+
+
+def _ratio(above: Sequence[Timing], below: Sequence[Timing]) -> str:
+    ratios = [one.rate / other.rate for one, other in zip(above, below, strict=True)]
+    return f"**{median(ratios):.2f}×** ({min(ratios):.2f}–{max(ratios):.2f})"
+
+
+def _row(cells: Iterable[object]) -> str:
     return f"| {' | '.join(map(str, cells))} |"
+
+
+def _header(titles: Sequence[str]) -> str:
+    return _row(titles) + "\n" + "|---" * len(titles) + "|"
+
+
+def compare(workload: Workload, pairs: int) -> tuple[list[str], list[str]]:
+    """The workload's rows of both tables."""
+    setups = {cores: best_sb3_setup(workload, cores) for cores in CORES}
+    ours: dict[int, list[Timing]] = {cores: [] for cores in CORES}
+    theirs: dict[int, list[Timing]] = {cores: [] for cores in CORES}
+    floors = []
+    for _ in range(pairs):
+        # The machine's speed drifts, so the two timings of every ratio are neighbours.
+        theirs[1].append(measure(1, time_sb3, workload, *setups[1]))
+        ours[1].append(measure(1, time_clrl, workload, 1))
+        ours[2].append(measure(2, time_clrl, workload, 2))
+        theirs[2].append(measure(2, time_sb3, workload, *setups[2]))
+        floors.append(measure(1, _floor, workload))
+    simulator, arithmetic = map(median, zip(*floors, strict=True))
+    rates, profile = [], []
+    for cores, (threads, subprocesses) in setups.items():
+        rate, sb3_rate = (median(timing.rate for timing in side[cores]) for side in (ours, theirs))
+        floor = cores / (simulator + arithmetic)
+        cells = (
+            f"{rate:,.0f}",
+            f"{sb3_rate:,.0f} ({'Subproc' if subprocesses else 'Dummy'}, {threads})",
+            _ratio(ours[cores], theirs[cores]),
+            _ratio(ours[cores], ours[1]) if cores > 1 else "",
+            f"{floor:,.0f} ({rate / floor:.0%})",
+            " / ".join(f"{max(timing.megabytes for timing in side[cores]):,.0f}" for side in (ours, theirs)),
+        )
+        rates.append(_row((workload.title, cores, *cells)))
+        envs, acting, learning = (median(t.seconds[part] for t in ours[cores]) for part in ours[cores][0].seconds)
+        seconds = (envs, simulator / cores, acting, learning, arithmetic / cores)
+        profile.append(_row((workload.title, cores, *(f"{1e6 * part:,.0f}" for part in seconds))))
+    return rates, profile
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("workloads", nargs="*", default=list(WORKLOADS))
-    parser.add_argument("--pairs", type=int, default=3)
+    parser.add_argument("workloads", nargs="*", default=list(WORKLOADS), help=f"any of {', '.join(WORKLOADS)}")
+    parser.add_argument("--pairs", type=int, default=5)
     options = parser.parse_args()
-    print(
-        "| Workload | Cores | clrl, steps/s | SB3 (vector env, threads) | Ratio (range) | Floor (reached) "
-        "| Peak MB, clrl / SB3 |"
-    )
-    print("|---|---|---|---|---|---|---|")
+    if unknown := [name for name in options.workloads if name not in WORKLOADS]:
+        parser.error(f"no workload is called {unknown[0]!r}")
+    if options.pairs < 1 or len(os.sched_getaffinity(0)) < max(CORES):
+        parser.error("it needs two cores and at least one pair")
+    print(_header(RATES))
+    profile = []
     for name in options.workloads:
-        floor, _ = measure(1, _floor, WORKLOADS[name])
-        for cores in (1, 2):
-            print(compare(WORKLOADS[name], cores, options.pairs, floor), flush=True)
+        rates, parts = compare(WORKLOADS[name], options.pairs)
+        print(*rates, sep="\n", flush=True)
+        profile += parts
+    print("\nMicroseconds of one clrl step:\n", _header(PROFILE), *profile, sep="\n")
 
 
 if __name__ == "__main__":

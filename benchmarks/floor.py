@@ -44,8 +44,8 @@ def _simulator_seconds(workload: Workload, experiment: Experiment) -> float:
     return _seconds(step, 3000)
 
 
-def floor_rate(workload: Workload) -> float:
-    """Steps a second on one core."""
+def floor_seconds(workload: Workload) -> tuple[float, float]:
+    """One step's time on one core: in the simulator, and in arithmetic."""
     experiment = Experiment(resolve_config(clrl_config(workload, 1)))
     learner, settings = experiment.learner, workload.shared
     forward = learner.forward_operations
@@ -57,4 +57,4 @@ def floor_rate(workload: Workload) -> float:
         per_step = forward + settings["n_epochs"] * training
     else:
         per_step = forward + settings["batch_size"] / workload.n_envs * (training + forward)
-    return 1 / (_simulator_seconds(workload, experiment) + per_step / multiplications_per_second())
+    return _simulator_seconds(workload, experiment), per_step / multiplications_per_second()
