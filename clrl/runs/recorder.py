@@ -58,6 +58,14 @@ class Recorder:
             self.warnings.append(message)
             _log.warning("%s", message)
 
+    def warn_of_untrained_identities(self) -> None:
+        """For an agent that is told the task."""
+        for task in self.sequence.tasks:
+            if task.config.eval_only and task.identity == task.index:
+                self.warn_once(
+                    f"Task {task.name!r} is evaluated under an identity that is never trained. See evaluate_as."
+                )
+
     def add_costs(self, segment: Segment, costs: State) -> None:
         if costs["updates"] == (self.costs[-1]["updates"] if self.costs else 0):
             self.warn_once(f"No update was made on {segment.tasks[0].name!r}: learning_starts is not below its steps.")

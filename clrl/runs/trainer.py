@@ -260,11 +260,8 @@ class Trainer:
             self._restore(state)
             # Lets go of the checkpoint's arrays, whoever else still holds the dict.
             state.clear()
-        for task in self.sequence.tasks:
-            if task.config.eval_only and task.identity == task.index and self.experiment.identity != "none":
-                self.recorder.warn_once(
-                    f"Task {task.name!r} is evaluated under an identity that is never trained. See evaluate_as."
-                )
+        if self.experiment.identity != "none":
+            self.recorder.warn_of_untrained_identities()
         self._write_results("running")
 
     def _restore(self, state: State) -> None:

@@ -83,9 +83,8 @@ class ContinualRun:
             warn(f"The plasticity probes leave out the layers of {', '.join(unseen)}.")
         if self.partner.network.clip is not None and len(self.sequence.segments) > 1:
             warn("All tasks share VecNormalize's statistics, so their drift counts as forgetting.")
-        for task in self.sequence.tasks:
-            if task.config.eval_only and task.identity == task.index and self.env.settings.task_identity != "none":
-                warn(f"Task {task.name!r} is evaluated under an identity that is never trained. See evaluate_as.")
+        if self.env.settings.task_identity != "none":
+            self.recorder.warn_of_untrained_identities()
 
     def begin(self) -> None:
         self._evaluate(at_boundary=True)
