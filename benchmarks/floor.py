@@ -25,14 +25,21 @@ def multiplications_per_second() -> float:
     return 1024**3 / min(_seconds(lambda: matrix @ matrix, 3) for _ in range(3))
 
 
-def _simulator_seconds(workload: Workload, experiment: Experiment) -> float:
+def simulator_step(workload: Workload, experiment: Experiment) -> Callable[[], object]:
     env = experiment.sequence.tasks[0].make_env().unwrapped
     env.reset(seed=0)
     rng = np.random.default_rng(0)
     if workload.is_atari:
-        return _seconds(lambda: [env.ale.act(action) for action in [int(rng.integers(18))] * 4], 600)
+
+        def play() -> None:
+            for action in [int(rng.integers(18))] * 4:
+                env.ale.act(action)
+            if env.ale.game_over():
+                env.ale.reset_game()
+
+        return play
     if workload.env == "CartPole-v1":
-        return _seconds(lambda: env.step(1)[2] and env.reset(), 5000)
+        return lambda: env.step(1)[2] and env.reset()
     import mujoco
 
     def step() -> None:
@@ -41,7 +48,7 @@ def _simulator_seconds(workload: Workload, experiment: Experiment) -> float:
         if not 0.2 <= env.data.qpos[2] <= 1:
             env.reset()
 
-    return _seconds(step, 3000)
+    return step
 
 
 def floor_seconds(workload: Workload) -> tuple[float, float]:
@@ -57,4 +64,5 @@ def floor_seconds(workload: Workload) -> tuple[float, float]:
         per_step = forward + settings["n_epochs"] * training
     else:
         per_step = forward + settings["batch_size"] / workload.n_envs * (training + forward)
-    return _simulator_seconds(workload, experiment), per_step / multiplications_per_second()
+    simulator = _seconds(simulator_step(workload, experiment), 600 if workload.is_atari else 3000)
+    return simulator, per_step / multiplications_per_second()

@@ -7,6 +7,7 @@ import torch.nn.functional as F
 from clrl.learning.learner import Objective
 from clrl.nets.convolution import convolve
 from clrl.nets.direct import DirectPass
+from clrl.runs.machine import torch_threads
 from tests.helpers import build, random_states, scramble, toy
 
 
@@ -50,3 +51,15 @@ def test_the_rearranged_convolution_equals_the_plain_one(size, kernel, stride, a
     torch.testing.assert_close(ours, plain, atol=1e-4, rtol=1e-4)
     gradients = (torch.autograd.grad(result.square().mean(), leaves) for result in (ours, plain))
     torch.testing.assert_close(*gradients, atol=1e-4, rtol=1e-3)
+
+
+@pytest.mark.parametrize(("rows", "threads"), [(19, 1), (19, 2), (18, 2), (18, 4)])
+@pytest.mark.parametrize(("kernel", "stride"), [(4, 2), (3, 1)])
+def test_a_large_filters_gradient_is_right_however_the_batch_divides_among_threads(rows, threads, kernel, stride):
+    generator = torch.Generator().manual_seed(0)
+    shapes = (rows, 16, 9, 9), (5, 16, kernel, kernel), (5,)
+    leaves = [torch.randn(shape, generator=generator).requires_grad_() for shape in shapes]
+    expected = torch.autograd.grad(F.conv2d(*leaves, stride).square().mean(), leaves)
+    with torch_threads(threads):
+        ours = torch.autograd.grad(convolve(*leaves, stride).square().mean(), leaves)
+    torch.testing.assert_close(ours, expected, atol=1e-4, rtol=1e-3)

@@ -1,0 +1,36 @@
+import os
+import subprocess
+import sys
+
+import pytest
+
+from clrl.envs import placement
+
+pytestmark = pytest.mark.skipif(
+    not hasattr(os, "sched_getaffinity") or len(os.sched_getaffinity(0)) < 2, reason="needs two cores on Linux"
+)
+
+
+@pytest.fixture
+def child():
+    with subprocess.Popen([sys.executable, "-c", "import sys; sys.stdin.read()"], stdin=subprocess.PIPE) as process:
+        yield process
+
+
+def test_a_worker_gets_every_core_but_its_parents(child, monkeypatch):
+    allowed, worker = os.sched_getaffinity(0), placement.Placement(child.pid)
+    for core in sorted(allowed)[:2]:
+        monkeypatch.setattr(placement, "_current_core", lambda core=core: core)
+        worker.avoid_this_core()
+        assert os.sched_getaffinity(child.pid) == allowed - {core}
+    assert os.sched_getaffinity(0) == allowed
+
+
+def test_a_worker_never_leaves_the_only_core_that_the_run_was_given(child):
+    allowed = os.sched_getaffinity(0)
+    os.sched_setaffinity(0, {min(allowed)})
+    try:
+        placement.Placement(child.pid).avoid_this_core()
+    finally:
+        os.sched_setaffinity(0, allowed)
+    assert os.sched_getaffinity(child.pid) == {min(allowed)}
