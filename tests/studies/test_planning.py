@@ -196,6 +196,22 @@ def test_someone_elses_folder_is_left_alone(plan, tmp_path):
         plan()
 
 
+@pytest.mark.parametrize(
+    ("name", "variants", "seeds"),
+    [("ant-plasticity", 3, 3), ("minatar-breakout", 1, 3), ("minatar-screening", 9, 1)],
+)
+def test_the_shipped_evidence_studies_expand(name, variants, seeds, tmp_path):
+    made = plan_study(name, tmp_path)
+    assert len(configs(made)) == variants
+    assert len({job.config["seed"] for job in made.reporting_jobs()}) == seeds
+
+
+def test_the_ant_control_differs_from_continual_backprop_only_in_the_resets(tmp_path):
+    standard, resetting, control = configs(plan_study("ant-plasticity", tmp_path)).values()
+    assert resetting["agent"] == control["agent"] == standard["agent"] | {"betas": [0.99, 0.99], "weight_decay": 1e-4}
+    assert (list(resetting["methods"]), control["methods"]) == (["continual_backprop"], {})
+
+
 def test_the_shipped_comparison_expands(tmp_path):
     made = plan_study("compare", tmp_path)
     assert [list(config["methods"]) for config in configs(made).values()] == [[], ["ewc"], ["pseudo_rehearsal"]]
