@@ -4,9 +4,9 @@ That is what lets one EWC and one distillation serve every agent.
 """
 
 import math
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from functools import cached_property
-from typing import Self
+from typing import Any, Self
 
 import numpy as np
 import torch
@@ -20,6 +20,18 @@ def _noise(rng: Randomness, distribution: str, shape: tuple[int, ...]) -> np.nda
     if isinstance(rng, np.random.Generator):
         return getattr(rng, distribution)(size=shape)
     return np.stack([getattr(row, distribution)(size=shape[1:]) for row in rng])
+
+
+def _derived(compute: Callable[[Any], Tensor]) -> cached_property[Tensor]:
+    """Computed once from `raw`. It keeps its gradient even if it is first read under `no_grad`."""
+
+    def with_gradient(output: Any) -> Tensor:
+        if not output.raw.requires_grad:
+            return compute(output)
+        with torch.enable_grad():
+            return compute(output)
+
+    return cached_property(with_gradient)
 
 
 class Output:
@@ -71,11 +83,11 @@ class Output:
 class Categorical(Output):
     """`raw` holds logits."""
 
-    @cached_property
+    @_derived
     def log_probs(self) -> Tensor:
         return self.raw.log_softmax(1)
 
-    @cached_property
+    @_derived
     def probs(self) -> Tensor:
         return self.log_probs.exp()
 
@@ -132,11 +144,11 @@ class QValues(Categorical):
 class Gaussian(Output):
     """A diagonal Gaussian. `raw` holds the means, then the log standard deviations."""
 
-    @cached_property
+    @_derived
     def mean(self) -> Tensor:
         return self.raw[:, : self.raw.shape[1] // 2]
 
-    @cached_property
+    @_derived
     def log_std(self) -> Tensor:
         return self.raw[:, self.raw.shape[1] // 2 :]
 
@@ -149,7 +161,7 @@ class Gaussian(Output):
     def mode(self) -> np.ndarray:
         return self.mean.numpy(force=True)
 
-    @cached_property
+    @_derived
     def _inverse_std(self) -> Tensor:
         return (-self.log_std).exp()
 

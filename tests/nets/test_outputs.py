@@ -48,3 +48,17 @@ def test_samples_follow_their_distributions():
 def test_q_divergence_does_not_depend_on_the_reward_scale():
     small = QValues(raw(0)).divergence(QValues(raw(1)))
     torch.testing.assert_close(QValues(100 * raw(0) + 7).divergence(QValues(100 * raw(1) + 7)), small)
+
+
+@pytest.mark.parametrize("kind", [Categorical, Gaussian])
+def test_reading_an_output_under_no_grad_first_leaves_its_gradient_whole(kind):
+    values = raw(0)
+    output = kind(values)
+    with torch.no_grad():
+        samples = torch.from_numpy(output.mode())
+        output.entropy(), output.log_prob(samples)
+    samples = samples + (kind is Gaussian)
+    gradients = (
+        torch.autograd.grad(each.log_prob(samples).sum(), values) for each in (output, reference(kind, values))
+    )
+    torch.testing.assert_close(*gradients)

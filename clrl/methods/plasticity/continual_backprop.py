@@ -95,8 +95,6 @@ class ContinualBackprop(UnitReset[ContinualBackpropSettings]):
 
 def _outgoing(units: Units, readers: set[Tensor]) -> Tensor | float:
     """Σ_k |w_out[k, i]| for each unit i."""
-    total: Tensor | float = 0.0
-    for consumer in units.consumers:
-        if consumer in readers:
-            total = total + consumer.detach().abs().sum(0).reshape(units.size, -1).sum(1)
-    return total
+    sums = [consumer.detach().abs().sum(0) for consumer in units.consumers if consumer in readers]
+    by_unit = [each if each.shape == (units.size,) else each.reshape(units.size, -1).sum(1) for each in sums]
+    return sum(by_unit[1:], by_unit[0]) if by_unit else 0.0
