@@ -58,7 +58,14 @@ def best_sb3_setup(workload: Workload, cores: int) -> tuple[int, bool]:
         return 1, False
     threads = (cores,) if workload.is_atari else (cores, 1)
     setups = [(count, subprocesses) for count in threads for subprocesses in (False, True)]
-    return max(setups, key=lambda setup: measure(cores, time_sb3, workload, *setup).rate)
+    rates = {setup: [measure(cores, time_sb3, workload, *setup).rate] for setup in setups}
+    # A second thread hardly changes a small network's speed, so one noisy trial would often choose wrongly.
+    if not workload.is_atari:
+        finalists = sorted(setups, key=rates.__getitem__)[-2:]
+        rates = {setup: rates[setup] for setup in finalists}
+        for setup in finalists * 2:
+            rates[setup].append(measure(cores, time_sb3, workload, *setup).rate)
+    return max(rates, key=lambda setup: median(rates[setup]))
 
 
 def _ratio(above: Sequence[Timing], below: Sequence[Timing]) -> str:

@@ -39,7 +39,7 @@ PARTS = {
     "probes": [(recorder, "probe")],
     "round": [(Trainer, "_train_round")],
 }
-STEPS = 8192
+WARM_UP, STEPS = 2048, 8192
 EVALUATION_EVERY = 50_000
 
 
@@ -49,7 +49,10 @@ def ant_overheads(task_number: int) -> str:
     task = config["sequence"]["tasks"][0]
     config["sequence"] = {
         "hide_identity": True,
-        "tasks": [task | {"repeat": task_number - 1, "steps": 16}, task | {"name": "last", "steps": STEPS + 1}],
+        "tasks": [
+            task | {"repeat": task_number - 1, "steps": 16},
+            task | {"name": "last", "steps": WARM_UP + STEPS + 1},
+        ],
     }
     config["methods"] = {"ewc": {}, "continual_backprop": {"maturity": 0}}
     seconds, timing = Counter[str](), [False]
@@ -64,7 +67,7 @@ def ant_overheads(task_number: int) -> str:
         return call
 
     def follow(step: int, total: int, activity: str) -> None:
-        timing[0] = activity == "last" and step < total - 1
+        timing[0] = activity == "last" and total - 1 - STEPS <= step < total - 1
 
     with ExitStack() as stack:
         for part, targets in PARTS.items():
