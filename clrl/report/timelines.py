@@ -43,14 +43,14 @@ def label_of(variant: Variant, trials: Sequence[Trial]) -> str:
     return variant.name if variant.finished else f"{variant.name} (unfinished)"
 
 
-def _draw(axes: Axes, curves: Sequence[Curve], look: Style) -> list[float]:
+def _draw(axes: Axes, curves: Sequence[Curve], look: Style, most: int = _MOST_POINTS) -> list[float]:
     """The mean over the span that all the curves cover. Returns the least and the most that any of them reaches."""
     start, end = max(curve.steps[0] for curve in curves), min(curve.steps[-1] for curve in curves)
     steps = np.unique(np.concatenate([curve.steps for curve in curves]))
     steps = steps[(start <= steps) & (steps <= end)]
     values = np.array([np.interp(steps, curve.steps, curve.values) for curve in curves])
-    if len(steps) > _MOST_POINTS:
-        edges = np.linspace(0, len(steps), _MOST_POINTS + 1).astype(int)
+    if len(steps) > most:
+        edges = np.linspace(0, len(steps), most + 1).astype(int)
         steps, values = (np.add.reduceat(each, edges[:-1], axis=-1) / np.diff(edges) for each in (steps, values))
     if not np.isfinite(values).any():
         return []
@@ -58,6 +58,16 @@ def _draw(axes: Axes, curves: Sequence[Curve], look: Style) -> list[float]:
     if (limits := band(values)) is not None:
         axes.fill_between(steps, *limits, color=look.colour, alpha=0.08, linewidth=0)
     return [float(np.nanmin(values)), float(np.nanmax(values))]
+
+
+def _draw_by_visit(axes: Axes, curves: Sequence[Curve], look: Style, ends: Sequence[int]) -> list[float]:
+    """A line for each visit. Joining or averaging across a boundary would show returns that no task paid."""
+    reached = []
+    for start, end in zip([0, *ends[:-1]], ends, strict=True):
+        inside = [(curve, (start < curve.steps) & (curve.steps <= end)) for curve in curves]
+        if parts := [Curve(curve.steps[rows], curve.values[rows]) for curve, rows in inside if rows.any()]:
+            reached += _draw(axes, parts, look, _MOST_POINTS // len(ends))
+    return reached
 
 
 def _fit(axes: Axes, reached: Sequence[float]) -> None:
@@ -136,7 +146,10 @@ def probe_curves(comparison: Comparison, styles: Styles) -> Iterator[Picture]:
             reached = []
             for variant, runs in logged.items():
                 curves = [each[probe] for each in runs if probe in each]
-                reached += _draw(axes, curves, styles[variant]) if curves else []
+                if probe == "training_return" and len(schedule["boundaries"]) <= _MOST_MARKS:
+                    reached += _draw_by_visit(axes, curves, styles[variant], schedule["boundaries"])
+                elif curves:
+                    reached += _draw(axes, curves, styles[variant])
             _fit(axes, reached)
             axes.set_ylabel(_PROBES[probe])
         if len(ends := schedule["boundaries"][:-1]) <= _MOST_MARKS:
