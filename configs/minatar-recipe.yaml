@@ -1,4 +1,4 @@
-description: Pseudo-rehearsal and continual backprop on MinAtar, alone and together (about 2 core-hours)
+description: Pseudo-rehearsal and continual backprop on MinAtar, alone and together (about 1.5 core-hours)
 sequence: {preset: minatar, steps_per_task: 100k, cycles: 2}
 agent: ppo-minatar
 evaluation: {episodes: 16, every: 0}

@@ -7,6 +7,7 @@ from clrl.common.errors import ConfigError
 from clrl.common.yaml_files import dump_yaml
 from clrl.envs.sequence import Sequence
 from clrl.runs.config import parse_config
+from clrl.runs.resolve import resolve_config
 from clrl.studies.runner import check_plan, plan_study
 
 BASE = {
@@ -210,6 +211,13 @@ def test_the_ant_control_differs_from_continual_backprop_only_in_the_resets(tmp_
     standard, resetting, control = configs(plan_study("ant-plasticity", tmp_path)).values()
     assert resetting["agent"] == control["agent"] == standard["agent"] | {"betas": [0.99, 0.99], "weight_decay": 1e-4}
     assert (list(resetting["methods"]), control["methods"]) == (["continual_backprop"], {})
+
+
+def test_the_recommendation_is_the_variant_that_was_measured(tmp_path):
+    measured = configs(plan_study("minatar-recipe", tmp_path))["both"]
+    recommended = resolve_config("minatar-recommended").to_dict()
+    for section in ("sequence", "agent", "methods", "evaluation"):
+        assert recommended[section] == measured[section]
 
 
 def test_the_shipped_comparison_expands(tmp_path):
