@@ -1,4 +1,4 @@
-"""Copies what docs/results.md shows of a finished study: its figures, and the small tables that they are drawn from.
+"""Copies what docs/results.md shows of a study: its figures, and the small tables that they are drawn from.
 
 python benchmarks/keep_results.py STUDY_FOLDER FIGURE ...
 """
@@ -24,7 +24,7 @@ def training_curves(study: clrl.Study) -> pd.DataFrame:
     """Each run's training return and probes, as means over the bin that ends at `step`."""
     curves = [
         pd.DataFrame({"variant": run.variant, "seed": run.seed, "step": curve.steps, name: curve.values})
-        for run in study.runs.query("status == 'complete'").itertuples()
+        for run in study.runs.query("steps > 0").itertuples()
         for name, curve in read_training(clrl.load_run(run.path)).items()
     ]
     table = pd.concat(curves)
@@ -33,10 +33,9 @@ def training_curves(study: clrl.Study) -> pd.DataFrame:
 
 
 def tables(study: clrl.Study) -> dict[str, pd.DataFrame]:
-    finished = study.runs.query("status == 'complete'")[["variant", "seed"]]
-    episodes = study.evaluations.merge(finished).groupby(["variant", "seed", "step", "task"], sort=False)
+    episodes = study.evaluations.groupby(["variant", "seed", "step", "task"], sort=False)
     return {
-        "metrics": study.metrics[["variant", "seed", "scale", *METRICS]].dropna(axis=1, how="all"),
+        "metrics": study.metrics.filter(["variant", "seed", "scale", *METRICS]).dropna(axis=1, how="all"),
         "evaluations": episodes[["return", "score"]].mean().reset_index(),
         "training": training_curves(study),
     }
@@ -50,7 +49,8 @@ def main() -> None:
     out = RESULTS / options.study.resolve().name
     out.mkdir(parents=True, exist_ok=True)
     for name, table in tables(clrl.load_study(options.study)).items():
-        table.to_csv(out / f"{name}.csv", index=False, float_format="%.7g")
+        if len(table):
+            table.to_csv(out / f"{name}.csv", index=False, float_format="%.7g")
     for name in options.figures:
         shutil.copyfile(options.study / "report" / "figures" / f"{name}.png", out / f"{name}.png")
 

@@ -1,0 +1,64 @@
+"""Trains each published protocol briefly, on every one of its tasks, and scales the time up to its full length.
+
+python benchmarks/protocol_costs.py [CONFIG ...]
+"""
+
+import itertools
+import logging
+import sys
+import tempfile
+import time
+from statistics import median
+
+import clrl
+from clrl.envs.sequence import Sequence
+from clrl.runs.resolve import resolve_config
+
+# The generator and the transfer of `repr` run this share of their steps.
+REPR_SHARE = 1 / 5000
+SHORT = ["sequence.cycles=1", "evaluation={episodes: 1, every: 0, max_episode_steps: 5, probe_states: 0}"]
+SHORT_DQN = ["agent.learning_starts=32", "agent.buffer_size=2k"]
+PROTOCOLS = {
+    "ant-friction": ["sequence.steps_per_task=2048"],
+    "atari-cora": ["sequence.steps_per_task=1024"],
+    "atari-ewc": [*SHORT_DQN, "sequence.steps_per_task=128", "methods.ewc={min_steps: 0, states: 8}"],
+    "atari-repr": [*SHORT_DQN, "sequence.steps_per_task=256", "methods.repr.generator_states=256"],
+}
+
+
+def cost(name: str) -> str:
+    full = resolve_config(name)
+    sequence, overrides = Sequence(full.sequence, full.seed), [*SHORT, *PROTOCOLS[name]]
+    if rehearses := "repr" in full.methods:
+        settings = full.to_dict()["methods"]["repr"]
+        for key in ("generator_steps", "transfer_steps"):
+            overrides.append(f"methods.repr.{key}={round(settings[key] * REPR_SHARE)}")
+    marks = []
+    with tempfile.TemporaryDirectory() as folder:
+        clrl.train(
+            name, folder, overrides=overrides, on_progress=lambda *mark: marks.append((time.perf_counter(), *mark))
+        )
+    rounds, boundaries = [], 0.0
+    for (started, step, _, activity), (ended, next_step, *_) in itertools.pairwise(marks):
+        if next_step > step:
+            rounds.append((ended - started) / (next_step - step))
+        elif activity == "consolidating" and rehearses:
+            boundaries += (ended - started) / REPR_SHARE
+    # The median leaves out the rounds before DQN starts to learn.
+    seconds = median(rounds)
+    evaluations = 1 + sequence.total_steps // full.evaluation.every
+    cells = (
+        f"`{name}`",
+        f"{sequence.total_steps / 1e6:,.0f}M",
+        f"{1 / seconds:,.0f}",
+        f"{(sequence.total_steps * seconds + boundaries) / 3600:,.0f}",
+        f"{evaluations * len(sequence.tasks) * full.evaluation.episodes:,}",
+    )
+    return f"| {' | '.join(cells)} |"
+
+
+if __name__ == "__main__":
+    logging.getLogger("clrl").setLevel(logging.ERROR)
+    print("| Config | Steps | Steps/s | Hours of training | Evaluation episodes |\n|---|---|---|---|---|")
+    for protocol in sys.argv[1:] or PROTOCOLS:
+        print(cost(protocol), flush=True)
