@@ -66,7 +66,7 @@ def _draw_by_visit(axes: Axes, curves: Sequence[Curve], look: Style, ends: Seque
     for start, end in zip([0, *ends[:-1]], ends, strict=True):
         inside = [(curve, (start < curve.steps) & (curve.steps <= end)) for curve in curves]
         if parts := [Curve(curve.steps[rows], curve.values[rows]) for curve, rows in inside if rows.any()]:
-            reached += _draw(axes, parts, look, _MOST_POINTS // len(ends))
+            reached += _draw(axes, parts, look, max(2, _MOST_POINTS // len(ends)))
     return reached
 
 
@@ -146,7 +146,7 @@ def probe_curves(comparison: Comparison, styles: Styles) -> Iterator[Picture]:
             reached = []
             for variant, runs in logged.items():
                 curves = [each[probe] for each in runs if probe in each]
-                if probe == "training_return" and len(schedule["boundaries"]) <= _MOST_MARKS:
+                if probe == "training_return":
                     reached += _draw_by_visit(axes, curves, styles[variant], schedule["boundaries"])
                 elif curves:
                     reached += _draw(axes, curves, styles[variant])
