@@ -9,11 +9,12 @@ import argparse
 import logging
 import multiprocessing
 import os
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Sequence
 from multiprocessing.connection import Connection
 from statistics import median
 from typing import Any, TypeVar
 
+from markdown_table import header, row
 from timing import Timing, time_clrl, time_sb3
 from workloads import WORKLOADS, Workload
 
@@ -73,14 +74,6 @@ def _ratio(above: Sequence[Timing], below: Sequence[Timing]) -> str:
     return f"**{median(ratios):.2f}×** ({min(ratios):.2f}–{max(ratios):.2f})"
 
 
-def _row(cells: Iterable[object]) -> str:
-    return f"| {' | '.join(map(str, cells))} |"
-
-
-def _header(titles: Sequence[str]) -> str:
-    return _row(titles) + "\n" + "|---" * len(titles) + "|"
-
-
 def compare(workload: Workload, pairs: int) -> tuple[list[str], list[str]]:
     """The workload's rows of both tables."""
     setups = {cores: best_sb3_setup(workload, cores) for cores in CORES}
@@ -107,10 +100,10 @@ def compare(workload: Workload, pairs: int) -> tuple[list[str], list[str]]:
             f"{floor:,.0f} ({rate / floor:.0%})",
             " / ".join(f"{max(timing.megabytes for timing in side[cores]):,.0f}" for side in (ours, theirs)),
         )
-        rates.append(_row((workload.title, cores, *cells)))
+        rates.append(row((workload.title, cores, *cells)))
         envs, acting, learning = (median(t.seconds[part] for t in ours[cores]) for part in ours[cores][0].seconds)
         seconds = (envs, simulator / cores, acting, learning, arithmetic / cores)
-        profile.append(_row((workload.title, cores, *(f"{1e6 * part:,.0f}" for part in seconds))))
+        profile.append(row((workload.title, cores, *(f"{1e6 * part:,.0f}" for part in seconds))))
     return rates, profile
 
 
@@ -123,13 +116,13 @@ def main() -> None:
         parser.error(f"no workload is called {unknown[0]!r}")
     if options.pairs < 1 or len(os.sched_getaffinity(0)) < max(CORES):
         parser.error("it needs two cores and at least one pair")
-    print(_header(RATES))
+    print(header(RATES))
     profile = []
     for name in options.workloads:
         rates, parts = compare(WORKLOADS[name], options.pairs)
         print(*rates, sep="\n", flush=True)
         profile += parts
-    print("\nMicroseconds of one clrl step:\n", _header(PROFILE), *profile, sep="\n")
+    print("\nMicroseconds of one clrl step:\n", header(PROFILE), *profile, sep="\n")
 
 
 if __name__ == "__main__":

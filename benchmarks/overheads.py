@@ -14,11 +14,11 @@ import tempfile
 import time
 from collections import Counter
 from contextlib import ExitStack
-from typing import Any
 from unittest.mock import patch
 
 import numpy as np
 import torch
+from timing import timed
 from workloads import WORKLOADS, clrl_config
 
 import clrl
@@ -55,33 +55,26 @@ def ant_overheads(task_number: int) -> str:
         ],
     }
     config["methods"] = {"ewc": {}, "continual_backprop": {"maturity": 0}}
-    seconds, timing = Counter[str](), [False]
-
-    def timed(part: str, function: Any) -> Any:
-        def call(*arguments: Any) -> Any:
-            started = time.perf_counter()
-            result = function(*arguments)
-            seconds[part] += (time.perf_counter() - started) * timing[0]
-            return result
-
-        return call
+    running, seconds = Counter[str](), Counter[str]()
 
     def follow(step: int, total: int, activity: str) -> None:
-        timing[0] = activity == "last" and total - 1 - STEPS <= step < total - 1
+        if activity == "last" and step == total - 1 - STEPS:
+            running.clear()
+        elif activity == "last" and step == total - 1:
+            seconds.update(running)
 
     with ExitStack() as stack:
         for part, targets in PARTS.items():
             for owner, name in targets:
-                stack.enter_context(patch.object(owner, name, timed(part, getattr(owner, name))))
+                stack.enter_context(patch.object(owner, name, timed(getattr(owner, name), running, part)))
         # Fifty tasks evaluated at fifty boundaries would take far longer than what is measured.
         stack.enter_context(patch.object(Trainer, "_evaluate", lambda self: setattr(self.position, "due", None)))
         stack.enter_context(patch.object(Trainer, "_write_results", lambda *_: None))
         folder = stack.enter_context(tempfile.TemporaryDirectory())
         clrl.train(config, folder, on_progress=follow)
-        timing[0] = True
         with claim_machine():
             recorder.probe(Experiment(resolve_config(clrl_config(WORKLOADS["ant"], 1))).learner, _states(1000, 27), 0)
-    seconds["probes"] *= STEPS / EVALUATION_EVERY
+    seconds["probes"] = running["probes"] * STEPS / EVALUATION_EVERY
     plain = seconds.pop("round") - sum(seconds[part] for part in ("EWC", "continual backprop", "logging"))
     return f"Ant, task {task_number}: " + ", ".join(f"{part} +{spent / plain:.1%}" for part, spent in seconds.items())
 

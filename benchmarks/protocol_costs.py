@@ -10,6 +10,8 @@ import tempfile
 import time
 from statistics import median
 
+from markdown_table import header, row
+
 import clrl
 from clrl.envs.sequence import Sequence
 from clrl.runs.resolve import resolve_config
@@ -54,11 +56,11 @@ def cost(name: str) -> str:
         f"{(sequence.total_steps * seconds + boundaries) / 3600:,.0f}",
         f"{evaluations * len(sequence.tasks) * full.evaluation.episodes:,}",
     )
-    return f"| {' | '.join(cells)} |"
+    return row(cells)
 
 
 if __name__ == "__main__":
     logging.getLogger("clrl").setLevel(logging.ERROR)
-    print("| Config | Steps | Steps/s | Hours of training | Evaluation episodes |\n|---|---|---|---|---|")
+    print(header(("Config", "Steps", "Steps/s", "Hours of training", "Evaluation episodes")))
     for protocol in sys.argv[1:] or PROTOCOLS:
         print(cost(protocol), flush=True)

@@ -31,6 +31,18 @@ def _megabytes() -> float:
     return (peak + sum(child.memory_full_info().uss for child in psutil.Process().children(recursive=True))) / 1e6
 
 
+def timed(function: Callable[..., Any], spent: Counter[str], part: str) -> Callable[..., Any]:
+    """`function`, with the seconds of each call added to `spent[part]`."""
+
+    def call(*arguments: Any) -> Any:
+        started = time.perf_counter()
+        result = function(*arguments)
+        spent[part] += time.perf_counter() - started
+        return result
+
+    return call
+
+
 def time_clrl(workload: Workload, cores: int) -> Timing:
     """Through the whole trainer, logging included."""
     import clrl
@@ -39,15 +51,6 @@ def time_clrl(workload: Workload, cores: int) -> Timing:
     from clrl.envs.batch import EnvBatch
 
     spent, timings = Counter[str](), []
-
-    def timed(part: str, function: Callable[..., Any]) -> Callable[..., Any]:
-        def call(*arguments: Any) -> Any:
-            started = time.perf_counter()
-            result = function(*arguments)
-            spent[part] += time.perf_counter() - started
-            return result
-
-        return call
 
     def follow(step: int, *_: object) -> None:
         if step == workload.warm_up:
@@ -66,7 +69,7 @@ def time_clrl(workload: Workload, cores: int) -> Timing:
             ("collect", agent, "collect"),
             ("learning", agent, "learn"),
         ):
-            stack.enter_context(patch.object(owner, name, timed(part, getattr(owner, name))))
+            stack.enter_context(patch.object(owner, name, timed(getattr(owner, name), spent, part)))
         clrl.train(clrl_config(workload, cores), stack.enter_context(tempfile.TemporaryDirectory()), on_progress=follow)
     return timings[0]
 
