@@ -134,6 +134,27 @@ def test_the_memory_shares_a_fixed_budget_between_tasks(selection):
     assert all(rows_among(states, own.observations) for states, own in zip(lessons, seen, strict=True))
 
 
+@pytest.mark.parametrize("seed", range(4))
+def test_agem_leaves_the_gradient_alone_until_the_old_policy_has_moved(seed):
+    learner = build(toy("dqn", ["agem"], env=IMAGE, seed=seed)).learner
+    method = learner.methods["agem"]
+    method.observe(random_experience(learner, 24))
+    learner.end_visit(Visit(0, 24, is_last=False))
+    gradient = torch.randn(learner.parameters.values.shape, generator=torch.Generator().manual_seed(seed))
+
+    def changes_either_sign():
+        draws, changed = method.rng.bit_generator.state, False
+        for wanted in (gradient, -gradient):
+            method.rng.bit_generator.state, projected = draws, wanted.clone()
+            method.project(projected)
+            changed |= not torch.equal(projected, wanted)
+        return changed
+
+    assert not changes_either_sign()
+    nudge(learner, task=1)
+    assert changes_either_sign()
+
+
 def test_agem_removes_only_a_conflict():
     reference = torch.tensor([2.0, 0])
     assert without_conflict(torch.tensor([-3.0, 1]), reference).tolist() == [0, 1]

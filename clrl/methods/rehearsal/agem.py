@@ -6,6 +6,9 @@ from torch import Tensor
 from clrl.common.settings import NonNegative
 from clrl.methods.rehearsal.stored import Rehearsal, RehearsalSettings
 
+# A smaller divergence is rounding error. Its gradient points anywhere, and a projection would follow it in full.
+_UNCHANGED = 1e-6
+
 
 def without_conflict(gradient: Tensor, reference: Tensor) -> Tensor:
     """g − (g·r / r·r) r if g·r < 0, else g."""
@@ -29,4 +32,5 @@ class AGEM(Rehearsal):
     def project(self, gradient: Tensor) -> None:
         if (memory_loss := super().loss()) is not None:
             self.learner.ledger.record("loss/agem", memory_loss.detach())
-            gradient.copy_(without_conflict(gradient, self.learner.gradient_of(memory_loss)))
+            has_moved = memory_loss.detach() > _UNCHANGED * self.settings.strength
+            gradient.copy_(without_conflict(gradient, self.learner.gradient_of(memory_loss) * has_moved))
