@@ -50,6 +50,19 @@ SMALL = {
 }
 """Settings under which each method acts within a few updates."""
 
+_VARIANTS = [
+    *(("ewc", {"fisher": fisher, "online": True, "value_weight": 1}) for fisher in ("sample", "empirical", "batched")),
+    *(("pseudo_rehearsal", {"generator": kind}) for kind in ("noise", "gan")),
+    ("pseudo_rehearsal", {"conditional": True}),
+    ("pseudo_rehearsal", {"replay": "features"}),
+    *(("rehearsal", {"selection": rule, "candidates": 32}) for rule in ("herding", "gradient_matching")),
+]
+CASES = [pytest.param({name: SMALL.get(name, {})}, id=name) for name in METHODS] + [
+    pytest.param({name: SMALL[name] | changes}, id=f"{name}-{next(iter(changes.values()))}")
+    for name, changes in _VARIANTS
+]
+"""Every method, and each setting that takes another path through one."""
+
 
 def small(*names):
     return {name: SMALL.get(name, {}) for name in names}

@@ -167,7 +167,11 @@ class Learner(Model):
         for edit in edits:
             if (mobility := self.mobility()) is not None:
                 free = mobility[edit.indices] >= 0.5
-                edit = Edit(edit.indices[free], edit.values[free], edit.is_reset)
+                if edit.is_reset:
+                    edit = Edit(edit.indices[free], edit.values[free])
+                else:
+                    # This may come at every update, and selecting by a mask would wait for a GPU.
+                    edit = Edit(edit.indices, edit.values.where(free, self.parameters.values[edit.indices]), False)
             self.parameters.values[edit.indices] = edit.values
             if edit.is_reset:
                 self.optimizer.forget(edit.indices)

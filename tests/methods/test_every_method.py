@@ -10,6 +10,7 @@ from clrl.learning.method import Visit
 from clrl.methods.registry import find_method
 from tests.helpers import (
     AGENTS,
+    CASES,
     IMAGE,
     METHODS,
     SMALL,
@@ -26,18 +27,6 @@ from tests.helpers import (
 pytestmark = pytest.mark.usefixtures("no_pictures")
 every_agent = pytest.mark.parametrize("agent", AGENTS)
 every_method = pytest.mark.parametrize("name", METHODS)
-
-VARIANTS = [
-    *(("ewc", {"fisher": fisher, "online": True, "value_weight": 1}) for fisher in ("sample", "empirical", "batched")),
-    *(("pseudo_rehearsal", {"generator": kind}) for kind in ("noise", "gan")),
-    ("pseudo_rehearsal", {"conditional": True}),
-    ("pseudo_rehearsal", {"replay": "features"}),
-    *(("rehearsal", {"selection": rule, "candidates": 32}) for rule in ("herding", "gradient_matching")),
-]
-CASES = [pytest.param({name: SMALL.get(name, {})}, id=name) for name in METHODS] + [
-    pytest.param({name: SMALL[name] | changes}, id=f"{name}-{next(iter(changes.values()))}")
-    for name, changes in VARIANTS
-]
 
 
 @pytest.fixture(scope="module")

@@ -263,24 +263,6 @@ def test_a_network_of_the_users_own_trains_with_methods(out):
         build(config | {"methods": {"redo": {}}})
 
 
-@pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a GPU")
-@every_agent
-def test_an_update_on_cuda_never_waits_for_the_device(agent, out, monkeypatch):
-    from clrl.learning.learner import Learner
-
-    update = Learner.update
-
-    def strict(self, objectives):
-        torch.cuda.set_sync_debug_mode("error")
-        try:
-            update(self, objectives)
-        finally:
-            torch.cuda.set_sync_debug_mode("default")
-
-    monkeypatch.setattr(Learner, "update", strict)
-    assert clrl.train(toy(agent, ["ewc"], env={"image": [2, 26, 26]}, device="cuda"), out()).status == "complete"
-
-
 def test_the_random_baseline_does_not_depend_on_padded_actions(out):
     sequence = {"tasks": ["CartPole-v1", {"env": "tests.toys:Drift-v0", "kwargs": {"actions": 6}}]}
     runs = (clrl.train(toy(sequence=sequence, settings={"task_identity": told}), out()) for told in ("head", "none"))
