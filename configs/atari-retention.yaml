@@ -1,14 +1,18 @@
-description: Fine-tuning, EWC and three kinds of rehearsal on three Atari games (about 6 core-hours)
-sequence: atari-mini
+description: Fine-tuning, EWC and three kinds of rehearsal on three Atari games (about 5 core-hours)
+sequence:
+  steps_per_task: 150k
+  tasks: [kung_fu_master, krull, road_runner]
 agent: ppo-atari-small
 evaluation: {episodes: 30, every: 0}
+# EWC's and pseudo-rehearsal's settings come from atari-screening. The two controls take the same strength.
 variants:
   fine-tuning: {}
   ewc:
-    methods: [ewc]
-    tune: {methods.ewc.strength: [10, 100, 1000]}
-  pseudo-rehearsal: {methods: [pseudo_rehearsal]}
-  pseudo-rehearsal on noise: {methods: {pseudo_rehearsal: {generator: noise}}}
-  stored rehearsal: {methods: [rehearsal]}
-tuning: {seeds: [100]}
+    methods: {ewc: {strength: 100}}
+  pseudo-rehearsal:
+    methods: {pseudo_rehearsal: {strength: 10, feature_weight: 0.3}}
+  pseudo-rehearsal on noise:
+    methods: {pseudo_rehearsal: {strength: 10, generator: noise}}
+  stored rehearsal:
+    methods: {rehearsal: {strength: 10}}
 seeds: 3

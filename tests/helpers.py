@@ -54,6 +54,7 @@ _VARIANTS = [
     *(("ewc", {"fisher": fisher, "online": True, "value_weight": 1}) for fisher in ("sample", "empirical", "batched")),
     *(("pseudo_rehearsal", {"generator": kind}) for kind in ("noise", "gan")),
     ("pseudo_rehearsal", {"conditional": True}),
+    ("pseudo_rehearsal", {"feature_weight": 0.3}),
     ("pseudo_rehearsal", {"replay": "features"}),
     *(("rehearsal", {"selection": rule, "candidates": 32}) for rule in ("herding", "gradient_matching")),
 ]

@@ -9,7 +9,8 @@ from torch import Tensor
 
 from clrl.learning.fitting import Fitter
 from clrl.learning.learner import TRAINING_PASSES
-from clrl.methods.rehearsal.generators import BATCH, LearnedGenerator, uniform
+from clrl.methods.rehearsal.feature_loss import FeatureLoss
+from clrl.methods.rehearsal.generators import BATCH, Draw, LearnedGenerator, uniform
 from clrl.nets.tracing import count_multiplications
 
 # The critic must outpace the generator, or the generator collapses onto one point and chases it around.
@@ -33,7 +34,7 @@ def critic_loss(critic: Callable[[Tensor], Tensor], real: Tensor, fake: Tensor, 
 
 
 class GAN(LearnedGenerator):
-    def learn(self, draw: Callable[[], tuple[Tensor, Tensor]], rng: np.random.Generator) -> int:
+    def learn(self, draw: Draw, rng: np.random.Generator, feature_loss: FeatureLoss | None) -> int:
         critic = self.new_reader(1, rng)
         for parameter in self.writer.parameters():
             parameter.data.mul_(_GAIN)

@@ -10,6 +10,7 @@ from clrl.common.seeding import stream
 from clrl.common.settings import Count, Settings
 from clrl.common.state import State
 from clrl.envs.spaces import ObservationFormat
+from clrl.methods.rehearsal.feature_loss import FeatureLoss
 from clrl.methods.rehearsal.gan import GAN
 from clrl.methods.rehearsal.generators import Generator, Noise
 from clrl.methods.rehearsal.vae import VAE
@@ -45,7 +46,9 @@ class GeneratorBank:
     def _key(self, task: int) -> int:
         return _SHARED if self._settings.conditional else task
 
-    def learn(self, task: int, states: Tensor, rng: np.random.Generator) -> int:
+    def learn(
+        self, task: int, states: Tensor, rng: np.random.Generator, feature_loss: FeatureLoss | None = None
+    ) -> int:
         """Returns the multiply-accumulates spent."""
         data = {task: states}
         if self._settings.conditional:
@@ -53,7 +56,7 @@ class GeneratorBank:
             data |= {old: self.sample(old, max(1, len(states) // len(older)), rng) for old in older}
         generator = self._generators[self._key(task)] = self._new(rng)
         self.tasks = sorted({*self.tasks, task})
-        return generator.fit(data, rng)
+        return generator.fit(data, rng, feature_loss)
 
     def sample(self, task: int, count: int, rng: np.random.Generator) -> Tensor:
         return self._generators[self._key(task)].sample(task, count, rng).to(self._device, non_blocking=True)

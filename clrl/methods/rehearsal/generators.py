@@ -12,10 +12,13 @@ from clrl.common.errors import RunError
 from clrl.common.seeding import stream
 from clrl.envs.spaces import ObservationFormat
 from clrl.methods.rehearsal.architecture import Reader, Writer, seeded
+from clrl.methods.rehearsal.feature_loss import FeatureLoss
 
 BATCH = 64
 CPU = torch.device("cpu")
 _CODE_SIZE = 16
+Draw = Callable[[], tuple[Tensor, Tensor]]
+"""Gives a batch of standardised states, and their tasks' codes."""
 
 
 def normal(rng: np.random.Generator, shape: tuple[int, ...], device: torch.device) -> Tensor:
@@ -33,7 +36,7 @@ class Generator(nn.Module):
         super().__init__()
         self.layout = layout
 
-    def fit(self, states: dict[int, Tensor], rng: np.random.Generator) -> int:
+    def fit(self, states: dict[int, Tensor], rng: np.random.Generator, feature_loss: FeatureLoss | None) -> int:
         """Learn from each task's states. Returns the multiply-accumulates spent."""
         return 0
 
@@ -79,7 +82,7 @@ class LearnedGenerator(Generator):
         """A fixed random code for the task. Unlike a one-hot input, it takes no room for each new task."""
         return normal(stream(task, "task code"), (1, self.code_size), self.centre.device).expand(count, -1)
 
-    def fit(self, states: dict[int, Tensor], rng: np.random.Generator) -> int:
+    def fit(self, states: dict[int, Tensor], rng: np.random.Generator, feature_loss: FeatureLoss | None) -> int:
         codes = torch.cat([self.task_codes(task, len(own)) for task, own in states.items()])
         joined = torch.cat(list(states.values())) if len(states) > 1 else next(iter(states.values()))
         self._measure(joined)
@@ -91,15 +94,15 @@ class LearnedGenerator(Generator):
             rows = torch.from_numpy((sizes.cumsum() - sizes)[tasks] + rng.integers(sizes[tasks])).to(joined.device)
             return self.standardized(joined[rows]), codes[rows]
 
-        operations = self.learn(draw, rng)
+        operations = self.learn(draw, rng, feature_loss)
         if not all(parameter.isfinite().all() for parameter in self.writer.parameters()):
             raise RunError("the generator's weights became NaN or infinite while it was fitted")
         # A copy lets go of the optimizer's flat vector, which may hold the reader too.
         self.writer = copy.deepcopy(self.writer)
         return operations
 
-    def learn(self, draw: Callable[[], tuple[Tensor, Tensor]], rng: np.random.Generator) -> int:
-        """Train on batches of standardised states and their tasks' codes."""
+    def learn(self, draw: Draw, rng: np.random.Generator, feature_loss: FeatureLoss | None) -> int:
+        """Only a generator that reconstructs its batches can use `feature_loss`."""
         raise NotImplementedError
 
     def _measure(self, states: Tensor) -> None:

@@ -1,17 +1,19 @@
 """Pseudo-rehearsal (Robins 1995; Shin et al. 2017): a frozen teacher labels generated states."""
 
 from functools import partial
-from typing import Literal
+from typing import Literal, Self
 
 import numpy as np
+from pydantic import model_validator
 from torch import Tensor
 
 from clrl.common.seeding import draw_seed, stream
-from clrl.common.settings import Count
+from clrl.common.settings import Count, NonNegative
 from clrl.common.state import State
 from clrl.learning.learner import Learner
 from clrl.learning.method import Need, Visit
 from clrl.methods.rehearsal.distillation import DistillationSettings, Lesson
+from clrl.methods.rehearsal.feature_loss import FeatureLoss
 from clrl.methods.rehearsal.features import FeatureSpace
 from clrl.methods.rehearsal.generator_bank import GeneratorBank, GeneratorSettings
 from clrl.methods.rehearsal.teacher import TeacherDistillation
@@ -25,6 +27,14 @@ class PseudoRehearsalSettings(GeneratorSettings, DistillationSettings):
     """States are generated and labelled this many at a time for each task."""
     pool_reuse: Count = 8
     """How often a generated state is rehearsed, on average, before the pool is replaced."""
+    feature_weight: NonNegative = 0.0
+    """The weight of the agent's last hidden layer in the VAE's error, beside the states themselves."""
+
+    @model_validator(mode="after")
+    def _check_feature_weight(self) -> Self:
+        if self.feature_weight and (self.generator, self.replay) != ("vae", "observations"):
+            raise ValueError("feature_weight needs generator: vae and replay: observations")
+        return self
 
 
 class PseudoRehearsal(TeacherDistillation[PseudoRehearsalSettings]):
@@ -43,13 +53,17 @@ class PseudoRehearsal(TeacherDistillation[PseudoRehearsalSettings]):
 
     @classmethod
     def needs_under(cls, settings: PseudoRehearsalSettings) -> frozenset[Need]:
+        if settings.feature_weight:
+            return cls.needs.union(["units"])
         return cls.needs.union(["standard_network"]) if settings.replay == "features" else cls.needs
 
     def task_end(self, visit: Visit) -> None:
         if not visit.is_last:
             states = self.learner.tensor(self.sample.observations)
             states = self._features.encode(states, visit.task) if self._features else states
-            self.learner.operations += self.generators.learn(visit.task, states, self.rng)
+            weight = self.settings.feature_weight
+            feature_loss = FeatureLoss(self.learner.copy(), visit.task, weight) if weight else None
+            self.learner.operations += self.generators.learn(visit.task, states, self.rng, feature_loss)
         super().task_end(visit)
         self._pools, self._pool_uses, self._mobility = {}, {}, None
 

@@ -1,7 +1,5 @@
 """A variational autoencoder of states (Kingma and Welling 2014). Only its decoder is kept."""
 
-from collections.abc import Callable
-
 import numpy as np
 import torch
 import torch.nn.functional as F
@@ -10,7 +8,8 @@ from torch import Tensor, nn
 from clrl.envs.spaces import ObservationFormat
 from clrl.learning.fitting import Fitter
 from clrl.learning.learner import TRAINING_PASSES
-from clrl.methods.rehearsal.generators import BATCH, LearnedGenerator, normal, uniform
+from clrl.methods.rehearsal.feature_loss import FeatureLoss
+from clrl.methods.rehearsal.generators import BATCH, Draw, LearnedGenerator, normal, uniform
 from clrl.nets.tracing import count_multiplications
 
 _LEARNING_RATE = 2e-3
@@ -31,14 +30,19 @@ class VAE(LearnedGenerator):
         self.register_buffer("code_mean", torch.zeros(self.latent))
         self.register_buffer("code_root", torch.eye(self.latent))
 
-    def learn(self, draw: Callable[[], tuple[Tensor, Tensor]], rng: np.random.Generator) -> int:
+    def learn(self, draw: Draw, rng: np.random.Generator, feature_loss: FeatureLoss | None) -> int:
         encoder = self.new_reader(2 * self.latent, rng)
         fitter = Fitter(nn.ModuleList([encoder, self.writer]), _LEARNING_RATE)
 
         def negative_elbo() -> Tensor:
             states, codes = draw()
             latents, divergence = _encode(encoder(states, codes), rng)
-            return (self._error(self.writer(torch.cat((latents, codes), 1)), states) + divergence) / BATCH
+            written = self.writer(torch.cat((latents, codes), 1))
+            error = self._error(written, states)
+            if feature_loss is not None:
+                real = states if self._binary else self.centre + self.spread * states
+                error = error + feature_loss(self._expected_states(written), real)
+            return (error + divergence) / BATCH
 
         for step in range(self.steps):
             fitter.optimizer.learning_rate = _LEARNING_RATE * min(1, (step + 1) / 20, 2 * (1 - step / self.steps))
@@ -56,6 +60,9 @@ class VAE(LearnedGenerator):
         noise = 1.0 if self.layout.is_image else _VECTOR_NOISE
         return F.mse_loss(written, states, reduction="sum") / (2 * noise**2)
 
+    def _expected_states(self, written: Tensor) -> Tensor:
+        return (written + self.centre.logit(1e-4)).sigmoid() if self._binary else self.centre + self.spread * written
+
     def _fit_prior(self, latents: Tensor) -> None:
         """Sample where the data's latents really lie, since they never fill the prior (Ghosh et al. 2020)."""
         self.code_mean.copy_(latents.mean(0))
@@ -68,8 +75,7 @@ class VAE(LearnedGenerator):
 
     def as_states(self, written: Tensor, rng: np.random.Generator) -> Tensor:
         if self._binary:
-            chances = (written + self.centre.logit(1e-4)).sigmoid()
-            return (uniform(rng, written.shape, written.device) < chances).to(torch.uint8)
+            return (uniform(rng, written.shape, written.device) < self._expected_states(written)).to(torch.uint8)
         if not self.layout.is_image:
             written = written + _VECTOR_NOISE * normal(rng, written.shape, written.device)
         return super().as_states(written, rng)

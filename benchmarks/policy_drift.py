@@ -1,0 +1,59 @@
+"""How far each run's final policy lies from the one that it had just after learning each task.
+
+The divergence is measured on states that the earlier policy plays. It has far less noise than a return.
+
+python benchmarks/policy_drift.py STUDY_FOLDER
+"""
+
+import argparse
+import multiprocessing
+from collections.abc import Iterator
+from pathlib import Path
+
+import pandas as pd
+from safetensors.torch import load_file
+
+import clrl
+from clrl.common.seeding import stream
+from clrl.envs.batch import EnvPool
+from clrl.evaluation.episodes import StateSample, play_episodes
+from clrl.runs.api import restore
+from clrl.runs.machine import available_cores, claim_machine
+
+STATES = 2000
+EPISODES = 4
+
+
+def divergences(run: Path) -> Iterator[tuple[str, float]]:
+    """KL(earlier ‖ final) in nats, for each visit before the last."""
+    experiment, _ = restore(run)
+    config, learner = experiment.config, experiment.learner
+    final, acting = learner.copy(), learner.blueprint.outputs[0]
+    for segment in experiment.sequence.segments[:-1]:
+        (task,) = segment.tasks
+        learner.network.load_state_dict(load_file(run / "weights" / f"segment-{segment.index + 1:03d}.safetensors"))
+        sample = StateSample(STATES, task, stream(config.seed, "drift"))
+        with EnvPool() as pool:
+            cap = config.evaluation.max_episode_steps
+            play_episodes(task, experiment.policy(task), EPISODES, config.seed, cap, pool, sample)
+        states, told = learner.tensor(sample.states), experiment.told(task)
+        then, now = (model.outputs(states, told)[acting] for model in (learner, final))
+        yield task.name, float(now.divergence(then).mean())
+
+
+def measure(run: Path) -> dict[str, float]:
+    with claim_machine():
+        return dict(divergences(run))
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("study", type=Path)
+    runs = clrl.load_study(parser.parse_args().study).runs.query("steps > 0 and status == 'complete'")
+    with multiprocessing.get_context("spawn").Pool(min(available_cores(), len(runs))) as pool:
+        measured = pd.DataFrame(pool.map(measure, map(Path, runs["path"])), runs.index)
+    print(runs[["variant", "seed"]].join(measured).to_csv(index=False, float_format="%.4g"), end="")
+
+
+if __name__ == "__main__":
+    main()
