@@ -8,6 +8,7 @@ from clrl.envs.spaces import ObservationFormat
 from clrl.learning.method import Step, Visit
 from clrl.methods.rehearsal.agem import without_conflict
 from clrl.methods.rehearsal.distillation import Lesson
+from clrl.methods.rehearsal.feature_loss import FeatureLoss
 from clrl.methods.rehearsal.gan import critic_loss
 from clrl.methods.rehearsal.generator_bank import GeneratorBank, GeneratorSettings
 from clrl.methods.rehearsal.selection import gradient_matching, herding
@@ -93,6 +94,46 @@ def test_the_convolutional_vae_learns_where_a_sprite_can_be():
     one, other = samples[:, 0, 6, 6], samples[:, 0, 18, 18]
     assert np.corrcoef(one, other)[0, 1] < -0.7 and one.std() > 50
     assert np.abs(samples[:, 0, 24, 1] - 50).max() < 20
+
+
+def test_the_feature_loss_is_the_unexplained_share_of_both_towers_last_layers():
+    learner = build(toy()).learner
+    scramble(learner)
+    made, real = random_states(learner, 9, seed=1), random_states(learner, 9, seed=2)
+
+    def features(states):
+        activations = learner.infer(states, 0).activations
+        return np.hstack([activations["actor.dense2"], activations["critic.dense2"]])
+
+    share = np.square(features(made) - features(real)).sum() / features(real).var(0, ddof=1).sum()
+    assert FeatureLoss(learner, 0, 0.3)(made, real).item() == pytest.approx(0.3 * real.shape[1] / 2 * share, rel=1e-4)
+
+
+def test_the_feature_loss_keeps_a_faint_sprite_that_the_agent_reads():
+    def contrast(feature_weight):
+        settings = {"generator_steps": 120, "generator_states": 128, "latent_size": 2, "feature_weight": feature_weight}
+        agent = {"encoder": "mlp", "net_arch": [4], "activation_fn": "relu"}
+        learner = build(toy("dqn", {"pseudo_rehearsal": settings}, env=IMAGE, settings=agent)).learner
+        (units,) = learner.network.units()
+        units.weight.data.zero_().view(4, *IMAGE["image"])[0, 0, 24, 24] = 1
+        experience = random_experience(learner, 128)
+        # Two large patches vary far more than the one pixel that the agent looks at, and would fill both latents.
+        frames, shades = experience.observations, np.random.default_rng(0).integers(256, size=(2, 128, 1, 1, 1))
+        frames[:] = 0
+        frames[:, :, :12, :12], frames[:, :, :12, 12:24] = shades
+        frames[::2, 0, 24, 24] = 100
+        method = learner.methods["pseudo_rehearsal"]
+        method.observe(experience)
+        learner.end_visit(Visit(0, 128, is_last=False))
+        return method.samples(0, 200, np.random.default_rng(0))[:, 0, 24, 24].std()
+
+    assert contrast(0) < 15 and contrast(1) > 30
+
+
+@pytest.mark.parametrize("other", [{"generator": "gan"}, {"generator": "noise"}, {"replay": "features"}])
+def test_a_feature_weight_that_would_do_nothing_is_refused(other):
+    with pytest.raises(clrl.ConfigError, match="feature_weight needs"):
+        build(toy("ppo", {"pseudo_rehearsal": {"feature_weight": 1, **other}}))
 
 
 def test_the_critics_loss_for_a_linear_critic():

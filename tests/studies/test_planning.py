@@ -199,7 +199,14 @@ def test_someone_elses_folder_is_left_alone(plan, tmp_path):
 
 @pytest.mark.parametrize(
     ("name", "variants", "seeds"),
-    [("ant-plasticity", 3, 3), ("minatar-recipe", 5, 5), ("minatar-breakout", 1, 3), ("minatar-screening", 9, 1)],
+    [
+        ("ant-plasticity", 3, 3),
+        ("minatar-recipe", 5, 5),
+        ("minatar-breakout", 1, 3),
+        ("minatar-screening", 9, 1),
+        ("atari-retention", 5, 3),
+        ("atari-screening", 9, 1),
+    ],
 )
 def test_the_shipped_evidence_studies_expand(name, variants, seeds, tmp_path):
     made = plan_study(name, tmp_path)

@@ -1,4 +1,4 @@
-"""Judging a reconstructed state by the agent's own features, as GRIm-RePR does (Atkinson et al. 2019).
+"""Judging a reconstructed state by the agent's own features, after GRIm-RePR (Atkinson et al. 2019).
 
 An error on pixels alone lets a generator drop a small sprite, however much the policy depends on it.
 """
