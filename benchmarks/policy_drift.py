@@ -24,35 +24,38 @@ STATES = 2000
 EPISODES = 4
 
 
-def divergences(run: Path) -> Iterator[tuple[str, float]]:
+def divergences(run: Path) -> Iterator[tuple[int, str, float]]:
     """KL(earlier ‖ final) in nats, for each visit before the last."""
     experiment, _ = restore(run)
-    config, learner = experiment.config, experiment.learner
-    final, acting = learner.copy(), learner.blueprint.outputs[0]
+    config, model = experiment.config, experiment.learner.deployed_model()
+    final, acting = model.copy(), model.blueprint.outputs[0]
     for segment in experiment.sequence.segments[:-1]:
         (task,) = segment.tasks
-        learner.network.load_state_dict(load_file(run / "weights" / f"segment-{segment.index + 1:03d}.safetensors"))
+        model.network.load_state_dict(load_file(run / "weights" / f"segment-{segment.index + 1:03d}.safetensors"))
         sample = StateSample(STATES, task, stream(config.seed, "drift"))
         with EnvPool() as pool:
             cap = config.evaluation.max_episode_steps
             play_episodes(task, experiment.policy(task), EPISODES, config.seed, cap, pool, sample)
-        states, told = learner.tensor(sample.states), experiment.told(task)
-        then, now = (model.outputs(states, told)[acting] for model in (learner, final))
-        yield task.name, float(now.divergence(then).mean())
+        states, told = model.tensor(sample.states), experiment.told(task)
+        then, now = (each.outputs(states, told)[acting] for each in (model, final))
+        yield segment.index + 1, task.name, float(now.divergence(then).mean())
 
 
-def measure(run: Path) -> dict[str, float]:
+def measure(run: Path) -> pd.DataFrame:
     with claim_machine():
-        return dict(divergences(run))
+        return pd.DataFrame(divergences(run), columns=["visit", "task", "drift"])
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("study", type=Path)
     runs = clrl.load_study(parser.parse_args().study).runs.query("steps > 0 and status == 'complete'")
+    if runs.empty:
+        parser.error("the study has no complete run")
     with multiprocessing.get_context("spawn").Pool(min(available_cores(), len(runs))) as pool:
-        measured = pd.DataFrame(pool.map(measure, map(Path, runs["path"])), runs.index)
-    print(runs[["variant", "seed"]].join(measured).to_csv(index=False, float_format="%.4g"), end="")
+        measured = pool.map(measure, map(Path, runs["path"]))
+    table = pd.concat(measured, keys=pd.MultiIndex.from_frame(runs[["variant", "seed"]])).droplevel(-1)
+    print(table.to_csv(float_format="%.4g"), end="")
 
 
 if __name__ == "__main__":

@@ -69,3 +69,15 @@ def test_the_first_figure_that_is_not_finite_is_named():
     nudge(learner)
     with pytest.raises(RunError, match="loss/broken is NaN"):
         learner.ledger.settle()
+
+
+@pytest.mark.parametrize("is_reset", [True, False])
+def test_an_edit_spares_frozen_weights_and_listeners_hear_only_of_real_changes(is_reset, monkeypatch):
+    learner, heard = build(toy()).learner, []
+    values, before = learner.parameters.values, learner.parameters.values.clone()
+    monkeypatch.setattr(learner, "mobility", lambda: (torch.arange(len(values)) != 1).float())
+    learner.edit_listeners.append(heard.append)
+    learner.apply([Edit(torch.arange(3), torch.full((3,), 7.0), is_reset)])
+    assert values[:3].tolist() == [7, before[1].item(), 7]
+    (edit,) = heard
+    assert torch.equal(edit.values, values[edit.indices]) and not (is_reset and 1 in edit.indices)

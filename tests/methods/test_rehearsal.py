@@ -11,8 +11,10 @@ from clrl.methods.rehearsal.distillation import Lesson
 from clrl.methods.rehearsal.feature_loss import FeatureLoss
 from clrl.methods.rehearsal.gan import critic_loss
 from clrl.methods.rehearsal.generator_bank import GeneratorBank, GeneratorSettings
+from clrl.methods.rehearsal.generators import BATCH
 from clrl.methods.rehearsal.selection import gradient_matching, herding
 from clrl.methods.rehearsal.transfer import TransferSettings, transfer
+from clrl.methods.rehearsal.vae import VAE
 from clrl.runs.checkpoints import read_checkpoint
 from tests.helpers import IMAGE, SMALL, build, nudge, random_experience, random_states, scramble, toy
 
@@ -106,7 +108,38 @@ def test_the_feature_loss_is_the_unexplained_share_of_both_towers_last_layers():
         return np.hstack([activations["actor.dense2"], activations["critic.dense2"]])
 
     share = np.square(features(made) - features(real)).sum() / features(real).var(0, ddof=1).sum()
-    assert FeatureLoss(learner, 0, 0.3)(made, real).item() == pytest.approx(0.3 * real.shape[1] / 2 * share, rel=1e-4)
+    assert FeatureLoss(learner, 0, 0.3)(made, real).item() == pytest.approx(share, rel=1e-4)
+    assert FeatureLoss(learner, 0, 0.3)(made, real[:1].expand_as(real)).item() == 0
+
+
+@pytest.mark.parametrize(
+    ("shape", "dtype", "peak"), [((5,), "float32", 1), ((2, 6, 6), "uint8", 255), ((2, 6, 6), "uint8", 1)]
+)
+def test_the_feature_loss_is_weighed_by_the_error_of_writing_the_mean_state(shape, dtype, peak):
+    rng = np.random.default_rng(0)
+    states = torch.from_numpy((peak * (rng.random((200, *shape)) < 0.2)).astype(dtype))
+    vae = VAE(ObservationFormat(shape, dtype, peak), 2, 1, False, rng)
+    vae.fit({0: states}, rng, None)
+    blind = vae._error(torch.zeros(states.shape), vae.standardized(states)) / len(states)
+    assert vae._error_of_the_mean() == pytest.approx(blind.item(), rel=1e-3)
+
+
+def test_the_feature_loss_costs_three_passes_of_the_agent_for_each_state():
+    def operations(feature_weight):
+        learner = build(
+            toy("ppo", {"pseudo_rehearsal": {"generator_steps": 2, "feature_weight": feature_weight}})
+        ).learner
+        visit(learner, 0)
+        return learner.operations, learner.forward_operations
+
+    (plain, forward), (more, _) = operations(0), operations(1)
+    assert more - plain == 3 * forward * 2 * BATCH
+
+
+def test_the_feature_loss_refuses_a_network_that_shows_no_activations(monkeypatch):
+    monkeypatch.setattr("clrl.methods.rehearsal.feature_loss.top_layers", lambda network: ["not predicted"])
+    with pytest.raises(clrl.ConfigError, match="pseudo_rehearsal: feature_weight needs a network"):
+        build(toy("ppo", {"pseudo_rehearsal": {"feature_weight": 1}}))
 
 
 def test_the_feature_loss_keeps_a_faint_sprite_that_the_agent_reads():
@@ -130,8 +163,10 @@ def test_the_feature_loss_keeps_a_faint_sprite_that_the_agent_reads():
     assert contrast(0) < 15 and contrast(1) > 30
 
 
-@pytest.mark.parametrize("other", [{"generator": "gan"}, {"generator": "noise"}, {"replay": "features"}])
-def test_a_feature_weight_that_would_do_nothing_is_refused(other):
+@pytest.mark.parametrize(
+    "other", [{"generator": "gan"}, {"generator": "noise"}, {"replay": "features"}, {"conditional": True}]
+)
+def test_a_feature_weight_that_cannot_work_is_refused(other):
     with pytest.raises(clrl.ConfigError, match="feature_weight needs"):
         build(toy("ppo", {"pseudo_rehearsal": {"feature_weight": 1, **other}}))
 

@@ -25,8 +25,11 @@ every_problem = pytest.mark.parametrize(
 CHOOSE_ON_THE_HOST = {"continual_backprop", "redo", "shrink_perturb"}
 
 
-def weights(folder):
-    return restore(folder, {"device": "cpu"})[0].learner.parameters.values
+def assert_alike(run, reference, config):
+    """The two runs end within a hundredth of the way that training has come."""
+    one, other = (restore(folder, {"device": "cpu"})[0].learner.parameters.values for folder in (run, reference))
+    start = build(config | {"device": "cpu"}).learner.parameters.values
+    assert (one - other).norm() < 0.01 * (other - start).norm()
 
 
 @every_problem
@@ -34,8 +37,8 @@ def weights(folder):
 def test_learns_what_the_cpu_learns(methods, agent, env, out):
     # Adam would blow up the rounding in a gradient that is almost zero.
     config = toy(agent, methods, env=env, settings={"optimizer": "sgd"})
-    cpu, cuda = (weights(clrl.train(config | {"device": device}, out()).path) for device in ("cpu", "cuda"))
-    assert (cuda - cpu).norm() < 0.01 * (cpu - build(config).learner.parameters.values).norm()
+    cpu, cuda = (clrl.train(config | {"device": device}, out()).path for device in ("cpu", "cuda"))
+    assert_alike(cuda, cpu, config)
 
 
 @every_problem
@@ -71,8 +74,11 @@ def test_an_update_never_waits_for_the_device(methods, agent, env, out, monkeypa
 @pytest.mark.parametrize("devices", [("cpu", "cuda"), ("cuda", "cpu")], ids="-to-".join)
 @every_case
 def test_a_run_continues_on_another_device(methods, devices, out):
-    folder = out()
-    train_until(toy("ppo", methods, env=IMAGE, device=devices[0]), folder, 100)
-    stored = folder / "config.yaml"
+    config = toy("ppo", methods, env=IMAGE, settings={"optimizer": "sgd"}, device=devices[0])
+    whole, moved = out(), out()
+    clrl.train(config, whole)
+    train_until(config, moved, 100)
+    stored = moved / "config.yaml"
     stored.write_text(yaml.safe_dump(yaml.safe_load(stored.read_text()) | {"device": devices[1]}))
-    assert clrl.resume(folder).status == "complete"
+    clrl.resume(moved)
+    assert_alike(moved, whole, config)

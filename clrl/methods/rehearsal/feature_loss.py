@@ -8,8 +8,12 @@ from dataclasses import dataclass
 import torch
 from torch import Tensor
 
+from clrl.common.errors import ConfigError
 from clrl.learning.model import Model
 from clrl.nets.network import top_layers
+
+# Features that vary less than this, such as a dead layer's, say nothing of a state.
+_CONSTANT = 1e-8
 
 
 @dataclass(frozen=True)
@@ -17,12 +21,19 @@ class FeatureLoss:
     model: Model
     task: int
     weight: float
+    """At 1, it costs the generator as much to miss all the features as to miss the whole state."""
+
+    @staticmethod
+    def check(model: Model) -> None:
+        if not model.infer(model.blank(), 0).activations.keys() & set(top_layers(model.network)):
+            raise ConfigError("feature_weight needs a network whose Prediction holds its last hidden layer")
 
     def __call__(self, made: Tensor, real: Tensor) -> Tensor:
-        """Summed over the batch. At a weight of 1, it costs as much to miss all the features as all the pixels."""
+        """The squared error, summed over the batch, in units of the real features' variance."""
         wanted = self._features(real)
-        unexplained = (self._features(made) - wanted).square().sum() / wanted.var(0).sum().clamp(min=1e-8)
-        return self.weight * real[0].numel() / 2 * unexplained
+        variance = wanted.var(0).sum()
+        unexplained = (self._features(made) - wanted).square().sum() / variance.clamp(min=_CONSTANT)
+        return unexplained * (variance > _CONSTANT)
 
     def _features(self, states: Tensor) -> Tensor:
         network = self.model.network

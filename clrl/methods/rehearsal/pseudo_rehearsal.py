@@ -32,8 +32,8 @@ class PseudoRehearsalSettings(GeneratorSettings, DistillationSettings):
 
     @model_validator(mode="after")
     def _check_feature_weight(self) -> Self:
-        if self.feature_weight and (self.generator, self.replay) != ("vae", "observations"):
-            raise ValueError("feature_weight needs generator: vae and replay: observations")
+        if self.feature_weight and (self.generator, self.replay, self.conditional) != ("vae", "observations", False):
+            raise ValueError("feature_weight needs generator: vae, replay: observations and conditional: false")
         return self
 
 
@@ -43,6 +43,8 @@ class PseudoRehearsal(TeacherDistillation[PseudoRehearsalSettings]):
 
     def __init__(self, settings: PseudoRehearsalSettings, learner: Learner, rng: np.random.Generator) -> None:
         super().__init__(settings, learner, rng, settings.generator_states)
+        if settings.feature_weight:
+            FeatureLoss.check(learner)
         self._features = FeatureSpace(learner) if settings.replay == "features" else None
         self._layout = self._features.layout if self._features else learner.blueprint.observations
         self._mobility: Tensor | None = None

@@ -27,12 +27,14 @@ class VAE(LearnedGenerator):
     ) -> None:
         super().__init__(layout, latent, steps, conditional, rng)
         self._binary = layout.dtype == "uint8" and layout.peak == 1
+        self._noise = 1.0 if layout.is_image else _VECTOR_NOISE
         self.register_buffer("code_mean", torch.zeros(self.latent))
         self.register_buffer("code_root", torch.eye(self.latent))
 
     def learn(self, draw: Draw, rng: np.random.Generator, feature_loss: FeatureLoss | None) -> int:
         encoder = self.new_reader(2 * self.latent, rng)
         fitter = Fitter(nn.ModuleList([encoder, self.writer]), _LEARNING_RATE)
+        blind_error = self._error_of_the_mean()
 
         def negative_elbo() -> Tensor:
             states, codes = draw()
@@ -41,7 +43,7 @@ class VAE(LearnedGenerator):
             error = self._error(written, states)
             if feature_loss is not None:
                 real = states if self._binary else self.centre + self.spread * states
-                error = error + feature_loss(self._expected_states(written), real)
+                error = error + feature_loss.weight * blind_error * feature_loss(self._expected_states(written), real)
             return (error + divergence) / BATCH
 
         for step in range(self.steps):
@@ -49,7 +51,12 @@ class VAE(LearnedGenerator):
             fitter.descend(negative_elbo())
         with torch.no_grad():
             self._fit_prior(torch.cat([_encode(encoder(*draw()), rng)[0] for _ in range(_PRIOR_BATCHES)]))
-            return TRAINING_PASSES * self.steps * count_multiplications(negative_elbo)
+            multiplications = count_multiplications(negative_elbo)
+            if feature_loss is not None:
+                # The agent is frozen, so its two forward passes bring one backward pass between them, not four.
+                blank = self.centre.expand(BATCH, *self.layout.shape)
+                multiplications -= count_multiplications(lambda: feature_loss(blank, blank)) // 2
+            return TRAINING_PASSES * self.steps * multiplications
 
     def standardized(self, states: Tensor) -> Tensor:
         return states.float() if self._binary else super().standardized(states)
@@ -57,8 +64,13 @@ class VAE(LearnedGenerator):
     def _error(self, written: Tensor, states: Tensor) -> Tensor:
         if self._binary:
             return F.binary_cross_entropy_with_logits(written + self.centre.logit(1e-4), states, reduction="sum")
-        noise = 1.0 if self.layout.is_image else _VECTOR_NOISE
-        return F.mse_loss(written, states, reduction="sum") / (2 * noise**2)
+        return F.mse_loss(written, states, reduction="sum") / (2 * self._noise**2)
+
+    def _error_of_the_mean(self) -> float:
+        """For each state, of a decoder that always writes the mean one."""
+        if self._binary:
+            return float(self._error(torch.zeros_like(self.centre), self.centre))
+        return self.centre.numel() / (2 * self._noise**2)
 
     def _expected_states(self, written: Tensor) -> Tensor:
         return (written + self.centre.logit(1e-4)).sigmoid() if self._binary else self.centre + self.spread * written
