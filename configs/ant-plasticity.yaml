@@ -1,4 +1,4 @@
-description: Standard PPO against continual backprop with L2 on Ant under five frictions (about 9 core-hours)
+description: Standard PPO against continual backprop with L2 on Ant under five frictions (about 7.5 core-hours)
 sequence:
   steps_per_task: 1M
   hide_identity: true
