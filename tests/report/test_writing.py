@@ -10,9 +10,10 @@ import pytest
 import clrl
 from clrl.report import compass, points, samples, timelines
 from clrl.report.notes import notes_on
-from clrl.report.style import house_style, pages, styles_of
+from clrl.report.style import Style, house_style, new_figure, pages, styles_of
 from clrl.report.writing import write_report
 from clrl.studies.comparison import compare
+from clrl.studies.curves import Curve
 from clrl.studies.gathering import gather
 from clrl.studies.loading import load_study
 from tests.studies.synthetic import config_of, write_manifest, write_run, write_study
@@ -212,3 +213,12 @@ def test_no_point_of_the_training_return_mixes_two_tasks(cycles, tmp_path, monke
     (figure,) = drawn(monkeypatch, timelines, timelines.probe_curves, tmp_path)
     paid = [set(line.get_ydata()) for line in figure.axes[0].lines]
     assert paid == [{1.0}, {100.0}] * cycles
+
+
+def test_a_visit_with_a_single_episode_keeps_its_point():
+    curve = Curve(np.array([*range(1, 1001), 1800]), np.array([1.0] * 1000 + [100.0]))
+    axes = new_figure(2).subplots()
+    timelines._draw_by_visit(axes, [curve], Style("#000000", "o", "-"), [1000, 2000])
+    dense, sparse = axes.lines
+    assert set(dense.get_ydata()) == {1.0}
+    assert sparse.get_xydata().tolist() == [[1800, 100]]
