@@ -121,6 +121,17 @@ def test_each_method_acts_and_its_neutral_settings_do_not(make_env, make_model, 
 
 
 @pytest.mark.parametrize("algorithm", [PPO, DQN])
+def test_the_feature_loss_reaches_the_generator_and_leaves_the_model_alone(make_env, make_model, learn, algorithm):
+    def weights(**settings):
+        model = make_model(algorithm, make_env(task_identity="input"), learning_rate=3e-3)
+        learn(model, methods={"pseudo_rehearsal": {"generator_steps": 10, **settings}})
+        return flat(trained(model))
+
+    assert (weights(feature_weight=10) - weights()).abs().max() > 1e-5
+    assert torch.equal(weights(feature_weight=10, strength=0), weights(strength=0))
+
+
+@pytest.mark.parametrize("algorithm", [PPO, DQN])
 def test_pseudo_rehearsal_holds_the_old_tasks_outputs(make_env, make_model, learn, watch, algorithm):
     def drift(methods):
         env = make_env([{"env": "Sb3Noise-v0", "repeat": 2}], steps=128, task_identity="input", identity_scale=3)
