@@ -18,6 +18,7 @@ from clrl.common.seeding import stream
 from clrl.envs.batch import EnvPool
 from clrl.evaluation.episodes import StateSample, play_episodes
 from clrl.runs.api import restore
+from clrl.runs.folder import RunFolder
 from clrl.runs.machine import available_cores, claim_machine
 
 STATES = 2000
@@ -31,7 +32,7 @@ def divergences(run: Path) -> Iterator[tuple[int, str, float]]:
     final, acting = model.copy(), model.blueprint.outputs[0]
     for segment in experiment.sequence.segments[:-1]:
         (task,) = segment.tasks
-        model.network.load_state_dict(load_file(run / "weights" / f"segment-{segment.index + 1:03d}.safetensors"))
+        model.network.load_state_dict(load_file(RunFolder(run).weights_after(segment.index + 1)))
         sample = StateSample(STATES, task, stream(config.seed, "drift"))
         with EnvPool() as pool:
             cap = config.evaluation.max_episode_steps

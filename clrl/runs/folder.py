@@ -86,6 +86,9 @@ class RunFolder:
         self.checkpoints = self.path / "checkpoints"
         self.weights = self.path / "weights"
 
+    def weights_after(self, segments: int) -> Path:
+        return self.weights / f"segment-{segments:03d}.safetensors"
+
     def holds_run(self) -> bool:
         return self.config.is_file() and (self.provenance.is_file() or self.results.is_file())
 

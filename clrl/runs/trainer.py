@@ -218,7 +218,7 @@ class Trainer:
         position.due = None
         if at_boundary:
             weights = self.learner.deployed_model().network.state_dict()
-            write_weights(self.folder.weights / f"segment-{position.segment:03d}.safetensors", weights)
+            write_weights(self.folder.weights_after(position.segment), weights)
             self._checkpoint()
         self._write_results("running")
 

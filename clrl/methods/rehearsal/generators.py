@@ -116,11 +116,14 @@ class LearnedGenerator(Generator):
             states = states.contiguous(memory_format=torch.channels_last)
         return (states - self.centre).div_(self.spread.clamp(min=1e-6))
 
+    def unstandardized(self, states: Tensor) -> Tensor:
+        return self.centre + self.spread * states
+
     def latents(self, count: int, rng: np.random.Generator) -> Tensor:
         return normal(rng, (count, self.latent), self.centre.device)
 
     def as_states(self, written: Tensor, rng: np.random.Generator) -> Tensor:
-        states = self.centre + self.spread * written
+        states = self.unstandardized(written)
         return states.round().clamp(0, self.layout.peak).to(torch.uint8) if self.layout.dtype == "uint8" else states
 
     @torch.no_grad()

@@ -42,7 +42,7 @@ class VAE(LearnedGenerator):
             written = self.writer(torch.cat((latents, codes), 1))
             error = self._error(written, states)
             if feature_loss is not None:
-                real = states if self._binary else self.centre + self.spread * states
+                real = states if self._binary else self.unstandardized(states)
                 error = error + feature_loss.weight * blind_error * feature_loss(self._expected_states(written), real)
             return (error + divergence) / BATCH
 
@@ -73,7 +73,7 @@ class VAE(LearnedGenerator):
         return self.centre.numel() / (2 * self._noise**2)
 
     def _expected_states(self, written: Tensor) -> Tensor:
-        return (written + self.centre.logit(1e-4)).sigmoid() if self._binary else self.centre + self.spread * written
+        return (written + self.centre.logit(1e-4)).sigmoid() if self._binary else self.unstandardized(written)
 
     def _fit_prior(self, latents: Tensor) -> None:
         """Sample where the data's latents really lie, since they never fill the prior (Ghosh et al. 2020)."""
