@@ -22,4 +22,4 @@ def count_by_layer(run: StoredRun) -> Iterator[Row]:
 
 
 if __name__ == "__main__":
-    print_for_study(count_by_layer, __doc__, "continual_backprop")
+    print_for_study(count_by_layer, __doc__, methods={"continual_backprop"})

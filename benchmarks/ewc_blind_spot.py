@@ -1,4 +1,4 @@
-"""Which part of the weights' move during the second task changes PPO's policy on the first, in each run with EWC.
+"""Which part of the weights' move during the second task changes PPO's policy on the first, under EWC alone.
 
 Each column is a KL divergence, in nats, from the policy at the first boundary.
 
@@ -52,4 +52,4 @@ def parts_of_the_move(run: StoredRun) -> Iterator[Row]:
 
 
 if __name__ == "__main__":
-    print_for_study(parts_of_the_move, __doc__, "ewc")
+    print_for_study(parts_of_the_move, __doc__, methods={"ewc"})

@@ -54,15 +54,15 @@ def _table(measure: Measure, path: str) -> pd.DataFrame:
         return pd.DataFrame(measure(StoredRun(Path(path))))
 
 
-def print_for_study(measure: Measure, description: str | None, method: str | None = None) -> None:
-    """Prints the rows of each complete run of the study on the command line, or of those with `method`, as CSV."""
+def print_for_study(measure: Measure, description: str | None, methods: set[str] | None = None) -> None:
+    """Prints CSV rows for each complete run of the study on the command line, or for those with just `methods`."""
     parser = argparse.ArgumentParser(description=description)
     parser.add_argument("study", type=Path)
     runs = clrl.load_study(parser.parse_args().study).runs.query("steps > 0 and status == 'complete'")
-    if method:
-        runs = runs.loc[[method in clrl.load_run(path).config["methods"] for path in runs["path"]]]
+    if methods is not None:
+        runs = runs.loc[[set(clrl.load_run(path).config["methods"]) == methods for path in runs["path"]]]
     if runs.empty:
-        parser.error("the study has no complete run" + (f" with {method}" if method else ""))
+        parser.error("the study has no complete run" + ("" if methods is None else f" with methods {sorted(methods)}"))
     with multiprocessing.get_context("spawn").Pool(min(available_cores(), len(runs))) as pool:
         measured = pool.map(partial(_table, measure), runs["path"], chunksize=1)
     table = pd.concat(measured, keys=pd.MultiIndex.from_frame(runs[["variant", "seed"]])).droplevel(-1)
