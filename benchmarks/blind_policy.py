@@ -14,6 +14,7 @@ from stored_runs import Row, StoredRun, print_for_study
 
 from clrl.envs.batch import EnvPool
 from clrl.evaluation.episodes import Policy, play_episodes
+from clrl.nets.outputs import Categorical
 
 
 def blind(probabilities: np.ndarray) -> Policy:
@@ -21,13 +22,15 @@ def blind(probabilities: np.ndarray) -> Policy:
 
 
 def blind_returns(run: StoredRun) -> Iterator[Row]:
-    """For each visit before the last, on the episodes of the run's own evaluations."""
+    """For each visit, on the episodes of the run's own evaluations."""
     seed, evaluation = run.experiment.config.seed, run.experiment.config.evaluation
-    for segment in run.experiment.sequence.segments[:-1]:
+    run.require("policy" in run.model.blueprint.outputs and not evaluation.greedy, "PPO, evaluated by sampling")
+    for segment in run.experiment.sequence.segments:
         (task,) = segment.tasks
         run.rewind(segment.index + 1)
-        logits = run.model.outputs(run.play(task), run.experiment.told(task))["policy"].raw
-        policy = blind(logits.double().softmax(1).mean(0).cpu().numpy())
+        learned = run.model.outputs(run.play(task), run.experiment.told(task))["policy"]
+        run.require(isinstance(learned, Categorical), "discrete actions")
+        policy = blind(learned.raw.double().softmax(1).mean(0).cpu().numpy())
         with EnvPool() as pool:
             played = play_episodes(task, policy, evaluation.episodes, seed, evaluation.max_episode_steps, pool)
         yield {"visit": segment.index + 1, "task": task.name, "blind_return": fmean(each.total for each in played)}

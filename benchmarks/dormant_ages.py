@@ -1,4 +1,4 @@
-"""How many of the ReLU units that end dormant under continual backprop are too young for it to replace.
+"""How many of the ReLU units that end dormant under continual backprop alone are too young for it to replace.
 
 python benchmarks/dormant_ages.py STUDY_FOLDER
 """
@@ -13,6 +13,7 @@ from clrl.methods.plasticity.continual_backprop import ContinualBackprop
 def count_by_layer(run: StoredRun) -> Iterator[Row]:
     method = run.experiment.learner.methods["continual_backprop"]
     assert isinstance(method, ContinualBackprop)
+    run.require(all(units.activation == "relu" for units in method.layers.values()), "ReLU units")
     task = run.experiment.sequence.segments[-1].tasks[0]
     for layer, hidden in run.model.infer(run.play(task), run.experiment.told(task)).activations.items():
         responsive = (hidden > 0).movedim(1, 0).flatten(1).float().mean(1).cpu().numpy()

@@ -1,8 +1,9 @@
 """Which part of the weights' move during the second task changes PPO's policy on the first, under EWC alone.
 
-Each column is a KL divergence, in nats, from the policy at the first boundary.
+Each column is a KL divergence, in nats, from the policy at the first boundary. The Fisher is computed afresh, on played
+states, so it is near the run's own but not equal to it.
 
-predicted      ½ Σ Fisher · move², which is what EWC penalises
+predicted      ½ Σ Fisher · move²
 random_signs   After a small step of the move's sizes with random signs, scaled up. A right Fisher predicts this
 whole          After the whole move
 zero_fisher    After moving only the weights whose Fisher is 0, which no strength holds
@@ -29,6 +30,10 @@ SIGN_DRAWS = 16
 def parts_of_the_move(run: StoredRun) -> Iterator[Row]:
     learner, (task,) = run.experiment.learner, run.experiment.sequence.segments[0].tasks
     weights, told, rng = learner.parameters.values, run.experiment.told(task), stream(0, "signs")
+    settings = learner.methods["ewc"].settings
+    run.require("policy" in learner.blueprint.outputs, "PPO")
+    fisher_settings = settings.fisher, settings.value_weight, settings.min_steps
+    run.require(fisher_settings == ("exact", 0, 0), "EWC's default fisher, value_weight and min_steps")
     run.rewind(2)
     later = weights.clone()
     run.rewind(1)

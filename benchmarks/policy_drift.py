@@ -1,6 +1,7 @@
 """How far each run's final policy lies from the one that it had just after learning each task.
 
-The divergence is measured on states that the earlier policy plays. It has far less noise than a return.
+The divergence is measured on states that the earlier policy plays. It has far less noise than a return. Under DQN it is
+that of a softmax of the scaled Q-values, which does not compare with PPO's.
 
 python benchmarks/policy_drift.py STUDY_FOLDER
 """

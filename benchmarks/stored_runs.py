@@ -33,6 +33,10 @@ class StoredRun:
         self.experiment: Experiment = restore(path)[0]
         self.model = self.experiment.learner.deployed_model()
 
+    def require(self, holds: bool, what: str) -> None:
+        if not holds:
+            raise clrl.ConfigError(f"{self.folder.path}: this measure needs {what}")
+
     def rewind(self, visits: int) -> None:
         self.model.network.load_state_dict(load_file(self.folder.weights_after(visits)))
 
