@@ -142,6 +142,19 @@ def test_the_feature_loss_refuses_a_network_that_shows_no_activations(monkeypatc
         build(toy("ppo", {"pseudo_rehearsal": {"feature_weight": 1}}))
 
 
+@pytest.mark.parametrize("structure", ["separate", "progressive", "packnet", "hat", "xdg", "vcl"])
+def test_the_feature_loss_reaches_each_tasks_generator_through_a_structure_method(structure):
+    def samples(feature_weight):
+        methods = {"pseudo_rehearsal": SMALL["pseudo_rehearsal"] | {"feature_weight": feature_weight}, structure: {}}
+        learner = build(toy("ppo", methods, tasks=3)).learner
+        for task in range(2):
+            visit(learner, task)
+        return [learner.methods["pseudo_rehearsal"].samples(task, 8, np.random.default_rng(0)) for task in range(2)]
+
+    for plain, guided in zip(samples(0), samples(1), strict=True):
+        assert np.abs(guided - plain).max() > 1e-4
+
+
 def test_the_feature_loss_keeps_a_faint_sprite_that_the_agent_reads():
     def contrast(feature_weight):
         settings = {"generator_steps": 120, "generator_states": 128, "latent_size": 2, "feature_weight": feature_weight}
