@@ -7,8 +7,8 @@ import numpy as np
 import torch
 from workloads import Workload, clrl_config
 
+from clrl.config.resolve import resolve_config
 from clrl.runs.experiment import Experiment
-from clrl.runs.resolve import resolve_config
 
 
 def _seconds(work: Callable[[], object], repeats: int) -> float:

@@ -10,7 +10,7 @@ from pathlib import Path
 import pandas as pd
 
 import clrl
-from clrl.studies.curves import read_training
+from clrl.analysis.curves import read_training
 
 RESULTS = Path(__file__).parents[1] / "docs" / "results"
 METRICS = (

@@ -33,8 +33,8 @@ CASES = {
 
 def measure(title: str) -> None:
     import clrl
+    from clrl.config.resolve import resolve_config
     from clrl.runs.api import prepare
-    from clrl.runs.resolve import resolve_config
 
     logging.getLogger("clrl").setLevel(logging.ERROR)
     config = CASES[title] | {"evaluation": {"episodes": 1, "every": 0, "max_episode_steps": 50}, "threads": 1}

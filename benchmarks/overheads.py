@@ -22,6 +22,7 @@ from timing import timed
 from workloads import WORKLOADS, clrl_config
 
 import clrl
+from clrl.config.resolve import resolve_config
 from clrl.learning.learner import Learner
 from clrl.methods.plasticity.continual_backprop import ContinualBackprop
 from clrl.methods.regularization.ewc import EWC
@@ -29,7 +30,6 @@ from clrl.methods.regularization.fisher import diagonal_fisher
 from clrl.runs import recorder
 from clrl.runs.experiment import Experiment
 from clrl.runs.machine import claim_machine
-from clrl.runs.resolve import resolve_config
 from clrl.runs.trainer import Trainer
 
 PARTS = {

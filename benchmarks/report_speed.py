@@ -11,7 +11,7 @@ import numpy as np
 
 sys.path.insert(0, str(Path(__file__).parent.parent))
 
-from clrl.studies.statistics import estimate
+from clrl.analysis.statistics import estimate
 from tests.studies.synthetic import write_study
 
 

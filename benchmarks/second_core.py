@@ -13,8 +13,8 @@ import torch
 from floor import simulator_step
 from workloads import WORKLOADS, clrl_config
 
+from clrl.config.resolve import resolve_config
 from clrl.runs.experiment import Experiment
-from clrl.runs.resolve import resolve_config
 
 KINDS = ("ant", "atari-ppo", "matrix product")
 WINDOW_SECONDS = 0.25

@@ -11,14 +11,15 @@ from safetensors.torch import load_file
 from torch import Tensor
 
 import clrl
+from clrl.common.cores import available_cores
 from clrl.common.seeding import stream
 from clrl.envs.batch import EnvPool
 from clrl.envs.sequence import Task
 from clrl.evaluation.episodes import StateSample, play_episodes
 from clrl.runs.api import restore
 from clrl.runs.experiment import Experiment
-from clrl.runs.folder import RunFolder
-from clrl.runs.machine import available_cores, claim_machine
+from clrl.runs.machine import claim_machine
+from clrl.runs.storage.folder import RunFolder
 
 STATES = 2000
 EPISODES = 4

@@ -15,11 +15,11 @@ import torch
 import clrl
 from clrl.common.errors import Interrupted
 from clrl.common.settings import merged
+from clrl.config.resolve import resolve_config
 from clrl.learning.experience import Experience
 from clrl.learning.learner import Objective
 from clrl.methods.registry import _BUILT_IN
 from clrl.runs.api import prepare
-from clrl.runs.resolve import resolve_config
 
 ROOT = Path(__file__).parent.parent
 METHODS = sorted(_BUILT_IN)

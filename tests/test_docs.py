@@ -10,11 +10,11 @@ import clrl
 from clrl.agents.settings import DQNBoundary, DQNSettings, PPOSettings
 from clrl.common.presets import SHIPPED
 from clrl.common.yaml_files import parse_yaml
+from clrl.config.experiment import ExperimentConfig
 from clrl.envs.atari import AtariOptions
 from clrl.envs.config import PhysicsConfig, SequenceConfig, TaskConfig
 from clrl.evaluation.settings import EvaluationSettings
 from clrl.methods.registry import find_method
-from clrl.runs.config import ExperimentConfig
 from tests.helpers import METHODS, ROOT, build
 
 

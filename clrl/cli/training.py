@@ -82,9 +82,9 @@ def evaluate(
 def _describe(config: str, overrides: list[str]) -> None:
     """All but the config is in comments, so the output is itself a config."""
     from clrl.common.yaml_files import dump_yaml
+    from clrl.config.resolve import resolve_config
     from clrl.runs.api import prepare
     from clrl.runs.machine import claim_machine, format_bytes
-    from clrl.runs.resolve import resolve_config
 
     resolved = resolve_config(config, overrides)
     with claim_machine(), located(config):

@@ -8,12 +8,12 @@ from matplotlib.collections import LineCollection, PatchCollection
 from matplotlib.figure import Figure
 from matplotlib.patches import Wedge
 
+from clrl.analysis.comparison import Row
 from clrl.common.errors import ConfigError
 from clrl.common.state import State
 from clrl.methods.registry import find_method, method_summaries
 from clrl.report.escaping import latex
 from clrl.report.style import COLOURS, GREY, Picture, Style, picture, short
-from clrl.studies.comparison import Row
 
 INNER = (
     *("multiple_models", "federated", "online", "open_world", "multiple_modalities", "active_data_query"),

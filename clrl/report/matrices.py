@@ -7,10 +7,10 @@ from matplotlib.axes import Axes
 from matplotlib.colors import Normalize
 from matplotlib.image import AxesImage
 
+from clrl.analysis.comparison import Comparison
 from clrl.report.style import WIDTH, Picture, grid_of, new_figure, paged, picture, short, wrapped
 from clrl.report.table import number
 from clrl.report.timelines import aligned_trials, label_of
-from clrl.studies.comparison import Comparison
 
 _PER_FIGURE = 12
 _MOST_NUMBERED = 6

@@ -2,10 +2,10 @@
 
 from collections import Counter
 
-from clrl.studies.comparison import Comparison
+from clrl.analysis.comparison import Comparison
+from clrl.analysis.statistics import FEWEST_SEEDS
 from clrl.studies.identity import digest
 from clrl.studies.naming import listing
-from clrl.studies.statistics import FEWEST_SEEDS
 
 _FEW_SEEDS = 5
 _MOST_WARNINGS = 6

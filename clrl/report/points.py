@@ -7,11 +7,11 @@ import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.ticker import EngFormatter, LogLocator, MaxNLocator, NullLocator
 
+from clrl.analysis.comparison import Comparison, Row
+from clrl.analysis.statistics import Estimate
 from clrl.common.state import State
 from clrl.report.style import GREY, Picture, Style, Styles, add_legend, new_figure, picture, short
 from clrl.report.tables import FINAL, FORGETTING, GAP, LEARNED, how_estimated
-from clrl.studies.comparison import Comparison, Row
-from clrl.studies.statistics import Estimate
 
 _REFERENCE = Style(GREY, "d", "-")
 _MOST_UNNUMBERED = 7

@@ -5,6 +5,8 @@ from dataclasses import dataclass, field
 
 from threadpoolctl import threadpool_limits
 
+from clrl.analysis.comparison import Comparison, Row
+from clrl.analysis.gathering import Variant
 from clrl.common.errors import ConfigError, RunError
 from clrl.report import compass, points, samples, timelines
 from clrl.report.matrices import matrices
@@ -12,9 +14,7 @@ from clrl.report.notes import notes_on
 from clrl.report.style import Picture, Styles, house_style, styles_of
 from clrl.report.table import Table
 from clrl.report.tables import detail_tables, summary_table
-from clrl.runs.logs import slugs
-from clrl.studies.comparison import Comparison, Row
-from clrl.studies.gathering import Variant
+from clrl.runs.storage.logs import slugs
 
 
 @dataclass

@@ -16,9 +16,9 @@ from matplotlib.lines import Line2D
 from matplotlib.patches import Patch
 from matplotlib.ticker import EngFormatter, MaxNLocator
 
+from clrl.analysis.comparison import Comparison
+from clrl.analysis.gathering import Variant
 from clrl.report.escaping import one_line
-from clrl.studies.comparison import Comparison
-from clrl.studies.gathering import Variant
 
 # Okabe and Ito's palette, without the yellow that fades on white. Black is the baseline's.
 COLOURS = ("#0072B2", "#D55E00", "#009E73", "#CC79A7", "#E69F00", "#56B4E9")

@@ -6,9 +6,9 @@ import math
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 
+from clrl.analysis.statistics import Estimate
 from clrl.report.escaping import latex, markdown
-from clrl.runs.logs import csv_text
-from clrl.studies.statistics import Estimate
+from clrl.runs.storage.logs import csv_text
 
 MISSING = "–"
 

@@ -5,12 +5,12 @@ from functools import partial
 
 import numpy as np
 
+from clrl.analysis.comparison import Comparison, Row
+from clrl.analysis.statistics import FEWEST_SEEDS, estimate
 from clrl.evaluation.metrics import last_rows
 from clrl.report.table import Column, Line, Table, duration, number, significant, with_prefix
-from clrl.studies.comparison import Comparison, Row
 from clrl.studies.identity import experiment_of
 from clrl.studies.naming import describe, differences
-from clrl.studies.statistics import FEWEST_SEEDS, estimate
 
 as_bytes = partial(with_prefix, unit="B")
 _fine = partial(number, decimals=3)

@@ -6,13 +6,13 @@ import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.ticker import FuncFormatter, LogLocator, MaxNLocator, NullLocator
 
+from clrl.analysis.comparison import Comparison
+from clrl.analysis.curves import Curve
+from clrl.analysis.gathering import Trial, Variant
+from clrl.analysis.statistics import FEWEST_SEEDS, band
 from clrl.common.state import State
 from clrl.report import style
 from clrl.report.style import Picture, Style, Styles, add_legend, grid_of, new_figure, paged, pages, picture
-from clrl.studies.comparison import Comparison
-from clrl.studies.curves import Curve
-from clrl.studies.gathering import Trial, Variant
-from clrl.studies.statistics import FEWEST_SEEDS, band
 
 _BANDS = f"Lines are means over seeds; bands are 95% intervals, drawn from {FEWEST_SEEDS} seeds on."
 _MOST_POINTS = 200

@@ -8,13 +8,13 @@ from pathlib import Path
 
 import jinja2
 
+from clrl.analysis.comparison import compare
+from clrl.analysis.gathering import gather
+from clrl.analysis.loading import Study
 from clrl.common.errors import ConfigError, RunError
 from clrl.report.sections import Section, build_section
-from clrl.runs.logs import csv_text
-from clrl.studies.comparison import compare
-from clrl.studies.gathering import gather
-from clrl.studies.loading import Study
-from clrl.studies.statistics import Statistic
+from clrl.runs.storage.logs import csv_text
+from clrl.studies.config import Statistic
 
 _INDEX = ".written"
 

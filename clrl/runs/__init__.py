@@ -1,1 +1,1 @@
-"""An experiment's config, the trainer, and the run folder."""
+"""The trainer, the session that it drives, and the run folder."""

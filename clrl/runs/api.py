@@ -10,18 +10,18 @@ from pathlib import Path
 
 from clrl.common.errors import ConfigError, Interrupted, RunError, located
 from clrl.common.state import State
+from clrl.config.experiment import MACHINE_KEYS, ExperimentConfig
+from clrl.config.overrides import Overrides
+from clrl.config.resolve import ConfigSource, resolve_config, source_name
 from clrl.evaluation.episodes import play_episodes
 from clrl.evaluation.scoreboard import Scoreboard, mean_and_error
 from clrl.evaluation.video import prepare_video, record_episode
-from clrl.runs.checkpoints import Checkpoints
-from clrl.runs.config import MACHINE_KEYS, ExperimentConfig
 from clrl.runs.experiment import Experiment
-from clrl.runs.folder import RunFolder
 from clrl.runs.loading import Run, load_run
-from clrl.runs.logs import slugs
 from clrl.runs.machine import claim_machine, provenance
-from clrl.runs.overrides import Overrides
-from clrl.runs.resolve import ConfigSource, resolve_config, source_name
+from clrl.runs.storage.checkpoints import Checkpoints
+from clrl.runs.storage.folder import RunFolder
+from clrl.runs.storage.logs import slugs
 from clrl.runs.trainer import OnProgress, Trainer
 from clrl.runs.warm_start import load_initial_weights
 

@@ -4,9 +4,9 @@ from collections.abc import Mapping
 from itertools import permutations
 
 from clrl.common.errors import ConfigError
+from clrl.config.experiment import ExperimentConfig
 from clrl.learning.method import Method
 from clrl.nets.blueprint import Identity
-from clrl.runs.config import ExperimentConfig
 
 Methods = Mapping[str, type[Method]]
 

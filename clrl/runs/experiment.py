@@ -11,6 +11,7 @@ from clrl.agents.ppo import PPO
 from clrl.common.errors import ConfigError, located
 from clrl.common.imports import import_subclass
 from clrl.common.seeding import stream
+from clrl.config.experiment import ExperimentConfig
 from clrl.envs.batch import EnvPool
 from clrl.envs.sequence import Segment, Sequence, Task
 from clrl.evaluation.episodes import Policy
@@ -21,7 +22,6 @@ from clrl.nets.encoders import layer_shapes
 from clrl.nets.network import Network
 from clrl.nets.standard import StandardNetwork
 from clrl.runs.combination import check_combination, identity_under
-from clrl.runs.config import ExperimentConfig
 from clrl.runs.machine import choose_device, format_bytes, memory_limit
 
 _AGENTS: dict[str, type[Agent]] = {"ppo": PPO, "dqn": DQN}

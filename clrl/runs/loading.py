@@ -7,7 +7,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 
 from clrl.common.state import State
-from clrl.runs.folder import RunFolder
+from clrl.runs.storage.folder import RunFolder
 
 if TYPE_CHECKING:
     import pandas as pd

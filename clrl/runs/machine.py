@@ -1,7 +1,6 @@
 """The cores, memory and device that a run uses."""
 
 import ctypes
-import os
 import platform
 import sys
 from collections.abc import Iterator
@@ -20,10 +19,6 @@ from clrl.common.state import State
 _PACKAGES = ("clrl", "torch", "numpy", "gymnasium", "mujoco", "ale-py", "opencv-python-headless", "minatar")
 _CGROUP_LIMITS = ("/sys/fs/cgroup{}/memory.max", "/sys/fs/cgroup/memory{}/memory.limit_in_bytes")
 _M_TRIM_THRESHOLD, _M_MMAP_THRESHOLD = -1, -3
-
-
-def available_cores() -> int:
-    return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
 
 
 def memory_limit() -> int:

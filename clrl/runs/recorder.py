@@ -16,8 +16,8 @@ from clrl.evaluation.scoreboard import Scoreboard, mean_and_error
 from clrl.evaluation.settings import EvaluationSettings
 from clrl.learning.learner import Learner
 from clrl.runs import dashboard
-from clrl.runs.folder import FORMAT_VERSION, RunFolder, write_json
-from clrl.runs.logs import Logs, csv_text, slugs
+from clrl.runs.storage.folder import FORMAT_VERSION, RunFolder, write_json
+from clrl.runs.storage.logs import Logs, csv_text, slugs
 
 _log = logging.getLogger("clrl")
 _MOST_MATRIX_IMAGES = 10

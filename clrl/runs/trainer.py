@@ -17,12 +17,12 @@ from clrl.envs.batch import EnvBatch, EnvError, EnvPool
 from clrl.envs.sequence import Segment, Task
 from clrl.evaluation.episodes import Policy
 from clrl.learning.method import Visit
-from clrl.runs.checkpoints import Checkpoints, write_weights
 from clrl.runs.experiment import Experiment
-from clrl.runs.folder import RunFolder
 from clrl.runs.machine import torch_threads
 from clrl.runs.recorder import Recorder
 from clrl.runs.signals import StopRequest
+from clrl.runs.storage.checkpoints import Checkpoints, write_weights
+from clrl.runs.storage.folder import RunFolder
 
 OnProgress = Callable[[int, int, str], None]
 """Told the steps so far, the run's total, and what is being done."""

@@ -14,8 +14,8 @@ from clrl.envs.sequence import Sequence
 from clrl.envs.spaces import observation_format
 from clrl.learning.model import Model
 from clrl.nets.sb3_import import import_zip
-from clrl.runs.checkpoints import Checkpoints, is_checkpoint, read_checkpoint
-from clrl.runs.folder import RunFolder
+from clrl.runs.storage.checkpoints import Checkpoints, is_checkpoint, read_checkpoint
+from clrl.runs.storage.folder import RunFolder
 
 
 def load_initial_weights(model: Model, source: Path, sequence: Sequence | None = None) -> None:

@@ -10,10 +10,10 @@ from stable_baselines3.common.callbacks import BaseCallback
 from stable_baselines3.common.type_aliases import TrainFreq, TrainFrequencyUnit
 
 from clrl.common.errors import ConfigError, located
+from clrl.config.overrides import method_section
 from clrl.evaluation.settings import EvaluationSettings
 from clrl.methods.registry import find_method
-from clrl.runs.folder import RunFolder
-from clrl.runs.overrides import method_section
+from clrl.runs.storage.folder import RunFolder
 from clrl.sb3.run import ContinualRun
 
 

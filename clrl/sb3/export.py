@@ -16,14 +16,14 @@ from stable_baselines3.common.preprocessing import is_image_space
 from torch import Tensor, nn
 
 from clrl.common.errors import ConfigError, RunError, unknown
+from clrl.config.experiment import ExperimentConfig
 from clrl.envs.sequence import Task
 from clrl.envs.spaces import observation_format
 from clrl.nets.normalizer import CLIP
 from clrl.nets.sb3_layout import Route, routes
 from clrl.nets.standard import StandardNetwork
 from clrl.runs.api import restore
-from clrl.runs.config import ExperimentConfig
-from clrl.runs.folder import RunFolder
+from clrl.runs.storage.folder import RunFolder
 from clrl.sb3.networks import ActorCriticNetwork, QNetwork
 
 _log = logging.getLogger("clrl")

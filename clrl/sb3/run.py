@@ -18,9 +18,9 @@ from clrl.envs.sequence import Segment
 from clrl.evaluation.settings import EvaluationSettings
 from clrl.learning.experience import Experience
 from clrl.learning.method import Visit
-from clrl.runs.folder import RunFolder
 from clrl.runs.machine import provenance
 from clrl.runs.recorder import Recorder
+from clrl.runs.storage.folder import RunFolder
 from clrl.sb3 import support
 from clrl.sb3.boundaries import Clocks, ReplayBuffers, SACBoundary, parse_boundary, reset_optimizers
 from clrl.sb3.description import describe_model

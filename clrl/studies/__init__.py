@@ -1,1 +1,1 @@
-"""Studies: many runs from one file, and the statistics that compare them."""
+"""Studies: many runs from one file, planned and handed to an executor."""

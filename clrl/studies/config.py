@@ -11,9 +11,8 @@ from pydantic import AfterValidator, BeforeValidator, Field, JsonValue
 from clrl.common.errors import ConfigError, located, unknown
 from clrl.common.presets import find_preset
 from clrl.common.settings import Settings, Whole, parse_integer
-from clrl.runs.config import ExperimentConfig
-from clrl.runs.overrides import Overrides, parse_overrides
-from clrl.studies.statistics import Statistic
+from clrl.config.experiment import ExperimentConfig
+from clrl.config.overrides import Overrides, parse_overrides
 
 MAX_RUNS = 10_000
 Changes = list[tuple[str, Any]]
@@ -40,6 +39,7 @@ def _listed(value: object) -> object:
 
 
 Seeds = Annotated[list[Whole], Field(min_length=1), AfterValidator(_distinct)]
+Statistic = Literal["mean", "iqm"]
 Reference = Literal["random", "scratch", "joint"]
 
 

@@ -5,7 +5,7 @@ from pathlib import Path
 
 from clrl.common.errors import ConfigError
 from clrl.common.state import State
-from clrl.runs.folder import FORMAT_VERSION, PARTIAL, RunFolder, check_version, read_json, write_json
+from clrl.runs.storage.folder import FORMAT_VERSION, PARTIAL, RunFolder, check_version, read_json, write_json
 
 RANDOM_RESULTS = "random.json"
 """The one file of a random policy's reference, which trains nothing and so is no run."""

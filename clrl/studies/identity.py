@@ -6,7 +6,7 @@ from collections.abc import Iterable, Mapping
 from typing import Any
 
 from clrl.common.state import State
-from clrl.runs.config import MACHINE_KEYS
+from clrl.config.experiment import MACHINE_KEYS
 
 # These change how an agent learns the tasks, but neither the tasks nor what a return on them means.
 _LEARNING_ONLY = ("description", "joint", "hide_identity", "hide_boundaries", "reward_scale", "clip_rewards")

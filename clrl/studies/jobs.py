@@ -12,15 +12,15 @@ from filelock import FileLock
 from clrl.common.errors import ConfigError, RunError
 from clrl.common.state import State
 from clrl.common.yaml_files import dump_yaml
+from clrl.config.experiment import MACHINE_KEYS
+from clrl.config.resolve import import_modules
 from clrl.envs.batch import EnvPool
 from clrl.envs.config import SequenceConfig
 from clrl.envs.sequence import Sequence
 from clrl.evaluation.episodes import play_episodes, random_policy
 from clrl.evaluation.scoreboard import mean_and_error
 from clrl.runs import api
-from clrl.runs.config import MACHINE_KEYS
-from clrl.runs.folder import FORMAT_VERSION, RunFolder, write_json, write_text
-from clrl.runs.resolve import import_modules
+from clrl.runs.storage.folder import FORMAT_VERSION, RunFolder, write_json, write_text
 from clrl.studies.folder import RANDOM_RESULTS, StudyFolder
 
 _log = logging.getLogger("clrl")

@@ -8,8 +8,8 @@ import numpy as np
 
 from clrl.common.errors import ConfigError
 from clrl.common.state import State
-from clrl.runs.folder import RunFolder
-from clrl.runs.logs import slugs
+from clrl.runs.storage.folder import RunFolder
+from clrl.runs.storage.logs import slugs
 from clrl.studies.config import StudyConfig
 from clrl.studies.folder import StudyFolder
 from clrl.studies.identity import digest, essence

@@ -4,9 +4,9 @@ import json
 from functools import lru_cache
 
 from clrl.common.state import State
+from clrl.config.experiment import parse_config
 from clrl.envs.config import SequenceConfig
 from clrl.envs.sequence import Sequence
-from clrl.runs.config import parse_config
 from clrl.studies.identity import without
 
 

@@ -5,13 +5,13 @@ from collections.abc import Iterable
 from pathlib import Path
 
 from clrl.common.errors import Interrupted, RunError, located
+from clrl.config.experiment import parse_config
+from clrl.config.overrides import Overrides
 from clrl.runs.api import prepare
-from clrl.runs.config import parse_config
 from clrl.runs.experiment import Experiment
-from clrl.runs.logs import slugs
 from clrl.runs.machine import claim_machine
-from clrl.runs.overrides import Overrides
 from clrl.runs.signals import StopRequest
+from clrl.runs.storage.logs import slugs
 from clrl.runs.warm_start import load_initial_weights
 from clrl.studies.config import read_study
 from clrl.studies.executors import Executor

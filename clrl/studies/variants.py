@@ -13,8 +13,8 @@ from clrl.common.errors import ConfigError, located, unknown
 from clrl.common.imports import locate_module
 from clrl.common.presets import as_section
 from clrl.common.state import State
-from clrl.runs.overrides import PRESET_SECTIONS, method_section
-from clrl.runs.resolve import resolve_config, source_name
+from clrl.config.overrides import PRESET_SECTIONS, method_section
+from clrl.config.resolve import resolve_config, source_name
 from clrl.studies.config import MAX_RUNS, Changes, StudyConfig
 from clrl.studies.identity import digest, experiment_of, problem_of
 from clrl.studies.naming import describe, flattened, listing

@@ -8,7 +8,7 @@ from tensorboard.backend.event_processing.event_accumulator import EventAccumula
 
 import clrl
 from clrl.common.yaml_files import dump_yaml, parse_yaml
-from clrl.runs.resolve import resolve_config
+from clrl.config.resolve import resolve_config
 from tests.helpers import METHODS, command, small, toy
 
 SHORT = [

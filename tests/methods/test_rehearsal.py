@@ -15,7 +15,7 @@ from clrl.methods.rehearsal.generators import BATCH
 from clrl.methods.rehearsal.selection import gradient_matching, herding
 from clrl.methods.rehearsal.transfer import TransferSettings, transfer
 from clrl.methods.rehearsal.vae import VAE
-from clrl.runs.checkpoints import read_checkpoint
+from clrl.runs.storage.checkpoints import read_checkpoint
 from tests.helpers import IMAGE, SMALL, build, nudge, random_experience, random_states, scramble, toy
 
 pytestmark = pytest.mark.usefixtures("no_pictures")

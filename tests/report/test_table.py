@@ -5,9 +5,9 @@ import subprocess
 
 import pytest
 
+from clrl.analysis.statistics import Estimate
 from clrl.report.escaping import latex, markdown
 from clrl.report.table import Column, Line, Table, duration, number, significant, with_prefix
-from clrl.studies.statistics import Estimate
 
 NAMES = ["=1+1", r"[a] \input{x} & 5% $_#^~", "*a|b*<i>`c`\nd", '--"e"']
 

@@ -16,8 +16,8 @@ from tensorboard.backend.event_processing.event_accumulator import EventAccumula
 
 import clrl
 from clrl.common.yaml_files import dump_yaml
-from clrl.runs.checkpoints import Checkpoints
-from clrl.runs.folder import RunFolder
+from clrl.runs.storage.checkpoints import Checkpoints
+from clrl.runs.storage.folder import RunFolder
 from tests.helpers import AGENTS, ROOT, outcome, small, started, toy, train_until
 
 pytestmark = pytest.mark.usefixtures("no_pictures")
@@ -170,7 +170,9 @@ def test_a_full_disk_leaves_the_last_checkpoint_intact(full, unbroken, out, monk
         Path("/dev/full").write_bytes(b"x")
 
     with monkeypatch.context() as patch:
-        patch.setattr("safetensors.numpy.save_file" if full == "checkpoint" else "clrl.runs.logs._append_rows", fill)
+        patch.setattr(
+            "safetensors.numpy.save_file" if full == "checkpoint" else "clrl.runs.storage.logs._append_rows", fill
+        )
         with pytest.raises(clrl.RunError, match=f"(?s){os.strerror(errno.ENOSPC)}.*checkpoint is intact.*clrl resume"):
             clrl.resume(folder)
     assert contents(folder / "checkpoints") == before

@@ -13,8 +13,8 @@ from stable_baselines3.common.vec_env import VecNormalize
 from torch import nn
 
 from clrl import ConfigError
+from clrl.config.resolve import resolve_config
 from clrl.runs.api import prepare
-from clrl.runs.resolve import resolve_config
 
 CARTPOLE = {"env": "CartPole-v1", "kwargs": {}}
 PENDULUM = {"env": "Pendulum-v1", "kwargs": {}}

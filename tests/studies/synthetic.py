@@ -7,7 +7,7 @@ import numpy as np
 import pandas as pd
 
 from clrl.common.yaml_files import dump_yaml
-from clrl.runs.logs import EVALUATION_COLUMNS, SCALAR_COLUMNS, csv_text
+from clrl.runs.storage.logs import EVALUATION_COLUMNS, SCALAR_COLUMNS, csv_text
 
 STEPS = 1000
 LAYERS = ("actor.dense1", "actor.dense2", "critic.dense1", "critic.dense2")

@@ -5,9 +5,9 @@ import pytest
 
 from clrl.common.errors import ConfigError
 from clrl.common.yaml_files import dump_yaml
+from clrl.config.experiment import parse_config
+from clrl.config.resolve import resolve_config
 from clrl.envs.sequence import Sequence
-from clrl.runs.config import parse_config
-from clrl.runs.resolve import resolve_config
 from clrl.studies.runner import check_plan, plan_study
 
 BASE = {

@@ -3,12 +3,12 @@ import json
 import pytest
 
 import clrl
+from clrl.analysis.loading import load_study
 from clrl.common.errors import ConfigError
 from clrl.studies.executors import local
 from clrl.studies.executors.local import LocalExecutor
 from clrl.studies.executors.slurm import Requeueable, SlurmExecutor
 from clrl.studies.jobs import run_job
-from clrl.studies.loading import load_study
 from clrl.studies.runner import plan_study, run_study
 from tests.studies.tiny import EXPERIMENT, run_paths, troubled, write_tiny
 

@@ -3,8 +3,8 @@
 import time
 from pathlib import Path
 
+from clrl.analysis.loading import load_study
 from clrl.common.yaml_files import dump_yaml
-from clrl.studies.loading import load_study
 
 EXPERIMENT = {
     "sequence": {

@@ -12,7 +12,8 @@ from dataclasses import dataclass
 from multiprocessing.connection import Connection, wait
 from multiprocessing.process import BaseProcess
 
-from clrl.runs.machine import available_cores, memory_limit
+from clrl.common.cores import available_cores
+from clrl.runs.machine import memory_limit
 from clrl.runs.signals import StopRequest
 from clrl.studies.executors import Outcomes
 from clrl.studies.jobs import Job, run_job

@@ -8,10 +8,10 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 
+from clrl.analysis.comparison import Comparison, compare
+from clrl.analysis.gathering import Trial, gather
 from clrl.common.state import State
 from clrl.runs.loading import Run
-from clrl.studies.comparison import Comparison, compare
-from clrl.studies.gathering import Trial, gather
 from clrl.studies.naming import describe
 
 

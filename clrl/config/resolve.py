@@ -10,8 +10,8 @@ from clrl.common.errors import ConfigError, located, unknown
 from clrl.common.imports import import_module, locate_module
 from clrl.common.presets import SHIPPED, as_section, expand, find_preset
 from clrl.common.settings import merged
-from clrl.runs.config import ExperimentConfig, parse_config
-from clrl.runs.overrides import PRESET_SECTIONS, Overrides, apply_override, method_section, parse_overrides
+from clrl.config.experiment import ExperimentConfig, parse_config
+from clrl.config.overrides import PRESET_SECTIONS, Overrides, apply_override, method_section, parse_overrides
 
 ConfigSource = str | Path | Mapping[str, Any]
 _MAX_CHAIN = 16

@@ -5,13 +5,13 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from clrl.analysis.curves import Curve, Evaluations
+from clrl.analysis.gathering import Trial
+from clrl.analysis.scales import Scale
 from clrl.common.state import State
 from clrl.evaluation import references
 from clrl.evaluation.metrics import last_rows, retention_metrics
 from clrl.runs.loading import Run
-from clrl.studies.curves import Curve, Evaluations
-from clrl.studies.gathering import Trial
-from clrl.studies.scales import Scale
 
 Metrics = dict[str, float | None]
 Reader = Callable[[Run], Evaluations | None]

@@ -7,12 +7,12 @@ from pathlib import Path
 
 from clrl.common.errors import ConfigError
 from clrl.common.state import State
-from clrl.runs.folder import RunFolder, read_json
 from clrl.runs.loading import Run, load_run
+from clrl.runs.storage.folder import RunFolder, read_json
+from clrl.studies.config import Statistic
 from clrl.studies.folder import RANDOM_RESULTS, StudyFolder
 from clrl.studies.identity import digest, experiment_of, problem_of, without
 from clrl.studies.naming import describe, differences, distinct, listing
-from clrl.studies.statistics import Statistic
 
 _NO_METHODS = "fine-tuning"
 

@@ -15,7 +15,7 @@ from safetensors import SafetensorError
 
 from clrl.common.errors import ConfigError
 from clrl.common.state import State, join_state, split_state
-from clrl.runs.folder import FORMAT_VERSION, PARTIAL, check_version, replacing, sync
+from clrl.runs.storage.folder import FORMAT_VERSION, PARTIAL, check_version, replacing, sync
 
 _STATE, _ARRAYS, _MANIFEST = "state.json", "arrays.safetensors", "manifest.json"
 _NAME = re.compile(r"(\d+)-step-\d+")

@@ -4,8 +4,8 @@ import shutil
 import numpy as np
 import pytest
 
+from clrl.analysis.loading import load_study
 from clrl.common.errors import ConfigError
-from clrl.studies.loading import load_study
 from tests.studies.synthetic import config_of, write_manifest, write_run
 
 TASKS = ["a", "b"]

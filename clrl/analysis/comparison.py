@@ -5,18 +5,19 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, TypeVar
 
+from clrl.analysis import measures
+from clrl.analysis.curves import read_evaluations, read_training
+from clrl.analysis.gathering import Gathered, Trial, Variant
+from clrl.analysis.measures import Metrics, Visit
+from clrl.analysis.scales import common_scale
+from clrl.analysis.statistics import Estimate, estimate, probability_of_improvement
 from clrl.common.errors import ConfigError, unknown
 from clrl.common.state import State
 from clrl.evaluation.metrics import last_rows
 from clrl.runs.loading import Run
-from clrl.studies import measures
-from clrl.studies.curves import read_evaluations, read_training
-from clrl.studies.gathering import Gathered, Trial, Variant
+from clrl.studies.config import Statistic
 from clrl.studies.identity import digest, experiment_of, problem_of, without
-from clrl.studies.measures import Metrics, Visit
 from clrl.studies.naming import describe, differences, distinct, listing
-from clrl.studies.scales import common_scale
-from clrl.studies.statistics import Estimate, Statistic, estimate, probability_of_improvement
 
 T = TypeVar("T")
 _REFERENCE_NAMES = {"scratch": "from scratch", "joint": "joint", "random": "random"}

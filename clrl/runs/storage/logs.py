@@ -17,7 +17,7 @@ from tensorboard.compat.proto.event_pb2 import Event
 from tensorboard.compat.proto.summary_pb2 import Summary
 from tensorboard.summary.writer.record_writer import RecordWriter
 
-from clrl.runs.folder import RunFolder, sync
+from clrl.runs.storage.folder import RunFolder, sync
 
 EVALUATION_COLUMNS = (
     "step",

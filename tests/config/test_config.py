@@ -6,7 +6,7 @@ import clrl
 from clrl.common.presets import catalogue
 from clrl.common.settings import parse_integer
 from clrl.common.yaml_files import dump_yaml, parse_yaml
-from clrl.runs.resolve import resolve_config
+from clrl.config.resolve import resolve_config
 
 CLEAN = """\
 sequence:

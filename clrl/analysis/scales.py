@@ -5,9 +5,9 @@ from dataclasses import dataclass, field
 
 import numpy as np
 
+from clrl.analysis.gathering import Trial, Variant
 from clrl.common.state import State
 from clrl.evaluation.metrics import last_rows, was_learned
-from clrl.studies.gathering import Trial, Variant
 from clrl.studies.identity import digest
 from clrl.studies.naming import listing
 

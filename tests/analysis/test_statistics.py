@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 from scipy import stats
 
-from clrl.studies.statistics import Estimate, band, estimate, probability_of_improvement
+from clrl.analysis.statistics import Estimate, band, estimate, probability_of_improvement
 
 
 @pytest.mark.parametrize(

@@ -3,14 +3,13 @@
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from functools import lru_cache
-from typing import Literal
 
 import numpy as np
 from scipy import stats
 
 from clrl.common.seeding import stream
+from clrl.studies.config import Statistic
 
-Statistic = Literal["mean", "iqm"]
 FEWEST_SEEDS = 3
 RESAMPLES = 10_000
 _CURVE_RESAMPLES = 2_000

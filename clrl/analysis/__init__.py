@@ -1,0 +1,1 @@
+"""Reading finished work: scales, metrics, statistics and diagnostics."""
