@@ -51,7 +51,8 @@ def test_yaml_examples_load():
 @pytest.mark.parametrize(
     ("name", "sections"),
     [
-        ("configuration", [ExperimentConfig, EvaluationSettings, PPOSettings, DQNSettings, DQNBoundary]),
+        ("configuration", [ExperimentConfig, EvaluationSettings]),
+        ("agents", [PPOSettings, DQNSettings, DQNBoundary]),
         ("sequences", [SequenceConfig, TaskConfig, PhysicsConfig, AtariOptions]),
         ("methods", [find_method(name).settings_type for name in METHODS]),
     ],
@@ -63,7 +64,7 @@ def test_every_setting_is_described(name, sections):
 
 def test_every_preset_and_method_is_described():
     assert [name for name in METHODS if f"`{name}`" not in page("methods")] == []
-    for folder, name in (("envs", "sequences"), ("agents", "configuration")):
+    for folder, name in (("envs", "sequences"), ("agents", "agents")):
         assert [path.stem for path in (SHIPPED / folder).iterdir() if f"`{path.stem}`" not in page(name)] == []
 
 

@@ -2,11 +2,26 @@
 
 import importlib
 import sys
+from collections.abc import Iterator
+from contextlib import contextmanager
+from contextvars import ContextVar
 from pathlib import Path
 from types import ModuleType
 from typing import Any
 
 from clrl.common.errors import ConfigError, unknown
+
+_forbidden = ContextVar("imports_forbidden", default=False)
+
+
+@contextmanager
+def imports_forbidden() -> Iterator[None]:
+    """Inside, a config can name only modules that are loaded already, so a stranger's folder runs nothing."""
+    token = _forbidden.set(True)
+    try:
+        yield
+    finally:
+        _forbidden.reset(token)
 
 
 def _search(folder: Path) -> None:
@@ -27,6 +42,10 @@ def locate_module(reference: str, beside: Path | None) -> str:
 
 def import_module(reference: str) -> ModuleType:
     """Import a module by its name, or by the path of its file."""
+    if _forbidden.get():
+        if reference not in sys.modules:
+            raise ConfigError(f"it names the module {reference!r}, and reading a run imports nothing")
+        return sys.modules[reference]
     _search(Path.cwd())
     name, path = reference, Path(reference)
     if path.suffix == ".py":
