@@ -104,11 +104,11 @@ class Agent(Generic[S]):
             actions[now], played = choose(observations[now])
             over = envs.step(played, None if count == envs.size else list(range(count)))
             following[now], rewards[now] = board.observations[:count], board.rewards[:count]
-            terminated[now] = board.terminated[:count]
+            terminated[now] = board.terminated[:count] | board.life_lost[:count]
             if len(over):
                 following[start + over], ended[start + over] = board.reached[over], True
         rewards = envs.task.learning_rewards(rewards).astype(np.float32)
-        terminated = terminated if self.settings.bootstrap_time_limits else ended
+        terminated = terminated if self.settings.bootstrap_time_limits else terminated | ended
         experience = Experience(feed.task, envs.size, observations, actions, rewards, following, terminated, ended)
         return experience if self._rewards is None else self._rewards.normalize(experience, envs.task.index)
 

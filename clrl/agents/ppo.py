@@ -35,7 +35,7 @@ def generalized_advantages(
 ) -> np.ndarray:
     """GAE (Schulman et al. 2016). A cut episode bootstraps from its true last observation."""
     advantages = experience.rewards + gamma * next_values * ~experience.terminated - values
-    carried = np.float32(gamma * gae_lambda) * ~experience.ended
+    carried = np.float32(gamma * gae_lambda) * ~(experience.ended | experience.terminated)
     for later in reversed(experience.time_steps()[1:]):
         now = slice(later.start - experience.n_envs, later.stop - experience.n_envs)
         advantages[now] += carried[now] * advantages[later]

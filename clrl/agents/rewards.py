@@ -26,7 +26,7 @@ class RewardNormalizer:
             returns[:] = self._gamma * returns + rewards[now]
             moments = merge_moments(*moments, returns)
             rewards[now] = np.clip(rewards[now] / np.sqrt(moments[2] + 1e-8), -CLIP, CLIP)
-            returns[experience.ended[now]] = 0
+            returns[experience.ended[now] | experience.terminated[now]] = 0
         self._moments[slot] = moments
         return replace(experience, rewards=rewards)
 

@@ -4,22 +4,23 @@ import csv
 import functools
 import re
 from pathlib import Path
-from typing import Any, ClassVar
+from typing import Annotated, Any, ClassVar, Literal
 
 import ale_py
 import cv2
 import gymnasium as gym
 import numpy as np
 from ale_py import roms
+from pydantic import Field
 
 from clrl.common.errors import ConfigError
 from clrl.common.settings import Count, Settings, Share, Whole
 from clrl.common.state import State
 
-FRAME_SIZE = 84
 FRAME_STACK = 4
-_ACTIONS = 18
-_NOOP = 0
+LIFE_LOST = "clrl.life_lost"
+"""The key in `info` of a step that ends the return for learning, though the game goes on."""
+_NOOP, _FIRE = 0, 1
 
 
 class AtariOptions(Settings):
@@ -31,6 +32,12 @@ class AtariOptions(Settings):
     frameskip: Count = 4
     noop_max: Whole = 30
     max_num_frames_per_episode: Count = 108_000
+    obs_type: Literal["grayscale", "ram"] = "grayscale"
+    screen_size: Annotated[Count, Field(ge=8, le=210)] = 84
+    full_action_space: bool = True
+    terminal_on_life_loss: bool = False
+    """For learning only. The game goes on, and its score stays whole."""
+    fire_reset: bool = False
 
 
 def _squashed(name: str) -> str:
@@ -55,7 +62,7 @@ def reference_scores() -> dict[str, tuple[float, float]]:
 
 
 class AtariGame(gym.Env[np.ndarray, int]):
-    """All 18 actions, no-op starts, frame skip with max-pooling, and a stack of four 84×84 grey frames.
+    """No-op starts, frame skip with max-pooling, and a stack of four grey frames or the console's memory.
 
     Sticky actions are done here, per emulator frame, because ALE's saved state omits its last action.
     """
@@ -65,14 +72,18 @@ class AtariGame(gym.Env[np.ndarray, int]):
     def __init__(self, game: str, options: AtariOptions, render_mode: str | None = None) -> None:
         self.options = options
         self.render_mode = render_mode
-        self.action_space = gym.spaces.Discrete(_ACTIONS)  # type: ignore[assignment]
-        self.observation_space = gym.spaces.Box(0, 255, (FRAME_STACK, FRAME_SIZE, FRAME_SIZE), np.uint8)
         self.ale = _load(game, options)
+        offered = self.ale.getLegalActionSet() if options.full_action_space else self.ale.getMinimalActionSet()
+        self._actions = [int(action.value) for action in offered]
+        self.action_space = gym.spaces.Discrete(len(offered))  # type: ignore[assignment]
+        self._reads_ram = options.obs_type == "ram"
+        shape = (self.ale.getRAMSize(),) if self._reads_ram else (FRAME_STACK, options.screen_size, options.screen_size)
+        self.observation_space = gym.spaces.Box(0, 255, shape, np.uint8)
         # Some games diverge when restored into an emulator that has never run.
         self.ale.act(_NOOP)
         self._switched_on = self.ale.cloneState(include_rng=True)
         self._screens = np.zeros((2, *self.ale.getScreenDims()), np.uint8)
-        self._stack = np.zeros(self.observation_space.shape, np.uint8)
+        self._stack = np.zeros(shape, np.uint8)
         self._last_action = _NOOP
 
     def reset(self, *, seed: int | None = None, options: State | None = None) -> tuple[np.ndarray, State]:
@@ -83,35 +94,44 @@ class AtariGame(gym.Env[np.ndarray, int]):
         self.ale.reset_game()
         self._last_action = _NOOP
         # At least one frame runs, because the screen is stale after a restore.
-        for _ in range(self.np_random.integers(1, max(self.options.noop_max, 1) + 1)):
-            self.ale.act(_NOOP)
+        opening = [_NOOP] * self.np_random.integers(1, max(self.options.noop_max, 1) + 1)
+        for action in opening + [_FIRE] * self.options.frameskip * self.options.fire_reset:
+            self.ale.act(action)
             if self.ale.game_over():
                 self.ale.reset_game()
-        self.ale.getScreenGrayscale(self._screens[0])
-        self._stack = np.stack([_shrink(self._screens[0])] * FRAME_STACK)
+        self._stack[:] = self._look(pooled=False)
         return self._stack.copy(), {}
 
     def step(self, action: int) -> tuple[np.ndarray, float, bool, bool, State]:
-        if not 0 <= action < _ACTIONS:
-            raise ValueError(f"Atari actions run from 0 to {_ACTIONS - 1}, not {action}")
+        if not 0 <= action < len(self._actions):
+            raise ValueError(f"this game's actions run from 0 to {len(self._actions) - 1}, not {action}")
         ale, skip = self.ale, self.options.frameskip
-        reward, pooled = 0.0, False
+        reward, pooled, lives = 0.0, False, ale.lives()
         for frame, chance in enumerate(self.np_random.random(skip).tolist()):
             if chance >= self.options.repeat_action_probability:
-                self._last_action = int(action)
+                self._last_action = self._actions[action]
             reward += ale.act(self._last_action)
             if ale.game_over():
                 break
-            if frame == skip - 2:
+            if frame == skip - 2 and not self._reads_ram:
                 ale.getScreenGrayscale(self._screens[1])
                 pooled = True
-        screen = self._screens[0]
-        ale.getScreenGrayscale(screen)
+        if self._reads_ram:
+            self._stack[:] = self._look(pooled)
+        else:
+            self._stack[:-1] = self._stack[1:]
+            self._stack[-1] = self._look(pooled)
+        info = {LIFE_LOST: True} if self.options.terminal_on_life_loss and ale.lives() < lives else {}
+        return self._stack.copy(), reward, ale.game_over(with_truncation=False), ale.game_truncated(), info
+
+    def _look(self, pooled: bool) -> np.ndarray:
+        if self._reads_ram:
+            return self.ale.getRAM()
+        screen, size = self._screens[0], self.options.screen_size
+        self.ale.getScreenGrayscale(screen)
         if pooled:
             np.maximum(screen, self._screens[1], out=screen)
-        self._stack[:-1] = self._stack[1:]
-        self._stack[-1] = _shrink(screen)
-        return self._stack.copy(), reward, ale.game_over(with_truncation=False), ale.game_truncated(), {}
+        return cv2.resize(screen, (size, size), interpolation=cv2.INTER_AREA)
 
     def render(self) -> Any:
         return self.ale.getScreenRGB()
@@ -127,10 +147,6 @@ class AtariGame(gym.Env[np.ndarray, int]):
         self.ale.restoreState(ale_py.ALEState(state["emulator"]))
         self._stack = state["stack"].copy()
         self._last_action = state["last_action"]
-
-
-def _shrink(screen: np.ndarray) -> np.ndarray:
-    return cv2.resize(screen, (FRAME_SIZE, FRAME_SIZE), interpolation=cv2.INTER_AREA)
 
 
 def _load(game: str, options: AtariOptions) -> Any:

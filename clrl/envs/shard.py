@@ -8,6 +8,7 @@ import numpy as np
 from gymnasium.spaces import Discrete
 
 from clrl.common.state import State
+from clrl.envs.atari import LIFE_LOST
 from clrl.envs.sequence import Task
 from clrl.envs.snapshots import restore_env, save_env
 
@@ -23,6 +24,8 @@ class Board:
     rewards: np.ndarray
     terminated: np.ndarray
     truncated: np.ndarray
+    life_lost: np.ndarray
+    """The return ends here for learning, whether or not the episode goes on."""
 
     def __init__(self, task: Task, size: int, memory: Any) -> None:
         offset = 0
@@ -44,6 +47,7 @@ def _columns(task: Task) -> dict[str, tuple[tuple[int, ...], str]]:
         "rewards": ((), "float64"),
         "terminated": ((), "bool"),
         "truncated": ((), "bool"),
+        "life_lost": ((), "bool"),
     }
 
 
@@ -65,13 +69,13 @@ class Shard:
     def step(self, rows: list[int] | None) -> None:
         board = self.board
         observations, rewards = board.observations, board.rewards
-        terminated, truncated = board.terminated, board.truncated
+        terminated, truncated, life_lost = board.terminated, board.truncated, board.life_lost
         # A copy, since an env may keep or change the action that it is given.
         actions = board.actions.tolist() if board.actions.ndim == 1 else board.actions.copy()
         for row, env in self.envs.items():
             if rows is None or row in rows:
-                observation, rewards[row], over, cut, _ = env.step(actions[row])
-                terminated[row], truncated[row] = over, cut
+                observation, rewards[row], over, cut, info = env.step(actions[row])
+                terminated[row], truncated[row], life_lost[row] = over, cut, LIFE_LOST in info
                 if over or cut:
                     board.reached[row] = observation
                     observation = env.reset()[0]

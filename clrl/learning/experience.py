@@ -22,7 +22,7 @@ class Experience:
     next_observations: np.ndarray
     """What each action led to, even where the episode then ended."""
     terminated: np.ndarray
-    """Nothing follows, so there is no value to bootstrap from."""
+    """The return ends, so there is no value to bootstrap from. After a lost life the episode may go on."""
     ended: np.ndarray
     """The episode stopped here, for any reason."""
 

@@ -15,12 +15,12 @@ Init = Literal["orthogonal", "lecun_uniform", "torch"]
 class NetworkSettings(Settings):
     network: str | None = None
     """Your own subclass of `clrl.Network`, as `module:Class`, in place of the standard one."""
-    encoder: Literal["auto", "mlp", "nature_cnn", "small_cnn", "ewc_cnn", "minatar_cnn"] = "auto"
+    encoder: Literal["auto", "mlp", "nature_cnn", "small_cnn", "ewc_cnn", "minatar_cnn", "patch_cnn"] = "auto"
     """`auto` picks by the observations: an MLP for vectors, else a CNN that fits the image."""
     net_arch: Annotated[list[Count], Field(max_length=64)] | None = None
     """The widths of the dense layers, after any convolutions. By default, the encoder's own."""
     activation_fn: Annotated[Literal["relu", "tanh"], BeforeValidator(lambda name: str(name).lower())] = "relu"
-    layer_norm: bool = False
+    layer_norm: bool | Literal["dense"] = False
     """Normalise each hidden layer before its activation."""
     init: Init = "orthogonal"
     share_features_extractor: bool | None = None

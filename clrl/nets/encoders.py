@@ -18,6 +18,7 @@ ENCODERS = {
     "mlp": Encoder((), (64, 64)),
     "nature_cnn": Encoder(((32, 8, 4), (64, 4, 2), (64, 3, 1)), (512,)),  # Mnih et al. 2015
     "small_cnn": Encoder(((32, 5, 5), (64, 5, 5)), (256,)),
+    "patch_cnn": Encoder(((32, 3, 3), (32, 2, 2)), (256,)),
     "ewc_cnn": Encoder(((32, 8, 4), (64, 4, 2), (128, 3, 1)), (1024,)),  # Kirkpatrick et al. 2017
     "minatar_cnn": Encoder(((16, 3, 1),), (128,)),  # Young and Tian 2019
 }

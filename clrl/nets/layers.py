@@ -86,7 +86,7 @@ class Hidden(Affine):
         first: bool,
     ) -> None:
         settings, size = blueprint.settings, shape[0]
-        peak = blueprint.observations.peak if first else 1.0
+        peak = blueprint.observations.peak if first and not settings.normalize_observations else 1.0
         super().__init__(Initializer(settings.init, shape, RELU_GAIN), rng, stride, peak)
         self.name, self.activation = name, settings.activation_fn
         gains = settings.task_gains and blueprint.identity != "none"
@@ -97,7 +97,7 @@ class Hidden(Affine):
         if told:
             for column in self.task_biases:
                 column.data = self.initializer.rows(rng, size).flatten(1)[:, 0].clone()
-        self.norm = nn.GroupNorm(1, size) if settings.layer_norm else None
+        self.norm = nn.GroupNorm(1, size) if settings.layer_norm in (True, "conv" if stride else "dense") else None
 
     def forward(  # type: ignore[override]
         self, inputs: Tensor, task: int, weight: Tensor | None = None, lateral: Tensor | None = None

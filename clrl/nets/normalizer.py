@@ -4,8 +4,12 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
+from clrl.envs.spaces import ObservationFormat
+
 CLIP = 10.0
 _EPSILON = 1e-8
+# An agent reaches new parts of a game as it improves, so older frames than about this many are forgotten.
+_FRAMES_REMEMBERED = 16_000
 
 
 def merge_moments(
@@ -25,13 +29,13 @@ class Normalizer(nn.Module):
     mean: Tensor
     variance: Tensor
 
-    def __init__(self, slots: int, size: int) -> None:
+    def __init__(self, slots: int, *shape: int) -> None:
         super().__init__()
         self.slots = slots
         # A small prior count keeps the variance of the first few observations from being zero.
         self.register_buffer("count", torch.full((slots,), 1e-4, dtype=torch.float64))
-        self.register_buffer("mean", torch.zeros(slots, size, dtype=torch.float64))
-        self.register_buffer("variance", torch.ones(slots, size, dtype=torch.float64))
+        self.register_buffer("mean", torch.zeros(slots, *shape, dtype=torch.float64))
+        self.register_buffer("variance", torch.ones(slots, *shape, dtype=torch.float64))
 
     def affine(self, task: int) -> tuple[Tensor, Tensor]:
         """The mean that is subtracted, and the factor that follows."""
@@ -49,3 +53,31 @@ class Normalizer(nn.Module):
         )
         self.count[slot] = count
         self.mean[slot], self.variance[slot] = torch.from_numpy(mean), torch.from_numpy(variance)
+
+
+class PixelNormalizer(Normalizer):
+    """Takes a game's fixed background out of its frames, so that the units respond to what moves.
+
+    The newest frame's statistics serve a whole stack.
+    """
+
+    def __init__(self, slots: int, layout: ObservationFormat) -> None:
+        self._stack, self._channels = layout.frame_stack, layout.shape[0] // layout.frame_stack
+        super().__init__(slots, self._channels, *layout.shape[1:])
+        self._grey_level = layout.peak / 255
+        self.variance.mul_(layout.peak**2)
+
+    def affine(self, task: int) -> tuple[Tensor, Tensor]:
+        slot = task % self.slots
+        # The frame's mean variance keeps a pixel that hardly ever changes from being magnified without bound.
+        variance = self.variance[slot] + self.variance[slot].mean() + self._grey_level**2
+        mean, factor = (part.float().repeat(self._stack, 1, 1) for part in (self.mean[slot], variance.rsqrt()))
+        return mean, factor
+
+    def forward(self, observations: Tensor, task: int) -> Tensor:
+        mean, factor = self.affine(task)
+        return observations.to(torch.float32, copy=True).sub_(mean).mul_(factor).clamp_(-CLIP, CLIP)
+
+    def track(self, observations: np.ndarray, task: int) -> None:
+        self.count.clamp_(max=_FRAMES_REMEMBERED)
+        super().track(observations[:, -self._channels :], task)

@@ -9,13 +9,12 @@ import torch
 from gymnasium.spaces import Box
 from torch import Tensor, nn
 
-from clrl.common.errors import ConfigError
 from clrl.envs.spaces import ActionSpace, action_size
 from clrl.nets.blueprint import Blueprint
 from clrl.nets.encoders import layer_shapes
 from clrl.nets.layers import Affine, Hidden, Initializer
 from clrl.nets.network import Network, Prediction, Units
-from clrl.nets.normalizer import Normalizer
+from clrl.nets.normalizer import Normalizer, PixelNormalizer
 from clrl.nets.outputs import Categorical, Gaussian, Output, QValues, Value
 
 # A small policy head starts every action equally likely.
@@ -96,10 +95,12 @@ class StandardNetwork(Network):
         """Tasks whose observation statistics may no longer move."""
         self.normalizer: Normalizer | None = None
         if settings.normalize_observations:
-            if observations.is_image:
-                raise ConfigError("agent.normalize_observations: only vectors are normalised, not images")
-            per_task = blueprint.per_task_normalizers and blueprint.identity != "none"
-            self.normalizer = Normalizer(blueprint.n_tasks if per_task else 1, observations.shape[0])
+            slots = blueprint.n_tasks if blueprint.per_task_normalizers and blueprint.identity != "none" else 1
+            self.normalizer = (
+                PixelNormalizer(slots, observations)
+                if observations.is_image
+                else Normalizer(slots, *observations.shape)
+            )
 
     def prepare(self, observations: Tensor, task: int) -> Tensor:
         """Raw observations as the first layer reads them."""

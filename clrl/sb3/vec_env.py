@@ -144,7 +144,7 @@ class SequenceVecEnv(VecEnv):
         task, board = batch.task, batch.board
         before = board.observations.copy()
         over = batch.step(actions)
-        reached, terminated = board.observations.copy(), board.terminated.copy()
+        reached, terminated = board.observations.copy(), board.terminated | board.life_lost
         reached[over] = board.reached[over]
         ended = terminated | board.truncated | at_boundary
         own: list[dict[str, Any]] = [

@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 from clrl import ConfigError
-from clrl.envs.atari import AtariGame, AtariOptions, find_game, reference_scores
+from clrl.envs.atari import LIFE_LOST, AtariGame, AtariOptions, find_game, reference_scores
 from clrl.envs.snapshots import restore_env, save_env
 
 
@@ -95,3 +95,47 @@ def test_modes_change_the_game_and_are_checked():
     assert traces[0] != traces[1]
     with pytest.raises(ConfigError, match=r"kwargs\.mode: freeway offers .* not 99"):
         AtariGame("freeway", AtariOptions(mode=99))
+
+
+def test_a_lost_life_is_flagged_for_learning_and_changes_nothing_in_the_game():
+    plain, flagging = (AtariGame("breakout", AtariOptions(terminal_on_life_loss=on)) for on in (False, True))
+    plain.reset(seed=0)
+    flagging.reset(seed=0)
+    flags, over = 0, False
+    while not over:
+        (frames, *rest, quiet), (same_frames, *same, info) = plain.step(1), flagging.step(1)
+        assert (frames.tobytes(), rest, quiet) == (same_frames.tobytes(), same, {})
+        flags, over = flags + (LIFE_LOST in info), rest[1]
+    assert flags == 5
+
+
+def test_minimal_actions_are_those_of_ale():
+    minimal, full = (AtariGame("pong", AtariOptions(full_action_space=on)) for on in (False, True))
+    minimal.reset(seed=0)
+    full.reset(seed=0)
+    assert minimal.action_space.n == 6
+    for action in np.random.default_rng(0).integers(6, size=60):
+        np.testing.assert_array_equal(minimal.step(action)[0], full.step([0, 1, 3, 4, 11, 12][action])[0])
+
+
+@pytest.mark.parametrize("fire", [False, True])
+def test_fire_at_a_reset_serves_the_ball(fire):
+    env = AtariGame("breakout", AtariOptions(fire_reset=fire))
+    env.reset(seed=0)
+    for _ in range(100):
+        env.step(0)
+    assert env.ale.lives() == 5 - fire
+
+
+def test_a_smaller_frame_shows_the_same_picture():
+    small, large = (AtariGame("pong", AtariOptions(screen_size=size)).reset(seed=0)[0] for size in (42, 84))
+    np.testing.assert_allclose(small, large.reshape(4, 42, 2, 42, 2).mean((2, 4)), atol=1)
+
+
+def test_ram_observations_are_the_memory_of_the_console_and_restore_exactly():
+    first, second = (AtariGame("pong", AtariOptions(obs_type="ram")) for _ in range(2))
+    first.reset(seed=0)
+    np.testing.assert_array_equal(first.step(2)[0], first.ale.getRAM())
+    second.reset(seed=5)
+    restore_env(second, save_env(first))
+    assert play(second, 50, seed=1) == play(first, 50, seed=1)
