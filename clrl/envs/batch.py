@@ -32,6 +32,8 @@ class EnvPool:
         self.timeout = timeout
         self.watchdog = Watchdog(timeout)
         self.keys = itertools.count()
+        self.warnings: list[str] = []
+        """What was found while stepping that may make a result misleading. Each is listed once."""
         self._processes = processes
         self._simulators_only = simulators_only
         self._workers: list[Worker] = []

@@ -72,6 +72,10 @@ class Sequence:
         self, config: SequenceConfig, seed: int, one_action_space: bool = False, timeout: float = 300.0
     ) -> None:
         self.config = config
+        self.notes: list[str] = []
+        """What a run should say before it trains, such as how it reads observations."""
+        self.warnings: list[str] = []
+        """What the trial of the envs found that may make a result misleading."""
         tasks, raw_spaces = _build_tasks(config, seed, timeout)
         self.observations = spaces.common_format(raw_spaces, {task.name: task.observations for task in tasks})
         shared = spaces.common_actions({task.name: task.actions for task in tasks}) if one_action_space else None
