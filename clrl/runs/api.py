@@ -10,6 +10,7 @@ from pathlib import Path
 
 from clrl.common.errors import ConfigError, Interrupted, RunError, located
 from clrl.common.state import State
+from clrl.config.defaults import with_defaults
 from clrl.config.experiment import MACHINE_KEYS, ExperimentConfig
 from clrl.config.overrides import Overrides
 from clrl.config.resolve import ConfigSource, resolve_config, source_name
@@ -150,6 +151,7 @@ def _check_own(folder: RunFolder) -> None:
 
 
 def _check_unchanged(stored: State, present: State, free: tuple[str, ...] = ()) -> None:
+    stored, present = with_defaults(stored), with_defaults(present)
     for key in sorted((stored.keys() | present.keys()) - {*MACHINE_KEYS, *free}):
         if stored.get(key) != present.get(key):
             raise ConfigError(

@@ -6,6 +6,7 @@ from collections.abc import Iterable, Mapping
 from typing import Any
 
 from clrl.common.state import State
+from clrl.config.defaults import with_defaults
 from clrl.config.experiment import MACHINE_KEYS
 
 # These change how an agent learns the tasks, but neither the tasks nor what a return on them means.
@@ -28,12 +29,13 @@ def essence(config: State) -> State:
 
 
 def experiment_of(config: State) -> State:
-    """What all the seeds of a variant share."""
-    return without(essence(config), ["seed"])
+    """What all the seeds of a variant share, whichever version of clrl ran them."""
+    return without(essence(with_defaults(config)), ["seed"])
 
 
 def problem_of(config: State) -> State:
     """The tasks, budgets and score ranges. Only runs that share these stand in one table."""
+    config = with_defaults(config)
     sequence = without(config.get("sequence"), _LEARNING_ONLY)
     if isinstance(sequence, dict) and "tasks" in sequence:
         sequence["tasks"] = {str(n): without(task, _LEARNING_ONLY) for n, task in enumerate(sequence["tasks"])}

@@ -1,48 +1,37 @@
 """Which jobs a study needs, where each is kept, and the manifest that says so."""
 
-import hashlib
 from collections.abc import Iterable, Mapping
 from pathlib import Path
 
 import numpy as np
 
-from clrl.common.errors import ConfigError
 from clrl.common.state import State
 from clrl.runs.storage.folder import RunFolder
-from clrl.runs.storage.logs import slugs
 from clrl.studies.config import StudyConfig
 from clrl.studies.folder import StudyFolder
 from clrl.studies.identity import digest, essence
 from clrl.studies.jobs import Job
 from clrl.studies.naming import describe
 from clrl.studies.references import joint_config, random_config, scratch_configs
+from clrl.studies.run_names import RunNames
 from clrl.studies.variants import Candidate, Cell
 
 
 class Plan:
-    """A job's folder ends in a digest of its config: equal configs share one, and a changed config gets a new one."""
+    """Equal configs share one job and its folder, and a changed config gets a new one."""
 
     def __init__(self, study: StudyConfig, cells: list[Cell], folder: StudyFolder) -> None:
         self.study, self.cells, self.folder = study, cells, folder
         self.choices: dict[str, Candidate] = {cell.name: cell.candidates[0] for cell in cells if not cell.is_tuned}
-        self._existing = {path.name.rpartition("-")[2]: path.name for path in sorted(folder.runs.glob("*-seed*-*"))}
+        self._names = RunNames(folder)
         self._jobs: dict[str, Job] = {}
-        self._weights: dict[str | None, str | None] = {None: None}
 
     def _job(self, label: str, config: State) -> Job:
-        start = config.get("init_from")
-        if start not in self._weights:
-            self._weights[start] = _digest_of_weights(Path(str(start)))
-        key = digest([essence(config), self._weights[start]])
-        if key not in self._jobs:
-            # Cut by bytes, which is how file systems limit a name.
-            stem = slugs([label])[0].encode()[:120].decode(errors="ignore")
-            name = self._existing.get(key, f"{stem}-seed{config['seed']}-{key}")
-            job = Job(f"{label}, seed {config['seed']}", config, self.folder.path.resolve(), name, Path.cwd())
-            stored = RunFolder(job.path)
-            if stored.holds_run() and essence(stored.read_config()) != essence(config):
-                raise ConfigError(f"{stored.config} was edited after the study made it. Undo that, or delete the run.")
-            self._jobs[key] = job
+        if (key := digest(essence(config))) not in self._jobs:
+            name = self._names.name(label, config)
+            self._jobs[key] = Job(
+                f"{label}, seed {config['seed']}", config, self.folder.path.resolve(), name, Path.cwd()
+            )
         return self._jobs[key]
 
     def _tuning_jobs(self, cell: Cell, candidate: Candidate) -> list[Job]:
@@ -128,14 +117,3 @@ class Plan:
 
 def _unique(jobs: Iterable[Job]) -> list[Job]:
     return list({job.name: job for job in jobs}.values())
-
-
-def _digest_of_weights(source: Path) -> str:
-    """`init_from` names a path, whose contents may change while the config does not."""
-    # A checkpoint's manifest holds the checksums of its files.
-    files = [source] if source.is_file() else sorted(source.glob("**/manifest.json"))[-1:]
-    total = hashlib.sha256()
-    for path in files:
-        with path.open("rb") as file:
-            total.update(hashlib.file_digest(file, "sha256").digest())
-    return total.hexdigest()

@@ -1,6 +1,5 @@
 """Checkpoints: atomic, checksummed and versioned, in safetensors and JSON."""
 
-import hashlib
 import json
 import logging
 import re
@@ -15,6 +14,7 @@ from safetensors import SafetensorError
 
 from clrl.common.errors import ConfigError
 from clrl.common.state import State, join_state, split_state
+from clrl.runs.storage.checksums import checksum
 from clrl.runs.storage.folder import FORMAT_VERSION, PARTIAL, check_version, replacing, sync
 
 _STATE, _ARRAYS, _MANIFEST = "state.json", "arrays.safetensors", "manifest.json"
@@ -24,11 +24,6 @@ _log = logging.getLogger("clrl")
 
 class DamagedCheckpoint(ConfigError):
     pass
-
-
-def _checksum(path: Path) -> str:
-    with path.open("rb") as file:
-        return hashlib.file_digest(file, "sha256").hexdigest()
 
 
 def _write_arrays(arrays: dict[str, np.ndarray], path: Path) -> None:
@@ -55,7 +50,7 @@ def read_checkpoint(path: Path) -> State:
         if isinstance(manifest["format_version"], int):
             check_version(manifest, path)
         for name in (_STATE, _ARRAYS):
-            if _checksum(path / name) != manifest["sha256"][name]:
+            if checksum(path / name) != manifest["sha256"][name]:
                 raise DamagedCheckpoint(f"{path} is damaged: {name} does not match its checksum")
         # Mapped rather than read, so that a large buffer is not held twice while it is restored.
         tensors = safetensors.torch.load_file(path / _ARRAYS)
@@ -94,7 +89,7 @@ class Checkpoints:
             partial.mkdir(parents=True)
             (partial / _STATE).write_text(json.dumps(tree, separators=(",", ":")))
             _write_arrays({str(index): array for index, array in enumerate(arrays)}, partial / _ARRAYS)
-            checksums = {name: _checksum(partial / name) for name in (_STATE, _ARRAYS)}
+            checksums = {name: checksum(partial / name) for name in (_STATE, _ARRAYS)}
             (partial / _MANIFEST).write_text(json.dumps({"format_version": FORMAT_VERSION, "sha256": checksums}))
             for written in (*partial.iterdir(), partial):
                 sync(written)
