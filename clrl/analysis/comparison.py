@@ -5,6 +5,8 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, TypeVar
 
+import numpy as np
+
 from clrl.analysis import measures
 from clrl.analysis.curves import read_evaluations, read_training
 from clrl.analysis.gathering import Gathered, Trial, Variant
@@ -13,8 +15,8 @@ from clrl.analysis.scales import common_scale
 from clrl.analysis.statistics import Estimate, estimate, probability_of_improvement
 from clrl.common.errors import ConfigError, unknown
 from clrl.common.state import State
-from clrl.evaluation.metrics import last_rows
 from clrl.runs.loading import Run
+from clrl.runs.storage.results import known
 from clrl.studies.config import Statistic
 from clrl.studies.identity import digest, experiment_of, problem_of, without
 from clrl.studies.naming import describe, differences, distinct, listing
@@ -48,7 +50,8 @@ class Comparison:
             for variant in variants
             for trial in variant.finished
         }
-        counts = [len(visit.scores) for visits in self.visits.values() for visit in visits if visit.is_first]
+        firsts = (visit for visits in self.visits.values() for visit in visits if visit.is_first)
+        counts = [len(visit.scores) for visit in firsts if visit.area is not None]
         self.beta = min(counts, default=1) - 1
         """The most evaluations after its start that every task of every run has."""
         self.rows = [self._variant_row(variant) for variant in variants]
@@ -58,7 +61,7 @@ class Comparison:
     @property
     def tasks(self) -> list[str]:
         started = (trial.results for variant in self.variants for trial in variant.trials)
-        return next((results["tasks"] for results in started if "tasks" in results), [])
+        return next((results.tasks for results in started if results.tasks), [])
 
     @property
     def baseline_row(self) -> Row:
@@ -74,10 +77,13 @@ class Comparison:
 
     def _variant_row(self, variant: Variant) -> Row:
         row, ideal = Row(variant.name, variant), "joint" if "joint" in variant.references else "scratch"
+        visits = {trial.seed: self.visits[trial] for trial in variant.finished}
+        transfers = {} if self.scale.is_raw else measures.scratch_transfers(visits)
         for trial in variant.finished:
             row.metrics[trial.seed] = (
                 measures.matrix_metrics(trial, self.scale, ideal)
-                | measures.curve_metrics(self.visits[trial], self.beta, self.scale)
+                | measures.curve_metrics(visits[trial.seed], self.beta)
+                | {"scratch_transfer": transfers.get(trial.seed)}
                 | measures.cost_metrics(trial.results)
                 | measures.probe_metrics(self.training(trial.run))
             )
@@ -107,13 +113,13 @@ class Comparison:
 
     def _reference_metrics(self, trial: Trial, kind: str) -> Metrics | None:
         # The ranges are those that the seed's own run measured.
-        scores = measures.reference_scores(trial, kind, self.scale) if trial.results.get("returns") else None
+        scores = measures.reference_scores(trial, kind, self.scale) if trial.results.returns else None
         if scores is None:
             return None
-        metrics = measures.final_metrics(scores[list(last_rows(trial.results["order"]))], self.scale)
+        metrics = measures.final_metrics(scores[list(trial.results.last_rows)], self.scale)
         runs = trial.scratch.values() if kind == "scratch" else [trial.joint] if kind == "joint" else []
-        seconds = [run.results["train_seconds"] for run in runs if run is not None]
-        return metrics | ({"train_seconds": sum(seconds)} if seconds else {})
+        seconds = [run.record.train_seconds for run in runs if run is not None]
+        return metrics | ({"train_seconds": known(np.array(seconds, float).sum())} if seconds else {})
 
 
 def _reference_key(config: State, kind: str) -> str:

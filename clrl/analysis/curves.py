@@ -1,10 +1,12 @@
 """A run's two tables, read once and kept as small arrays."""
 
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 
 import numpy as np
 
 from clrl.runs.loading import Run
+from clrl.runs.storage.folder import RunFolder
+from clrl.runs.storage.tables import read_episodes, read_scalars
 
 
 @dataclass(frozen=True)
@@ -15,30 +17,41 @@ class Curve:
 
 @dataclass(frozen=True)
 class Evaluations:
-    steps: np.ndarray
-    returns: np.ndarray
-    """A row for each evaluation, and a column for each task."""
-    boundaries: np.ndarray
-    """The rows that are rows of the retention matrix too."""
+    """Evaluations are numbered from 0. A long sequence plays only some tasks at each, so each task has its own list."""
 
-    def visit(self, segment: int, task: int) -> Curve:
-        """A task's returns from just before a segment to its end, by the steps into it."""
-        rows = slice(self.boundaries[segment], self.boundaries[segment + 1] + 1)
-        return Curve(self.steps[rows] - self.steps[rows][0], self.returns[rows, task])
+    steps: np.ndarray
+    boundaries: np.ndarray
+    """The numbers of those that are rows of the retention matrix too."""
+    played: dict[int, tuple[np.ndarray, np.ndarray]]
+    """For each task, the numbers of the evaluations that played it, and its mean returns there."""
+
+    def curve(self, task: int) -> Curve | None:
+        if task not in self.played:
+            return None
+        numbers, returns = self.played[task]
+        return Curve(self.steps[numbers], returns)
+
+    def visit(self, segment: int, task: int) -> Curve | None:
+        """A task's returns from just before a segment to its end, by the steps into it, if both ends were played."""
+        if task not in self.played or segment + 1 >= len(self.boundaries):
+            return None
+        (numbers, returns), (first, last) = self.played[task], self.boundaries[segment : segment + 2]
+        inside = slice(*np.searchsorted(numbers, [first, last + 1]))
+        if first not in numbers[inside] or last not in numbers[inside]:
+            return None
+        return Curve(self.steps[numbers[inside]] - self.steps[first], returns[inside])
 
 
 def read_evaluations(run: Run) -> Evaluations | None:
-    # From a copy of the run, so that the whole table is not kept.
-    table = replace(run).evaluations if "tasks" in run.results else None
-    if table is None or table.empty:
+    # Not through `run.evaluations`, which would keep the whole table.
+    table = read_episodes(RunFolder(run.path), run.record)
+    if table.empty:
         return None
-    means = table.groupby(["step", "boundary", "task_index"])["return"].mean().unstack()
-    # A run in progress may have written only some tasks of its last evaluation.
-    means = means.reindex(columns=range(len(run.results["tasks"]))).dropna()
-    if means.empty:
-        return None
-    steps, at_boundary = (means.index.get_level_values(level).to_numpy() for level in ("step", "boundary"))
-    return Evaluations(steps, means.to_numpy(), np.flatnonzero(at_boundary))
+    means = table.groupby(["step", "boundary", "task_index"])["return"].mean().reset_index()
+    moments = means.drop_duplicates(["step", "boundary"])
+    numbers, returns = means.groupby(["step", "boundary"]).ngroup().to_numpy(), means["return"].to_numpy()
+    played = {task: (numbers[rows], returns[rows]) for task, rows in means.groupby("task_index").indices.items()}
+    return Evaluations(moments["step"].to_numpy(), np.flatnonzero(moments["boundary"]), played)
 
 
 def read_training(run: Run) -> dict[str, Curve]:
@@ -46,7 +59,7 @@ def read_training(run: Run) -> dict[str, Curve]:
 
     Dormancy and weight magnitude are means over the hidden layers. Rank is that of the layer that the policy reads.
     """
-    table = replace(run).scalars
+    table = read_scalars(RunFolder(run.path))
     if table.empty:
         return {}
     tags = [str(tag) for tag in table["tag"].unique()]

@@ -9,12 +9,14 @@ from clrl.common.errors import ConfigError
 from clrl.common.state import State
 from clrl.runs.loading import Run, load_run
 from clrl.runs.storage.folder import RunFolder, read_json
+from clrl.runs.storage.results import Results
 from clrl.studies.config import Statistic
 from clrl.studies.folder import RANDOM_RESULTS, StudyFolder
 from clrl.studies.identity import digest, experiment_of, problem_of, without
 from clrl.studies.naming import describe, differences, distinct, listing
 
 _NO_METHODS = "fine-tuning"
+_NOT_STARTED = Results(status="running")
 
 
 @dataclass(eq=False)
@@ -35,8 +37,8 @@ class Trial:
         return "failed" if self.error and stored != "complete" else stored
 
     @property
-    def results(self) -> State:
-        return {} if self.run is None else self.run.results
+    def results(self) -> Results:
+        return _NOT_STARTED if self.run is None else self.run.record
 
 
 @dataclass(eq=False)
@@ -167,7 +169,7 @@ def _loose_variants(runs: list[Run]) -> list[Variant]:
         is_joint = (run.config.get("sequence") or {}).get("joint")
         name = "+".join([*(["joint"] if is_joint else []), *(run.config.get("methods") or ())]) or _NO_METHODS
         variant = groups.setdefault(digest(experiment_of(run.config)), Variant(name, run.config, []))
-        variant.trials.append(Trial(run.config.get("seed", 0), run, run.results.get("error")))
+        variant.trials.append(Trial(run.config.get("seed", 0), run, run.record.error))
     namesakes: dict[tuple[str, str], list[Variant]] = {}
     for variant in groups.values():
         variant.is_baseline = variant.name == _NO_METHODS
@@ -213,6 +215,6 @@ def _drop_repeats(variant: Variant, notes: list[str]) -> None:
     ]:
         notes.append(f"{variant.name} has several runs of a seed, and each seed counts once: {listing(repeats)}.")
     variant.trials = [
-        max(by_seed[seed], key=lambda t: (t.status == "complete", t.results.get("steps", -1), len(t.scratch)))
+        max(by_seed[seed], key=lambda t: (t.status == "complete", t.run is not None, t.results.steps, len(t.scratch)))
         for seed in sorted(by_seed)
     ]

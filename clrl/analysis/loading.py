@@ -28,7 +28,7 @@ class Study:
                     yield comparison, {"sequence": comparison.title, "variant": variant.name, "seed": trial.seed}, trial
 
     def _started(self) -> Iterator[tuple[Comparison, State, Run]]:
-        return ((c, keys, trial.run) for c, keys, trial in self._trials() if trial.run and trial.results.get("returns"))
+        return ((c, keys, trial.run) for c, keys, trial in self._trials() if trial.run and trial.results.returns)
 
     @cached_property
     def runs(self) -> pd.DataFrame:
@@ -36,7 +36,7 @@ class Study:
         grids = {variant.name: variant.grid for each in self._comparisons for variant in each.variants}
         return pd.DataFrame(
             keys
-            | {"status": trial.status, "steps": trial.results.get("steps", 0), "path": trial.run and trial.run.path}
+            | {"status": trial.status, "steps": trial.results.steps, "path": trial.run and trial.run.path}
             | {f"grid.{key}": value for key, value in grids[keys["variant"]].items()}
             for _, keys, trial in self._trials()
         )
@@ -86,7 +86,7 @@ class Study:
         rows = [
             (
                 *(comparison.title, variant.name, describe(candidate["settings"]), candidate["chosen"], trial.seed),
-                *(trial.status, candidate["metric"], trial.results.get("metrics", {}).get(candidate["metric"])),
+                *(trial.status, candidate["metric"], trial.results.metrics.get(candidate["metric"])),
             )
             for comparison in self._comparisons
             for variant in comparison.variants
@@ -103,7 +103,7 @@ class Study:
         for comparison, keys, run in self._started():
             table = run.evaluations.copy()
             for task, rows in table.groupby("task_index").groups.items() if len(table) else ():
-                table.loc[rows, "score"] = comparison.scale.scores(run.results, table.loc[rows, "return"], task)
+                table.loc[rows, "score"] = comparison.scale.scores(run.record, table.loc[rows, "return"], task)
             tables.append((keys, table))
         return _stacked(tables)
 

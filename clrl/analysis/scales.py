@@ -2,12 +2,13 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass, field
+from typing import Any
 
 import numpy as np
 
 from clrl.analysis.gathering import Trial, Variant
-from clrl.common.state import State
-from clrl.evaluation.metrics import last_rows, was_learned
+from clrl.evaluation.metrics import was_learned
+from clrl.runs.storage.results import Results, normalized
 from clrl.studies.identity import digest
 from clrl.studies.naming import listing
 
@@ -19,39 +20,38 @@ class Scale:
     highs: dict[str, float] = field(default_factory=dict)
     """From the from-scratch references, for the tasks that state none."""
 
-    def scores(self, results: State, returns: object, task: int | None = None) -> np.ndarray:
+    def scores(self, results: Results, returns: Any, task: int | None = None) -> np.ndarray:
         """Returns on the tasks of `results`, or on one of them, as scores. NaN where a task has no range."""
-        values = np.array(returns, float)
         if self.is_raw:
-            return values
-        tasks = range(len(results["tasks"])) if task is None else [task]
+            return np.array(returns, float)
+        tasks = range(len(results.tasks)) if task is None else [task]
         low, high = np.array([self.range(results, each) for each in tasks], float).T
-        return (values - low) / np.where(high > low, high - low, np.nan)
+        return normalized(returns, low, high)
 
-    def range(self, results: State, task: int) -> tuple[float | None, float | None]:
-        high = results["high"][task]
-        return results["low"][task], self.highs.get(_key(results, task)) if high is None else high
+    def range(self, results: Results, task: int) -> tuple[float | None, float | None]:
+        high = results.high[task]
+        return results.low[task], self.highs.get(_key(results, task)) if high is None else high
 
 
-def _key(results: State, task: int) -> str:
+def _key(results: Results, task: int) -> str:
     """Seeds that draw different physics play different tasks under one name."""
-    return digest([results["tasks"][task], results["physics"][task] if "physics" in results else {}])
+    return digest([results.tasks[task], results.physics[task] if results.physics else {}])
 
 
 def common_scale(variants: Sequence[Variant], baseline: Variant) -> Scale:
-    started = [trial.results for variant in variants for trial in variant.trials if trial.results.get("returns")]
+    started = [trial.results for variant in variants for trial in variant.trials if trial.results.returns]
     # One variant's references serve all, or variants with different agents would be scored on different scales.
     source = next((each for each in (baseline, *variants) if "scratch" in each.references), None)
     scale = Scale(highs=_scratch_highs(source.trials) if source else {})
     unscaled: dict[str, None] = {}
     borrowed: dict[str, None] = {}
     for results in started:
-        for task in last_rows(results["order"]):
+        for task in results.last_rows:
             low, high = scale.range(results, task)
             if low is None or high is None or low >= high:
-                unscaled[results["tasks"][task]] = None
-            elif results["high"][task] is None:
-                borrowed[results["tasks"][task]] = None
+                unscaled[results.tasks[task]] = None
+            elif results.high[task] is None:
+                borrowed[results.tasks[task]] = None
     if unscaled:
         advice = (
             "The from-scratch reference is unfinished there, or not clearly above a random policy."
@@ -74,15 +74,15 @@ def _scratch_highs(trials: Sequence[Trial]) -> dict[str, float]:
     # Otherwise the scale would shift as more seeds finish.
     if any(trial.scratch.keys() != names for trial in trials):
         return {}
-    by_task: dict[str, list[State]] = {}
+    by_task: dict[str, list[Results]] = {}
     for trial in trials:
         for run in trial.scratch.values():
-            by_task.setdefault(_key(run.results, 0), []).append(run.results)
+            by_task.setdefault(_key(run.record, 0), []).append(run.record)
     highs = {}
     for key, runs in by_task.items():
-        high, low = np.mean([(each["returns"][-1][0], each["low"][0]) for each in runs], axis=0)
-        error = np.linalg.norm([(each["standard_errors"] or [[0.0]])[-1][0] for each in runs]) / len(runs)
+        high, low = np.array([(each.returns[-1][0], each.low[0]) for each in runs], float).mean(0)
+        error = np.linalg.norm([(each.standard_errors or [[0.0]])[-1][0] or 0.0 for each in runs]) / len(runs)
         # A run's own `retention` also allows for the error of its random policy.
-        if was_learned(high, float(error), low, None) and any(each["retention"][0] is not None for each in runs):
+        if was_learned(high, float(error), low, None) and any(each.retention[0] is not None for each in runs):
             highs[key] = float(high)
     return highs

@@ -21,9 +21,9 @@ def matrices(comparison: Comparison) -> Iterator[Picture]:
     panels = []
     for variant in comparison.variants:
         if trials := aligned_trials(variant):
-            rows = min(len(trial.results["returns"]) for trial in trials)
-            scores = [comparison.scale.scores(trial.results, trial.results["returns"][:rows]) for trial in trials]
-            panels.append((label_of(variant, trials), np.mean(scores, axis=0), trials[0].results["order"]))
+            rows = min(len(trial.results.returns) for trial in trials)
+            scores = [comparison.scale.scores(trial.results, trial.results.returns[:rows]) for trial in trials]
+            panels.append((label_of(variant, trials), np.mean(scores, axis=0), trials[0].results.order))
     if not panels:
         return
     is_raw, tasks = comparison.scale.is_raw, comparison.tasks

@@ -28,7 +28,7 @@ def _unfinished(comparison: Comparison) -> list[str]:
         name, trial = failed[0]
         notes.append(
             "If a run failed because it diverged, the remaining seeds flatter its variant. "
-            f"Seed {trial.seed} of {name} failed: {trial.error or trial.results.get('error')}"
+            f"Seed {trial.seed} of {name} failed: {trial.error or trial.results.error}"
         )
     return notes
 
@@ -55,7 +55,7 @@ def _references(comparison: Comparison) -> list[str]:
         for variant in variants
         for trial in variant.finished
         for kind, is_there in (
-            ("scratch", len(trial.scratch) >= len({task for tasks in trial.results["order"] for task in tasks})),
+            ("scratch", len(trial.scratch) >= len({task for tasks in trial.results.order for task in tasks})),
             ("joint", trial.joint is not None),
             ("random", trial.random is not None),
         )
@@ -77,7 +77,7 @@ def _runs(comparison: Comparison) -> list[str]:
     warned: dict[str, list[str]] = {}
     for variant in variants:
         for trial in variant.finished:
-            for warning in trial.results.get("warnings", []):
+            for warning in trial.results.warnings:
                 warned.setdefault(warning, []).append(f"{variant.name} (seed {trial.seed})")
     notes += [f"{warning} In: {listing(runs, 3)}." for warning, runs in [*warned.items()][:_MOST_WARNINGS]]
     if len(warned) > _MOST_WARNINGS:

@@ -7,7 +7,6 @@ import numpy as np
 
 from clrl.analysis.comparison import Comparison, Row
 from clrl.analysis.statistics import FEWEST_SEEDS, estimate
-from clrl.evaluation.metrics import last_rows
 from clrl.report.table import Column, Line, Table, duration, number, significant, with_prefix
 from clrl.studies.identity import experiment_of
 from clrl.studies.naming import describe, differences
@@ -86,7 +85,7 @@ def detail_tables(comparison: Comparison) -> list[Table]:
     )
     learning = (
         f"The learning-curve area is over each task's first β + 1 evaluations, with β = {comparison.beta}. Transfer "
-        "against scratch is undefined where an area reaches 1. The probes are from the last evaluation."
+        "against scratch is undefined if a fresh agent's mean area reaches 1. The probes are from the last evaluation."
     )
     costs = "Stored is the most that is carried across a boundary, beside the network."
     table, rows = partial(_metric_table, comparison), comparison.rows
@@ -106,10 +105,10 @@ def _task_table(comparison: Comparison) -> Table:
     for variant in comparison.variants:
         cells = []
         for results in (trial.results for trial in variant.finished):
-            returns, last = np.array(results["returns"], float), last_rows(results["order"])
+            returns, last = np.array(results.returns, float), results.last_rows
             learned = np.array([returns[last[j], j] if j in last else np.nan for j in range(returns.shape[1])])
             both = np.array([learned, returns[-1]])
-            cells.append([*comparison.scale.scores(results, both), *both, np.array(results["retention"], float)])
+            cells.append([*comparison.scale.scores(results, both), *both, np.array(results.retention, float)])
         for task, name in enumerate(comparison.tasks if cells else []):
             estimates = [estimate(values, comparison.statistic) for values in np.array(cells)[:, :, task].T]
             lines.append(Line([variant.name, name], len(cells), estimates))
@@ -126,7 +125,7 @@ def _tuning_table(comparison: Comparison) -> Table:
     for variant in comparison.variants:
         for candidate in variant.candidates:
             trials, metric = candidate["trials"], candidate["metric"]
-            values = [trial.results["metrics"][metric] for trial in trials if trial.status == "complete"]
+            values = [trial.results.metrics.get(metric) for trial in trials if trial.status == "complete"]
             outcome = "chosen" if candidate["chosen"] else "" if len(values) == len(trials) else "incomplete"
             labels = [variant.name, describe(candidate["settings"]), metric, outcome]
             lines.append(Line(labels, len(values), [estimate(values)]))

@@ -13,6 +13,7 @@ from clrl.analysis.statistics import FEWEST_SEEDS, band
 from clrl.common.state import State
 from clrl.report import style
 from clrl.report.style import Picture, Style, Styles, add_legend, grid_of, new_figure, paged, pages, picture
+from clrl.runs.storage.results import Results
 
 _BANDS = f"Lines are means over seeds; bands are 95% intervals, drawn from {FEWEST_SEEDS} seeds on."
 _MOST_POINTS = 200
@@ -28,13 +29,13 @@ _PROBES = {
 
 def drawn_trials(variant: Variant) -> list[Trial]:
     """The finished runs, or if there are none, those that have got anywhere."""
-    return variant.finished or [trial for trial in variant.trials if len(trial.results.get("returns", ())) > 0]
+    return variant.finished or [trial for trial in variant.trials if trial.results.returns]
 
 
 def aligned_trials(variant: Variant) -> list[Trial]:
     """Seeds that play the tasks in different orders have no common curve or matrix, so the first stands for them."""
     trials = drawn_trials(variant)
-    return trials[:1] if len({str(trial.results["order"]) for trial in trials}) > 1 else trials
+    return trials[:1] if len({str(trial.results.order) for trial in trials}) > 1 else trials
 
 
 def label_of(variant: Variant, trials: Sequence[Trial]) -> str:
@@ -77,14 +78,14 @@ def _fit(axes: Axes, reached: Sequence[float]) -> None:
     axes.yaxis.set_major_locator(MaxNLocator(4, steps=[1, 2, 5, 10]))
 
 
-def _periods(results: State) -> list[tuple[list[int], int, int]]:
-    ends = results["boundaries"]
-    return list(zip(results["order"], [0, *ends[:-1]], ends, strict=True))
+def _periods(results: Results) -> list[tuple[list[int], int, int]]:
+    ends = results.boundaries
+    return list(zip(results.order, [0, *ends[:-1]], ends, strict=True))
 
 
-def _schedule(shown: Sequence[Sequence[Trial]]) -> State:
+def _schedule(shown: Sequence[Sequence[Trial]]) -> Results:
     """The results whose boundaries are marked. A joint variant has none of its own."""
-    return max((trials[0].results for trials in shown), key=lambda results: len(results["order"]))
+    return max((trials[0].results for trials in shown), key=lambda results: len(results.order))
 
 
 def task_curves(comparison: Comparison, styles: Styles) -> Iterator[Picture]:
@@ -103,21 +104,21 @@ def _task_figure(
     columns = len(tasks) if len(tasks) <= 3 else 2 if len(tasks) == 4 else 3 if len(tasks) <= 9 else 4
     rows, scale = -(-len(tasks) // columns), comparison.scale
     figure, schedule = new_figure(2.6 if rows == 1 else 1.7 * rows + 0.3), _schedule([*shown.values()])
-    orders = {str(t[0].results["order"]) for t in shown.values() if len(t[0].results["order"]) > 1}
+    orders = {str(t[0].results.order) for t in shown.values() if len(t[0].results.order) > 1}
     for slot, (task, axes) in enumerate(zip(tasks, grid_of(figure, len(tasks), columns), strict=True)):
         reached = [] if scale.is_raw else [0.0, 1.0]
         for variant, trials in shown.items():
             curves = [
-                Curve(played.steps, scale.scores(trial.results, played.returns[:, task], task))
+                Curve(played.steps, scale.scores(trial.results, played.values, task))
                 for trial in trials
-                if (played := comparison.evaluations(trial.run))
+                if (every := comparison.evaluations(trial.run)) and (played := every.curve(task))
             ]
             reached += _draw(axes, curves, styles[variant]) if curves else []
         for trained, start, end in _periods(schedule) if len(orders) <= 1 else []:
             if task in trained:
                 axes.axvspan(start, end, **style.SHADING, zorder=0)
         _fit(axes, reached)
-        style.step_axis(axes, schedule["boundaries"][-1], 3)
+        style.step_axis(axes, schedule.boundaries[-1], 3)
         axes.set_title(style.short(comparison.tasks[task], 96 // columns))
         axes.set_ylabel("" if slot % columns else "return" if scale.is_raw else "score")
         axes.set_xlabel("steps" if slot >= len(tasks) - columns else "")
@@ -147,15 +148,15 @@ def probe_curves(comparison: Comparison, styles: Styles) -> Iterator[Picture]:
             for variant, runs in logged.items():
                 curves = [each[probe] for each in runs if probe in each]
                 if probe == "training_return":
-                    reached += _draw_by_visit(axes, curves, styles[variant], schedule["boundaries"])
+                    reached += _draw_by_visit(axes, curves, styles[variant], schedule.boundaries)
                 elif curves:
                     reached += _draw(axes, curves, styles[variant])
             _fit(axes, reached)
             axes.set_ylabel(_PROBES[probe])
-        if len(ends := schedule["boundaries"][:-1]) <= _MOST_MARKS:
+        if len(ends := schedule.boundaries[:-1]) <= _MOST_MARKS:
             for axes in panels:
                 axes.vlines(ends, 0, 1, transform=axes.get_xaxis_transform(), color="#cccccc", lw=0.7, zorder=0)
-        style.step_axis(panels[-1], schedule["boundaries"][-1], 8)
+        style.step_axis(panels[-1], schedule.boundaries[-1], 8)
         panels[-1].set_xlabel("steps")
         figure.align_ylabels()
         add_legend(figure, [(label_of(variant, trials), styles[variant]) for variant, trials in shown.items()])
@@ -167,15 +168,15 @@ def probe_curves(comparison: Comparison, styles: Styles) -> Iterator[Picture]:
         yield picture(paged("plasticity", page, len(paging)), caption + drawn, figure)
 
 
-def _physics(by_seed: dict[int, State]) -> dict[str, list[tuple[list[int], list[float]]]]:
+def _physics(by_seed: dict[int, Results]) -> dict[str, list[tuple[list[int], list[float]]]]:
     """For each constant that a sequence sets, each seed's boundaries and the values between them."""
     found: dict[str, list[tuple[list[int], list[float]]]] = {}
     for _, results in sorted(by_seed.items()):
-        if "physics" in results and all(len(tasks) == 1 for tasks in results["order"]):
-            played = [results["physics"][task] for (task,) in results["order"]]
+        if results.physics and all(len(tasks) == 1 for tasks in results.order):
+            played = [results.physics[task] for (task,) in results.order]
             for constant in dict.fromkeys(name for each in played for name in each):
                 values = [each.get(constant, np.nan) for each in played]
-                found.setdefault(constant, []).append(([0, *results["boundaries"]], values))
+                found.setdefault(constant, []).append(([0, *results.boundaries], values))
     return found
 
 

@@ -1,13 +1,14 @@
 """Reading a run, finished or not. This imports nothing that the run's config names."""
 
-import io
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import cached_property
 from pathlib import Path
 from typing import TYPE_CHECKING
 
 from clrl.common.state import State
 from clrl.runs.storage.folder import RunFolder
+from clrl.runs.storage.results import Results, parse_results
+from clrl.runs.storage.tables import read_episodes, read_scalars
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -20,38 +21,29 @@ class Run:
     """The resolved config, as plain data."""
     results: State
     """The contents of results.json."""
+    record: Results = field(init=False, repr=False, compare=False)
+    """The same, checked and typed, for clrl's own use."""
+
+    def __post_init__(self) -> None:
+        object.__setattr__(self, "record", parse_results(self.results, RunFolder(self.path).results))
 
     @property
     def status(self) -> str:
-        return self.results["status"]
+        return self.record.status
 
     @property
     def metrics(self) -> dict[str, float | None]:
-        return self.results.get("metrics", {})
+        return self.record.metrics
 
     @cached_property
     def evaluations(self) -> "pd.DataFrame":
         """A row for each evaluation episode."""
-        table = _read_table(RunFolder(self.path).evaluations)
-        if len(table):
-            # The file guards names against spreadsheets, and pandas would read some as numbers.
-            table["task"] = [self.results["tasks"][index] for index in table["task_index"]]
-            table = table.astype({"boundary": bool, "capped": bool})
-        return table
+        return read_episodes(RunFolder(self.path), self.record)
 
     @cached_property
     def scalars(self) -> "pd.DataFrame":
         """A row for each point of each TensorBoard curve: step, tag and value."""
-        return _read_table(RunFolder(self.path).scalars)
-
-
-def _read_table(path: Path) -> "pd.DataFrame":
-    import pandas as pd
-
-    data = path.read_bytes() if path.is_file() else b""
-    # A run in progress may be halfway through its last line.
-    whole = data[: data.rfind(b"\n") + 1]
-    return pd.read_csv(io.BytesIO(whole)) if whole else pd.DataFrame()
+        return read_scalars(RunFolder(self.path))
 
 
 def load_run(path: str | Path) -> Run:

@@ -179,3 +179,23 @@ def test_folders_without_runs_and_newer_formats_are_refused(tmp_path):
     (tmp_path / "study.json").write_text('{"format_version": 99}')
     with pytest.raises(ConfigError, match="Upgrade clrl"):
         load_study(tmp_path)
+
+
+def test_transfer_against_scratch_averages_the_seeds_first_and_drops_none(tmp_path):
+    # A fresh agent's areas on a and b: 0.4 and 0.55 with seed 0, and 0.2 and 1.25 with seed 1.
+    other = {"a": [[0], [20], [40]], "b": [[0], [150], [200]]}
+    make_study(tmp_path, (0, 1), scratch=lambda seed: other if seed else SCRATCH)
+    found = load_study(tmp_path).summary.set_index(["variant", "metric"]).loc["own", "scratch_transfer"]
+    continual_world = ((0.4 - 0.3) / (1 - 0.3) + (0.325 - 0.9) / (1 - 0.9)) / 2
+    assert (found["value"], found["seeds"]) == (pytest.approx(continual_world), 2)
+
+
+def test_a_metric_whose_entries_were_not_played_is_missing(tmp_path):
+    # Only the task in training is played, but for the last evaluation.
+    sparse = [[0, None, None], [80, None, None], [None, 70, None], [20, 30, 60]]
+    study = load_study(write_run(tmp_path / "run", config_of(["a", "b", "c"]), sparse))
+    row = study.metrics.iloc[0]
+    assert row[["final_score", "learned_score", "backward_transfer"]].tolist() == pytest.approx([1.1 / 3, 0.7, -0.5])
+    assert row[["forgetting", "forward_transfer", "learning_curve_area"]].isna().all()
+    assert not {"forgetting", "forward_transfer"} & set(study.summary["metric"])
+    np.testing.assert_allclose(study.visits["area"], [0.4, np.nan, np.nan])

@@ -25,7 +25,10 @@ def config_of(tasks, seed=0, methods=(), low=0.0, high=100.0, **sections):
 
 
 def write_run(path, config, returns, order=None, points=10, stored=0, **results):
-    """`returns` has a row for each evaluation, evenly spaced, with the same number in every segment."""
+    """`returns` has a row for each evaluation, evenly spaced, with the same number in every segment.
+
+    None stands for a task that an evaluation did not play.
+    """
     path, returns, entries = Path(path), np.array(returns, float), config["sequence"]["tasks"]
     tasks = [entry["name"] for entry in entries]
     order = order or [[task] for task in range(len(tasks))]
@@ -37,6 +40,7 @@ def write_run(path, config, returns, order=None, points=10, stored=0, **results)
         for row, totals in enumerate(returns)
         for task, name in enumerate(tasks)
         for episode, total in enumerate((totals[task] - 1, totals[task] + 1))
+        if np.isfinite(total)
     ]
     pd.DataFrame(episodes, columns=EVALUATION_COLUMNS).to_csv(path / "evaluations.csv", index=False)
     _write_scalars(path, returns, order, points, np.random.default_rng([config["seed"], stored]))
@@ -61,7 +65,7 @@ def write_run(path, config, returns, order=None, points=10, stored=0, **results)
         "order": order,
         "low": [entry["low"] for entry in entries],
         "high": [entry["high"] for entry in entries],
-        "returns": returns[::each].tolist(),
+        "returns": np.where(np.isfinite(returns), returns, None)[::each].tolist(),
         "standard_errors": np.ones_like(returns[::each]).tolist(),
         "retention": [1.0] * len(tasks),
         "physics": [{}] * len(tasks),

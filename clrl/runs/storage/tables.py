@@ -1,0 +1,55 @@
+"""Reading a run's two CSV tables, as the run wrote them or as an archive packed them."""
+
+import io
+import lzma
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+from clrl.common.errors import ConfigError
+from clrl.runs.storage.folder import RunFolder
+from clrl.runs.storage.results import Results
+
+if TYPE_CHECKING:
+    import pandas as pd
+
+
+def packed(path: Path) -> Path:
+    """Where an archive keeps a table."""
+    return path.with_name(f"{path.name}.xz")
+
+
+def read_episodes(folder: RunFolder, results: Results) -> "pd.DataFrame":
+    table = read_table(folder.evaluations, ("step", "boundary", "task_index", "return", "capped"))
+    # A run in progress writes its first episodes before its first results.
+    if table.empty or not results.tasks:
+        return table.iloc[:0]
+    if not table["task_index"].between(0, len(results.tasks) - 1).all():
+        raise ConfigError(f"{folder.evaluations}: is damaged: it names a task that {folder.results.name} lacks")
+    # The file guards names against spreadsheets, and pandas would read some as numbers.
+    table["task"] = [results.tasks[index] for index in table["task_index"]]
+    return table.astype({"boundary": bool, "capped": bool})
+
+
+def read_scalars(folder: RunFolder) -> "pd.DataFrame":
+    return read_table(folder.scalars, ("step", "value"))
+
+
+def read_table(path: Path, numbers: tuple[str, ...]) -> "pd.DataFrame":
+    """Empty if there is no file yet. `numbers` are columns that it must have, with nothing but numbers."""
+    import pandas as pd
+
+    try:
+        if path.is_file():
+            data = path.read_bytes()
+        else:
+            data = lzma.decompress(packed(path).read_bytes()) if packed(path).is_file() else b""
+        # A run in progress may be halfway through its last line.
+        if not (whole := data[: data.rfind(b"\n") + 1]):
+            return pd.DataFrame()
+        table = pd.read_csv(io.BytesIO(whole), low_memory=False)
+    except (OSError, ValueError, lzma.LZMAError) as error:
+        raise ConfigError(f"{path}: cannot be read: {error}") from None
+    for name in numbers:
+        if name not in table or (len(table) and not pd.api.types.is_numeric_dtype(table[name])):
+            raise ConfigError(f"{path}: is damaged: its column {name!r} is missing, or holds more than numbers")
+    return table
