@@ -8,7 +8,7 @@ from typing import Any, TypeVar
 import numpy as np
 
 from clrl.analysis import measures
-from clrl.analysis.curves import read_evaluations, read_training
+from clrl.analysis.curves import USERS_PROBES, read_evaluations, read_training
 from clrl.analysis.gathering import Gathered, Trial, Variant
 from clrl.analysis.measures import Metrics, Visit
 from clrl.analysis.scales import common_scale
@@ -32,6 +32,11 @@ class Row:
     name: str
     variant: Variant | None
     metrics: dict[int, Metrics] = field(default_factory=dict)
+
+    @property
+    def names(self) -> list[str]:
+        """Of the metrics that any seed has."""
+        return list(dict.fromkeys(name for each in self.metrics.values() for name in each))
 
     def values(self, metric: str) -> list[float]:
         return [value for each in self.metrics.values() if (value := each.get(metric)) is not None]
@@ -64,6 +69,12 @@ class Comparison:
         return next((results.tasks for results in started if results.tasks), [])
 
     @property
+    def users_probes(self) -> list[str]:
+        """Their tags, which are also the names of their metrics and curves."""
+        runs = (trial.run for variant in self.variants for trial in variant.trials if trial.run)
+        return sorted({name for run in runs for name in self.training(run) if name.startswith(USERS_PROBES)})
+
+    @property
     def baseline_row(self) -> Row:
         return self.rows[self.variants.index(self.baseline)]
 
@@ -78,12 +89,12 @@ class Comparison:
     def _variant_row(self, variant: Variant) -> Row:
         row, ideal = Row(variant.name, variant), "joint" if "joint" in variant.references else "scratch"
         visits = {trial.seed: self.visits[trial] for trial in variant.finished}
-        transfers = {} if self.scale.is_raw else measures.scratch_transfers(visits)
+        transfers = {} if self.scale.is_raw else measures.pooled_transfers(visits)
         for trial in variant.finished:
             row.metrics[trial.seed] = (
                 measures.matrix_metrics(trial, self.scale, ideal)
-                | measures.curve_metrics(visits[trial.seed], self.beta)
-                | {"scratch_transfer": transfers.get(trial.seed)}
+                | measures.curve_metrics(visits[trial.seed], self.beta, self.scale)
+                | {"pooled_scratch_transfer": transfers.get(trial.seed)}
                 | measures.cost_metrics(trial.results)
                 | measures.probe_metrics(self.training(trial.run))
             )

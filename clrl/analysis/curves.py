@@ -8,6 +8,10 @@ from clrl.runs.loading import Run
 from clrl.runs.storage.folder import RunFolder
 from clrl.runs.storage.tables import read_episodes, read_scalars
 
+USERS_PROBES = "probe/"
+_RETURN = "train/return"
+_DORMANT, _RANK, _MAGNITUDE = (f"plasticity/{kind}/" for kind in ("dormant", "stable_rank", "weight_magnitude"))
+
 
 @dataclass(frozen=True)
 class Curve:
@@ -54,23 +58,41 @@ def read_evaluations(run: Run) -> Evaluations | None:
     return Evaluations(moments["step"].to_numpy(), np.flatnonzero(moments["boundary"]), played)
 
 
+def is_reported(tag: str) -> bool:
+    """Whether a report reads the curve, so that an archive must keep it."""
+    return tag == _RETURN or tag.startswith((_DORMANT, _RANK, _MAGNITUDE, USERS_PROBES))
+
+
 def read_training(run: Run) -> dict[str, Curve]:
-    """The training return and the probes, as far as the run logged them.
+    """The training return and the probes, as far as the run logged them. A user's probe is named by its tag.
 
     Dormancy and weight magnitude are means over the hidden layers. Rank is that of the layer that the policy reads.
     """
     table = read_scalars(RunFolder(run.path))
     if table.empty:
         return {}
-    tags = [str(tag) for tag in table["tag"].unique()]
-    ranks = [tag for tag in tags if tag.startswith("plasticity/stable_rank/")]
+    rows = table.groupby("tag", sort=False).indices
+    dormant, ranks, magnitudes, users = (
+        [tag for tag in table["tag"].unique() if str(tag).startswith(prefix)]
+        for prefix in (_DORMANT, _RANK, _MAGNITUDE, USERS_PROBES)
+    )
     # Layers are logged in order, the acting tower's first.
     acting = [tag for tag in ranks if tag.rpartition(".")[0] == ranks[0].rpartition(".")[0]]
     wanted = {
-        "training_return": ["train/return"],
-        "dormant_units": [tag for tag in tags if tag.startswith("plasticity/dormant/")],
+        "training_return": [_RETURN] if _RETURN in rows else [],
+        "dormant_units": dormant,
+        "policy_dormant_units": _of_policy(dormant),
         "stable_rank": acting[-1:],
-        "weight_magnitude": [tag for tag in tags if tag.startswith("plasticity/weight_magnitude/")],
+        "weight_magnitude": magnitudes,
+    } | {tag: [tag] for tag in users}
+    series = {
+        name: table.iloc[np.sort(np.concatenate([rows[tag] for tag in tags]))].groupby("step")["value"].mean()
+        for name, tags in wanted.items()
+        if tags
     }
-    series = {name: table[table["tag"].isin(own)].groupby("step")["value"].mean() for name, own in wanted.items()}
-    return {name: Curve(each.index.to_numpy(), each.to_numpy()) for name, each in series.items() if len(each)}
+    return {name: Curve(each.index.to_numpy(), each.to_numpy()) for name, each in series.items()}
+
+
+def _of_policy(tags: list[str]) -> list[str]:
+    """The layers that an action passes through. Those of a user's network count only if they are named as clrl's."""
+    return [tag for tag in tags if tag.removeprefix(_DORMANT).startswith(("trunk.", "actor."))]

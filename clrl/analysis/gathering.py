@@ -74,7 +74,7 @@ class Gathered:
 def gather(paths: Sequence[str | Path]) -> Gathered:
     """Each path is a study, a run, or a folder with some of either below it."""
     gathered, loose = Gathered(), []
-    folders = {folder.resolve(): folder for path in paths for folder in _folders(Path(path).expanduser())}
+    folders = {folder.resolve(): folder for path in paths for folder in folders_in(Path(path).expanduser())}
     for folder in folders.values():
         if not (study := StudyFolder(folder)).holds_study():
             loose.append(load_run(folder))
@@ -89,7 +89,7 @@ def gather(paths: Sequence[str | Path]) -> Gathered:
     return gathered
 
 
-def _folders(path: Path) -> list[Path]:
+def folders_in(path: Path) -> list[Path]:
     if not path.is_dir():
         raise ConfigError(f"{path} is not a folder" if path.exists() else f"{path} does not exist")
     if not (found := list(_walk(path))):

@@ -1,4 +1,4 @@
-"""A study, finished or not, as tidy tables. This imports nothing that its configs name."""
+"""A study, finished or not, as tidy tables. Only `policy_drift` imports what its configs name."""
 
 from collections.abc import Iterator
 from dataclasses import asdict
@@ -10,6 +10,7 @@ import pandas as pd
 
 from clrl.analysis.comparison import Comparison, compare
 from clrl.analysis.gathering import Trial, gather
+from clrl.analysis.untrusted import reading_only
 from clrl.common.state import State
 from clrl.runs.loading import Run
 from clrl.studies.naming import describe
@@ -62,7 +63,7 @@ class Study:
             | asdict(estimate)
             for comparison in self._comparisons
             for row in (*comparison.rows, *comparison.references)
-            for metric in [*next(iter(row.metrics.values()), ()), "probability_of_improvement"]
+            for metric in [*row.names, "probability_of_improvement"]
             if (estimate := comparison.estimate(row, metric)).value is not None
         ]
         columns = ["sequence", "scale", "variant", "metric", "value", "low", "high", "seeds"]
@@ -102,8 +103,8 @@ class Study:
         tables = []
         for comparison, keys, run in self._started():
             table = run.evaluations.copy()
-            for task, rows in table.groupby("task_index").groups.items() if len(table) else ():
-                table.loc[rows, "score"] = comparison.scale.scores(run.record, table.loc[rows, "return"], task)
+            if len(table):
+                table["score"] = comparison.scale.scores(run.record, table["return"], table["task_index"].to_numpy())
             tables.append((keys, table))
         return _stacked(tables)
 
@@ -111,6 +112,21 @@ class Study:
     def scalars(self) -> pd.DataFrame:
         """The TensorBoard curves of every run, as they were logged."""
         return _stacked([(keys, run.scalars) for _, keys, run in self._started()])
+
+    def policy_drift(self) -> pd.DataFrame:
+        """A row for each visit but the last of each finished run: the KL divergence from its policy to the final one.
+
+        This rebuilds each run from its checkpoint, so it imports the code that the configs name.
+        """
+        from clrl.analysis.drift import policy_drift
+
+        rows = [
+            (*keys.values(), *visit)
+            for _, keys, run in self._started()
+            if run.status == "complete"
+            for visit in policy_drift(run.path)
+        ]
+        return pd.DataFrame(rows, columns=["sequence", "variant", "seed", "position", "task", "drift"])
 
 
 def _scale(comparison: Comparison) -> str:
@@ -124,4 +140,5 @@ def _stacked(tables: list[tuple[State, pd.DataFrame]]) -> pd.DataFrame:
 
 def load_study(path: str | Path, *more: str | Path) -> Study:
     """Read whatever `clrl report` takes: studies, runs, or folders of them."""
-    return Study(compare(gather([path, *more])))
+    with reading_only():
+        return Study(compare(gather([path, *more])))

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from clrl.analysis.curves import Curve, Evaluations
+from clrl.analysis.curves import USERS_PROBES, Curve, Evaluations
 from clrl.analysis.gathering import Trial
 from clrl.analysis.scales import Scale
 from clrl.evaluation import references
@@ -35,6 +35,12 @@ class Visit:
             return None
         return references.plasticity_gap(self.area, self.scratch_area)
 
+    @property
+    def scratch_transfer(self) -> float | None:
+        if self.area is None or self.scratch_area is None:
+            return None
+        return references.transfer_against_scratch(self.area, self.scratch_area)
+
 
 def visits_of(trial: Trial, scale: Scale, read: Reader) -> list[Visit]:
     results, own = trial.results, read(trial.run) if trial.run else None
@@ -61,18 +67,19 @@ def _mean_of_all(values: list[float | None]) -> float | None:
     return None if not values or None in values else float(np.mean(np.array(values, float)))
 
 
-def curve_metrics(visits: list[Visit], beta: int) -> Metrics:
+def curve_metrics(visits: list[Visit], beta: int, scale: Scale) -> Metrics:
     firsts = [visit for visit in visits if visit.is_first]
     gains = [None if (gap := visit.plasticity_gap) is None else 0 - gap for visit in firsts]
     return {
         "learning_curve_area": known(references.learning_curve_area([visit.scores for visit in firsts], beta)),
+        "scratch_transfer": None if scale.is_raw else _mean_of_all([visit.scratch_transfer for visit in firsts]),
         "scratch_difference": _mean_of_all(gains),
         # In the first segment the agent is itself fresh.
         "plasticity_gap": _mean_of_all([visit.plasticity_gap for visit in visits[1:]]),
     }
 
 
-def scratch_transfers(by_seed: dict[int, list[Visit]]) -> dict[int, float]:
+def pooled_transfers(by_seed: dict[int, list[Visit]]) -> dict[int, float]:
     """Of the seeds that have both areas for every task's first visit, or of none if the transfer is undefined."""
     areas = {
         seed: [(v.area, v.scratch_area) for v in sorted(visits, key=lambda visit: visit.task) if v.is_first]
@@ -82,7 +89,7 @@ def scratch_transfers(by_seed: dict[int, list[Visit]]) -> dict[int, float]:
     if not whole:
         return {}
     own, fresh = np.array(list(whole.values()), float).transpose(2, 0, 1)
-    shares = references.transfer_against_scratch(own, fresh)
+    shares = references.pooled_transfer_against_scratch(own, fresh)
     return {} if shares is None else dict(zip(whole, shares.tolist(), strict=True))
 
 
@@ -150,5 +157,6 @@ def cost_metrics(results: Results) -> Metrics:
 
 
 def probe_metrics(training: dict[str, Curve]) -> Metrics:
-    names = ("dormant_units", "stable_rank", "weight_magnitude")
+    names = ["dormant_units", "policy_dormant_units", "stable_rank", "weight_magnitude"]
+    names += [name for name in training if name.startswith(USERS_PROBES)]
     return {name: known(training[name].values[-1]) if name in training else None for name in names}

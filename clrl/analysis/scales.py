@@ -20,13 +20,14 @@ class Scale:
     highs: dict[str, float] = field(default_factory=dict)
     """From the from-scratch references, for the tasks that state none."""
 
-    def scores(self, results: Results, returns: Any, task: int | None = None) -> np.ndarray:
-        """Returns on the tasks of `results`, or on one of them, as scores. NaN where a task has no range."""
+    def scores(self, results: Results, returns: Any, tasks: int | np.ndarray | None = None) -> np.ndarray:
+        """Returns as scores, with NaN where a task has no range. By default there is one for each task, in order."""
         if self.is_raw:
             return np.array(returns, float)
-        tasks = range(len(results.tasks)) if task is None else [task]
-        low, high = np.array([self.range(results, each) for each in tasks], float).T
-        return normalized(returns, low, high)
+        if isinstance(tasks, int):
+            return normalized(returns, *self.range(results, tasks))
+        ranges = np.array([self.range(results, task) for task in range(len(results.tasks))], float)
+        return normalized(returns, *(ranges if tasks is None else ranges[tasks]).T)
 
     def range(self, results: Results, task: int) -> tuple[float | None, float | None]:
         high = results.high[task]

@@ -1,4 +1,4 @@
-"""`clrl study` and `clrl report`."""
+"""`clrl study`, `clrl report` and `clrl archive`."""
 
 import shutil
 import sys
@@ -75,6 +75,17 @@ def report(
     from clrl.report.writing import write_report
 
     _print_report(write_report(folders, out, statistic=statistic, baseline=baseline))
+
+
+@commands.command()
+def archive(
+    folder: Annotated[Path, typer.Argument(metavar="DIR", help="A study, a run, or a folder of them.")],
+    out: Annotated[Path, typer.Option(metavar="DIR", help="A new or an empty folder.")],
+) -> None:
+    """Write a small copy without checkpoints, from which `clrl report` gives the same tables and curves."""
+    from clrl.analysis.archive import write_archive
+
+    print(printable(f"Archive: {out} ({write_archive(folder, out) / 1000:,.0f} kB)"))
 
 
 def _executor(name: str, plan: "Plan", workers: int | None, job_bytes: int) -> "Executor":

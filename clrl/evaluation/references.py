@@ -52,11 +52,16 @@ def area_under(steps: np.ndarray, scores: np.ndarray) -> float:
     return float(np.trapezoid(scores, steps) / (steps[-1] - steps[0]))
 
 
-def transfer_against_scratch(areas: np.ndarray, scratch_areas: np.ndarray) -> np.ndarray | None:
-    """Wołczyk et al. 2021: the share of the room above the fresh agent's curve that was gained, averaged over tasks.
+def transfer_against_scratch(area: float, scratch_area: float) -> float | None:
+    """Wołczyk et al. 2021: the share of the room above the fresh agent's curve that was gained."""
+    return (area - scratch_area) / (1 - scratch_area) if scratch_area < 1 else None
 
-    Both have a row for each seed and a column for each task. The authors average the seeds before they divide. So each
-    seed's gain is divided by the room above the mean of all seeds, and the mean of the results is their number.
+
+def pooled_transfer_against_scratch(areas: np.ndarray, scratch_areas: np.ndarray) -> np.ndarray | None:
+    """The same, averaged over tasks as the authors' code does it: it averages the seeds before it divides.
+
+    Both have a row for each seed and a column for each task. Each seed's gain is divided by the room above the mean of
+    all seeds, so the mean of the results is the authors' number.
     """
     room = 1 - scratch_areas.mean(0)
     return ((areas - scratch_areas) / room).mean(1) if (room > 0).all() else None

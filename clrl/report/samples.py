@@ -7,12 +7,10 @@ from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
 from clrl.common.seeding import stream
-from clrl.common.state import State
 from clrl.envs.batch import EnvPool
 from clrl.envs.sequence import Task
 from clrl.envs.spaces import ObservationFormat
 from clrl.evaluation.episodes import StateSample, play_episodes
-from clrl.report.compass import loaded_methods
 from clrl.report.style import COLOURS, GREY, Picture, Style, add_legend, grid_of, new_figure, picture, short
 from clrl.runs.api import restore
 from clrl.runs.dashboard import as_pictures
@@ -27,14 +25,6 @@ _EPISODES = 4
 _STEPS = 500
 Pair = tuple[Task, np.ndarray, np.ndarray]
 """A task, its real states and its generated ones."""
-
-
-def names_code(config: State) -> bool:
-    """Whether rebuilding a run would import a module of its author's."""
-    tasks = config["sequence"]["tasks"]
-    names = [task["env"] for task in tasks] + [wrapper["name"] for task in tasks for wrapper in task["wrappers"]]
-    own = config.get("imports") or config["agent"].get("network") or None in loaded_methods(config).values()
-    return bool(own) or any(":" in name for name in names)
 
 
 def sample_figures(run: Run, name: str, title: str) -> Iterator[Picture]:

@@ -1,12 +1,14 @@
 """Everything that a report shows of one comparison."""
 
 import json
+from contextlib import nullcontext
 from dataclasses import dataclass, field
 
 from threadpoolctl import threadpool_limits
 
 from clrl.analysis.comparison import Comparison, Row
 from clrl.analysis.gathering import Variant
+from clrl.analysis.untrusted import rebuilding_safely
 from clrl.common.errors import ConfigError, RunError
 from clrl.report import compass, points, samples, timelines
 from clrl.report.matrices import matrices
@@ -14,6 +16,7 @@ from clrl.report.notes import notes_on
 from clrl.report.style import Picture, Styles, house_style, styles_of
 from clrl.report.table import Table
 from clrl.report.tables import detail_tables, summary_table
+from clrl.runs.storage.folder import RunFolder
 from clrl.runs.storage.logs import slugs
 
 
@@ -40,12 +43,7 @@ def build_section(comparison: Comparison, trusted: bool) -> Section:
     styles = styles_of(comparison)
     # The products are small, and more threads would only spin.
     with house_style(), threadpool_limits(1):
-        figures = {
-            "Overview": [*points.overview(comparison, styles), *points.trade_offs(comparison, styles)],
-            "Curves": list(timelines.task_curves(comparison, styles)),
-            "Matrices": list(matrices(comparison)),
-            "Plasticity": [*timelines.probe_curves(comparison, styles), *timelines.gap_curves(comparison, styles)],
-        }
+        figures = _figures(comparison, styles)
         tables = detail_tables(comparison)
         section = Section(comparison.title, summary_table(comparison), notes_on(comparison), tables, figures)
         # Cut by bytes first, which is how file systems limit a name.
@@ -55,6 +53,15 @@ def build_section(comparison: Comparison, trusted: bool) -> Section:
                 _add_compass(section, row, variant, name, styles)
                 _add_samples(section, variant, name, trusted)
     return section
+
+
+def _figures(comparison: Comparison, styles: Styles) -> dict[str, list[Picture]]:
+    return {
+        "Overview": [*points.overview(comparison, styles), *points.trade_offs(comparison, styles)],
+        "Curves": list(timelines.task_curves(comparison, styles)),
+        "Matrices": list(matrices(comparison)),
+        "Plasticity": [*timelines.probe_curves(comparison, styles), *timelines.gap_curves(comparison, styles)],
+    }
 
 
 def _add_compass(section: Section, row: Row, variant: Variant, name: str, styles: Styles) -> None:
@@ -74,13 +81,12 @@ def _add_samples(section: Section, variant: Variant, name: str, trusted: bool) -
     run, methods = variant.finished[0].run, compass.loaded_methods(variant.config).values()
     if run is None or not any(method is not None and "generative" in method.traits for method in methods):
         return
-    if not trusted and samples.names_code(run.config):
-        section.sample_notes.append(
-            f"{variant.name}: no states are shown, since that would import code that its config names. "
-            "The report that clrl study writes has them."
-        )
+    if not RunFolder(run.path).checkpoints.is_dir():
+        section.sample_notes.append(f"{variant.name}: no states are shown, since they need the run's checkpoints.")
         return
     try:
-        section.samples += samples.sample_figures(run, f"samples-{name}", variant.name)
+        with nullcontext() if trusted else rebuilding_safely(run.path):
+            section.samples += samples.sample_figures(run, f"samples-{name}", variant.name)
     except (ConfigError, RunError) as error:
-        section.sample_notes.append(f"{variant.name}: no states are shown: {error}")
+        advice = "" if trusted else " The report that clrl study writes may import what a config names."
+        section.sample_notes.append(f"{variant.name}: no states are shown: {str(error).rstrip('.')}.{advice}")

@@ -6,6 +6,7 @@ from functools import partial
 import numpy as np
 
 from clrl.analysis.comparison import Comparison, Row
+from clrl.analysis.curves import USERS_PROBES
 from clrl.analysis.statistics import FEWEST_SEEDS, estimate
 from clrl.report.table import Column, Line, Table, duration, number, significant, with_prefix
 from clrl.studies.identity import experiment_of
@@ -36,8 +37,10 @@ _RETENTION = (
 _LEARNING = (
     Column("learning_curve_area", "learning-curve area"),
     Column("scratch_transfer", "transfer against scratch"),
+    Column("pooled_scratch_transfer", "the same, seeds pooled"),
     Column("scratch_difference", "area minus scratch's"),
     Column("dormant_units", "dormant units", _fine),
+    Column("policy_dormant_units", "dormant in the policy", _fine),
     Column("stable_rank", "stable rank", partial(number, decimals=1)),
     Column("weight_magnitude", "weight magnitude", _fine),
 )
@@ -85,13 +88,15 @@ def detail_tables(comparison: Comparison) -> list[Table]:
     )
     learning = (
         f"The learning-curve area is over each task's first β + 1 evaluations, with β = {comparison.beta}. Transfer "
-        "against scratch is undefined if a fresh agent's mean area reaches 1. The probes are from the last evaluation."
+        "against scratch is undefined if a fresh agent's area reaches 1. The probes are from the last evaluation."
     )
     costs = "Stored is the most that is carried across a boundary, beside the network."
+    probes = [Column(tag, tag.removeprefix(USERS_PROBES), significant) for tag in comparison.users_probes]
     table, rows = partial(_metric_table, comparison), comparison.rows
     tables = [
         table("retention", "Retention", retention, _RETENTION, [*rows, *comparison.references]),
         table("learning", "Learning and plasticity", learning, _LEARNING, rows),
+        table("probes", "Your probes", "Each probe's last value.", probes, rows if probes else []),
         table("costs", "Costs", costs, _COSTS, rows),
         _task_table(comparison),
         _tuning_table(comparison),

@@ -2,15 +2,17 @@
 
 import base64
 from collections.abc import Iterator, Sequence
+from contextlib import nullcontext
 from dataclasses import dataclass
 from importlib.metadata import version
 from pathlib import Path
 
 import jinja2
 
-from clrl.analysis.comparison import compare
-from clrl.analysis.gathering import gather
+from clrl.analysis.comparison import Comparison, compare
+from clrl.analysis.gathering import Gathered, gather
 from clrl.analysis.loading import Study
+from clrl.analysis.untrusted import reading_only
 from clrl.common.errors import ConfigError, RunError
 from clrl.report.sections import Section, build_section
 from clrl.runs.storage.logs import csv_text
@@ -35,9 +37,13 @@ def write_report(
     trusted: bool = False,
 ) -> Report:
     """`trusted` allows importing what the configs name, which a study that has just run them has done anyway."""
-    gathered = gather(paths)
     folder = Path(out if out is not None else Path(paths[0], "report") if len(paths) == 1 else "report").expanduser()
-    comparisons = compare(gathered, statistic, baseline)
+    with nullcontext() if trusted else reading_only():
+        gathered = gather(paths)
+        return _report(gathered, compare(gathered, statistic, baseline), folder, trusted)
+
+
+def _report(gathered: Gathered, comparisons: list[Comparison], folder: Path, trusted: bool) -> Report:
     try:
         folder.mkdir(parents=True, exist_ok=True)
     except OSError as error:
@@ -97,6 +103,10 @@ def _write(folder: Path, files: dict[str, str | bytes]) -> None:
     """An earlier report's files go, or a figure that is no longer made would pass for a current one."""
     index = folder / _INDEX
     earlier = index.read_text(encoding="utf-8").splitlines() if index.is_file() else []
+    for name in (_INDEX, *files):
+        # A stranger's folder could otherwise have any file of the reader's overwritten.
+        if not (folder / name).resolve().is_relative_to(folder.resolve()):
+            raise ConfigError(f"{folder / name} is a link out of the report. Choose another folder with --out.")
     for name in files:
         if name not in earlier and (folder / name).exists():
             raise ConfigError(f"{folder / name} is not from an earlier report. Choose another folder with --out.")

@@ -150,9 +150,10 @@ def test_loose_runs_are_grouped_by_config_and_a_seed_counts_once(tmp_path):
     shutil.copytree(tmp_path / "f0", tmp_path / "copy")
     write_run(tmp_path / "g", config_of(TASKS, 0, ["ewc"]) | {"methods": {"ewc": {"strength": 1}}}, RETURNS)
     summary = load_study(tmp_path, tmp_path / "f1").summary.set_index(["metric", "variant"])
-    assert summary.loc["final_score", "seeds"].to_dict() == {"fine-tuning": 3, "ewc": 3, "ewc #2": 1}
-    assert summary.loc[("probability_of_improvement", "ewc"), "value"] == pytest.approx(3 / 9)
-    assert summary.loc[("gain_over_baseline", "ewc"), ["value", "low", "high"]].tolist() == pytest.approx([-0.05] * 3)
+    ewc = "ewc (strength=10)"
+    assert summary.loc["final_score", "seeds"].to_dict() == {"fine-tuning": 3, ewc: 3, "ewc (strength=1)": 1}
+    assert summary.loc[("probability_of_improvement", ewc), "value"] == pytest.approx(3 / 9)
+    assert summary.loc[("gain_over_baseline", ewc), ["value", "low", "high"]].tolist() == pytest.approx([-0.05] * 3)
 
 
 @pytest.mark.parametrize("other", [{"high": 50.0}, {"evaluation": {"max_episode_steps": 9}}])
@@ -181,11 +182,12 @@ def test_folders_without_runs_and_newer_formats_are_refused(tmp_path):
         load_study(tmp_path)
 
 
-def test_transfer_against_scratch_averages_the_seeds_first_and_drops_none(tmp_path):
+def test_pooled_transfer_against_scratch_averages_the_seeds_first_and_drops_none(tmp_path):
     # A fresh agent's areas on a and b: 0.4 and 0.55 with seed 0, and 0.2 and 1.25 with seed 1.
     other = {"a": [[0], [20], [40]], "b": [[0], [150], [200]]}
     make_study(tmp_path, (0, 1), scratch=lambda seed: other if seed else SCRATCH)
-    found = load_study(tmp_path).summary.set_index(["variant", "metric"]).loc["own", "scratch_transfer"]
+    np.testing.assert_allclose(metrics_of(tmp_path)["scratch_transfer"], [-0.25, np.nan])
+    found = load_study(tmp_path).summary.set_index(["variant", "metric"]).loc["own", "pooled_scratch_transfer"]
     continual_world = ((0.4 - 0.3) / (1 - 0.3) + (0.325 - 0.9) / (1 - 0.9)) / 2
     assert (found["value"], found["seeds"]) == (pytest.approx(continual_world), 2)
 
@@ -199,3 +201,27 @@ def test_a_metric_whose_entries_were_not_played_is_missing(tmp_path):
     assert row[["forgetting", "forward_transfer", "learning_curve_area"]].isna().all()
     assert not {"forgetting", "forward_transfer"} & set(study.summary["metric"])
     np.testing.assert_allclose(study.visits["area"], [0.4, np.nan, np.nan])
+
+
+def log(run, rows):
+    with (run / "scalars.csv").open("a") as file:
+        file.writelines(f"{step},{tag},{value}\n" for step, tag, value in rows)
+
+
+def test_the_dormant_share_is_given_for_the_whole_network_and_for_the_policy_alone(tmp_path):
+    run = write_run(tmp_path / "run", config_of(TASKS), RETURNS)
+    shares = {"trunk.conv1": 0.1, "actor.dense1": 0.3, "critic.dense1": 0.8, "critic2.dense1": 1}
+    log(run, [(2001, f"plasticity/dormant/{layer}", share) for layer, share in shares.items()])
+    row = load_study(run).metrics.iloc[0]
+    assert row[["dormant_units", "policy_dormant_units"]].tolist() == pytest.approx([0.55, 0.2])
+
+
+def test_a_users_probe_is_a_column_that_holds_its_last_value(tmp_path):
+    runs = [write_run(tmp_path / str(seed), config_of(TASKS, seed), RETURNS) for seed in range(3)]
+    for seed in (1, 2):
+        log(runs[seed], [(0, "probe/forgetting", 9), (2000, "probe/forgetting", seed), (1000, "probe/norm/last", 7)])
+    study = load_study(tmp_path)
+    np.testing.assert_array_equal(study.metrics["probe/forgetting"], [np.nan, 1, 2])
+    summary = study.summary.set_index("metric")[["value", "seeds"]]
+    assert summary.loc[["probe/forgetting", "probe/norm/last"]].to_numpy().tolist() == [[1.5, 2], [7, 2]]
+    assert summary.loc["forgetting", "value"] == pytest.approx(0.6)

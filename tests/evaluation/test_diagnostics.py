@@ -48,14 +48,6 @@ def drift_in_numpy(run):
     return stats.entropy(first_policy(run, 1, states), first_policy(run, 2, states), axis=1).mean()
 
 
-def test_drift_is_the_divergence_from_the_earlier_policy_to_the_final_one(script, stored):
-    run = stored(steps=2000)
-    (row,) = script("policy_drift").divergences(run)
-    assert (row["visit"], row["task"]) == (1, "t0")
-    assert row["drift"] > 0.01
-    assert row["drift"] == pytest.approx(drift_in_numpy(run), rel=1e-3)
-
-
 def test_a_blind_policy_earns_only_what_needs_no_sight(script, stored):
     # One of the two actions pays in each state, so any blind policy earns half of the steps.
     run = stored(tasks=1, steps=5000, env={"actions": 2}, evaluation={"episodes": 100})

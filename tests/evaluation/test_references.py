@@ -54,9 +54,10 @@ def test_area_weighs_evaluations_by_the_steps_between_them():
 
 
 def test_transfer_and_gap_have_opposite_signs():
-    assert references.transfer_against_scratch(np.array([[0.8]]), np.array([[0.6]])) == pytest.approx([0.5])
+    assert references.transfer_against_scratch(0.8, 0.6) == pytest.approx(0.5)
     assert references.plasticity_gap(0.8, 0.6) == pytest.approx(-0.2)
-    assert references.transfer_against_scratch(np.array([[0.8]]), np.array([[1.0]])) is None
+    assert references.transfer_against_scratch(0.8, 1.0) is None
+    assert references.transfer_against_scratch(1.2, 0.6) == pytest.approx(1.5)
 
 
 def test_costs():

@@ -1,6 +1,5 @@
 import json
 import shutil
-import sys
 from html.parser import HTMLParser
 
 import numpy as np
@@ -12,7 +11,7 @@ from clrl.analysis.comparison import compare
 from clrl.analysis.curves import Curve
 from clrl.analysis.gathering import gather
 from clrl.analysis.loading import load_study
-from clrl.report import compass, points, samples, timelines
+from clrl.report import compass, points, timelines
 from clrl.report.notes import notes_on
 from clrl.report.style import Style, house_style, new_figure, pages, styles_of
 from clrl.report.writing import write_report
@@ -103,25 +102,12 @@ def test_the_star_follows_from_what_is_declared(traits, needs, changes, expected
     assert {key: level for key, level in levels.items() if level} == expected
 
 
-def test_a_report_imports_nothing_that_a_config_names_and_says_what_it_lacks(tmp_path):
-    (tmp_path / "of_a_stranger.py").write_text("raise SystemExit")
-    config = config_of(["a"], methods=["mystery", "pseudo_rehearsal"], imports=[str(tmp_path / "of_a_stranger.py")])
-    report = write_report([write_run(tmp_path / "run", config, [[0], [50]])], tmp_path / "out")
-    text = Page(report.path).text
-    assert "of_a_stranger" not in sys.modules
+def test_a_report_says_what_it_lacks(tmp_path):
+    config = config_of(["a"], methods=["mystery", "pseudo_rehearsal"])
+    text = Page(write_report([write_run(tmp_path / "run", config, [[0], [50]])], tmp_path / "out").path).text
     assert "mystery is not one of clrl's methods" in text
-    assert "would import code" in text
+    assert "they need the run's checkpoints" in text
     assert "Too few seeds" in text
-
-
-@pytest.mark.parametrize(
-    "changes", [{"env": "module:Env-v0"}, {"wrappers": [{"name": "module:Wrapper"}]}, {"network": "module:Net"}]
-)
-def test_every_way_of_naming_code_is_recognised(changes):
-    config = config_of(["a"])
-    assert not samples.names_code(config)
-    (config["agent"] if "network" in changes else config["sequence"]["tasks"][0]).update(changes)
-    assert samples.names_code(config)
 
 
 def test_sequences_get_their_own_sections_and_a_new_report_leaves_no_stale_file(tmp_path):

@@ -3,11 +3,13 @@
 import io
 import lzma
 from pathlib import Path
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
 
 from clrl.common.errors import ConfigError
 from clrl.runs.storage.folder import RunFolder
-from clrl.runs.storage.results import Results
+from clrl.runs.storage.results import Results, normalized
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -27,14 +29,22 @@ def read_episodes(folder: RunFolder, results: Results) -> "pd.DataFrame":
         raise ConfigError(f"{folder.evaluations}: is damaged: it names a task that {folder.results.name} lacks")
     # The file guards names against spreadsheets, and pandas would read some as numbers.
     table["task"] = [results.tasks[index] for index in table["task_index"]]
+    if "score" not in table:
+        table.insert(list(table).index("return") + 1, "score", scores_of(table, results))
     return table.astype({"boundary": bool, "capped": bool})
+
+
+def scores_of(episodes: "pd.DataFrame", results: Results) -> np.ndarray:
+    """An archive leaves out the scores where they are these."""
+    tasks = episodes["task_index"].to_numpy()
+    return normalized(episodes["return"], np.array(results.low, float)[tasks], np.array(results.high, float)[tasks])
 
 
 def read_scalars(folder: RunFolder) -> "pd.DataFrame":
     return read_table(folder.scalars, ("step", "value"))
 
 
-def read_table(path: Path, numbers: tuple[str, ...]) -> "pd.DataFrame":
+def read_table(path: Path, numbers: tuple[str, ...] = (), **options: Any) -> "pd.DataFrame":
     """Empty if there is no file yet. `numbers` are columns that it must have, with nothing but numbers."""
     import pandas as pd
 
@@ -46,7 +56,7 @@ def read_table(path: Path, numbers: tuple[str, ...]) -> "pd.DataFrame":
         # A run in progress may be halfway through its last line.
         if not (whole := data[: data.rfind(b"\n") + 1]):
             return pd.DataFrame()
-        table = pd.read_csv(io.BytesIO(whole), low_memory=False)
+        table = pd.read_csv(io.BytesIO(whole), low_memory=False, **options)
     except (OSError, ValueError, lzma.LZMAError) as error:
         raise ConfigError(f"{path}: cannot be read: {error}") from None
     for name in numbers:
