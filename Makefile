@@ -1,7 +1,10 @@
 PYTHON ?= python3
 BIN := .venv/bin
+LOWEST := .venv-lowest
+SITE := -c 'import sysconfig; print(sysconfig.get_path("purelib"))'
+QUICK_TESTS ?= tests/config tests/envs tests/nets tests/agents tests/release tests/report tests/sb3/test_vec_env.py
 
-.PHONY: setup demo test lint
+.PHONY: setup demo test test-lowest lint
 
 setup: .venv/.installed
 
@@ -16,6 +19,17 @@ demo: setup
 
 test: setup
 	$(BIN)/pytest --numprocesses auto --maxprocesses 8 --dist worksteal
+
+# Each dependency at its lower bound. Whatever .venv already has at that version, such as torch, is borrowed from it.
+$(LOWEST)/.installed: pyproject.toml | setup
+	$(BIN)/python -m venv --clear --without-pip $(LOWEST)
+	$(BIN)/python $(SITE) > "$$($(LOWEST)/bin/python $(SITE))/borrowed.pth"
+	sed '1,/^dependencies/d' pyproject.toml | grep -oE '[][a-z0-9-]+>=[0-9.]+' | sed 's/>=/==/' > $(LOWEST)/pins.txt
+	$(LOWEST)/bin/python -m pip install --no-compile --requirement $(LOWEST)/pins.txt
+	touch $@
+
+test-lowest: $(LOWEST)/.installed
+	PYTHONPATH="$(CURDIR)" $(LOWEST)/bin/python -m pytest $(QUICK_TESTS)
 
 lint: setup
 	$(BIN)/ruff check .
