@@ -19,6 +19,8 @@ _NUMBER = re.compile(
 )
 _UNITS = {"": Decimal(1), "k": Decimal(10**3), "m": Decimal(10**6), "b": Decimal(10**9), "%": Decimal("0.01")}
 _TYPOGRAPHY = str.maketrans({"\u2212": "-", "\u00a0": " ", "\u202f": " ", "\u2009": " ", "\u2019": "'"})
+# Much of the world writes one and a half as 1,500. Nobody writes one as 1,000.
+_DECIMAL_COMMA = re.compile(r"\s*[-+\u2212]?[1-9]\d{0,2},(?!000)\d{3}(?P<scale>e[-+]?\d+| ?[kmb%])?\s*", re.IGNORECASE)
 DOTTED_THOUSANDS = re.compile(r"[1-9]\d{0,2}\.000")
 
 
@@ -26,11 +28,13 @@ class DottedThousands(float):
     """A number written like 50.000, which is fifty to some and fifty thousand to others."""
 
 
-def _decimal(value: object) -> Decimal:
+def _decimal(value: object, may_be_fraction: bool) -> Decimal:
     if isinstance(value, numbers.Real) and not isinstance(value, bool):
         if not isinstance(value, int) and not math.isfinite(value):
             raise ValueError(f"must be finite, not {value}")
         return Decimal(str(value))
+    if isinstance(value, str) and (comma := _DECIMAL_COMMA.fullmatch(value)) and (may_be_fraction or comma["scale"]):
+        raise ValueError(f"{value} is ambiguous: write {value.replace(',', '.')} or {value.replace(',', '')}")
     match = _NUMBER.fullmatch(value.translate(_TYPOGRAPHY).strip()) if isinstance(value, str) else None
     if match is None:
         raise ValueError(f"must be a number such as 0.001, 1e-3, 50k or 50,000, not {value!r}")
@@ -38,14 +42,14 @@ def _decimal(value: object) -> Decimal:
 
 
 def parse_real(value: object) -> float:
-    return float(_decimal(value))
+    return float(_decimal(value, may_be_fraction=True))
 
 
 def parse_integer(value: object) -> int:
     if isinstance(value, DottedThousands) or (isinstance(value, str) and DOTTED_THOUSANDS.fullmatch(value)):
         whole = int(float(value))
         raise ValueError(f"{whole}.000 is ambiguous: write {whole} or {whole}k")
-    number = _decimal(value)
+    number = _decimal(value, may_be_fraction=False)
     if number != number.to_integral_value():
         raise ValueError(f"must be a whole number, not {value!r}")
     if abs(number) >= 2**63:

@@ -1,7 +1,10 @@
 """Reading and writing YAML: plain data only, within limits, and without YAML 1.1's surprises."""
 
+import codecs
 import json
 import re
+from collections.abc import Mapping
+from itertools import pairwise
 from pathlib import Path
 from typing import Any
 
@@ -23,6 +26,18 @@ _INTEGER = re.compile(r"[-+]?\d[\d_]{0,40}")
 _FLOAT = re.compile(r"[-+]?(\d[\d_]*\.?\d*|\.\d+)([eE][-+]?\d+)?")
 _INFINITY = re.compile(r"[-+]?\.(inf|nan)", re.IGNORECASE)
 _PLAIN_TAG = re.compile(r"tag:yaml\.org,2002:(str|int|float|bool|null|map|seq)")
+# No entry starts with a zero, so `50 000` is one number, where `128 128` may be two.
+_SPACED_ENTRIES = re.compile(r"\d+(\s+[1-9]\d*)+")
+
+# Only the bytes that are not Unicode are read as Windows-1252, so a stray one spoils nothing around it.
+_WINDOWS_1252 = "clrl.windows-1252"
+
+
+def _as_windows_1252(error: Any) -> tuple[str, int]:
+    return error.object[error.start : error.end].decode("cp1252", "replace"), error.end
+
+
+codecs.register_error(_WINDOWS_1252, _as_windows_1252)
 
 
 class _Composer(yaml.BaseLoader):
@@ -45,11 +60,26 @@ class _Composer(yaml.BaseLoader):
         super().fetch_flow_collection_start(token_class)
 
 
-def _check_limits(depth: int, count: int) -> None:
+def _check_limits(depth: int, count: int, characters: int = 0) -> None:
     if depth > MAX_DEPTH:
         raise ConfigError(f"nested more than {MAX_DEPTH} levels deep")
     if count > MAX_VALUES:
         raise ConfigError(f"holds more than {MAX_VALUES:,} values, counting each use of an alias")
+    if characters > MAX_BYTES:
+        raise ConfigError(f"holds more than {MAX_BYTES:,} characters, counting each use of an alias")
+
+
+def check_size(data: object) -> None:
+    """Refuse plain data that is past a file's limits. It stops there, however much the data repeats itself."""
+    waiting, count, characters = [(data, 1)], 0, 0
+    while waiting:
+        value, depth = waiting.pop()
+        count += 1
+        characters += len(value) if isinstance(value, str) else 0
+        _check_limits(depth, count, characters)
+        inner = [*value, *value.values()] if isinstance(value, Mapping) else value
+        if isinstance(inner, list | tuple):
+            waiting += [(each, depth + 1) for each in inner]
 
 
 def _scalar(text: str) -> Any:
@@ -84,20 +114,40 @@ def _pairs(node: yaml.MappingNode) -> list[tuple[yaml.Node, yaml.Node]]:
     return pairs
 
 
+def _check_entries(node: yaml.SequenceNode) -> None:
+    """Inside brackets, a space or a comma between digits may part two entries or the digits of one."""
+    plain = [item for item in node.value if isinstance(item, yaml.ScalarNode) and not item.style]
+    doubtful = [item.value for item in plain if _SPACED_ENTRIES.fullmatch(item.value)] + [
+        f"{left.value},{right.value}"
+        for left, right in pairwise(plain)
+        if left.value[-1:].isdigit()
+        and re.match(r"0\d\d", right.value)
+        and right.start_mark.index == left.end_mark.index + 1
+    ]
+    if doubtful:
+        raise ConfigError(
+            f"line {node.start_mark.line + 1}: [{doubtful[0]:.80}] is ambiguous. Put a comma and a space between "
+            "entries, and neither inside a number"
+        )
+
+
 class _Builder:
     """Turns nodes into plain data. Aliases become copies, so an override changes only one place."""
 
     def __init__(self) -> None:
-        self.count = 0
+        self.count = self.characters = 0
 
     def build(self, node: yaml.Node, depth: int = 1, as_text: bool = False) -> Any:
         self.count += 1
-        _check_limits(depth, self.count)
+        self.characters += len(node.value) if isinstance(node, yaml.ScalarNode) else 0
+        _check_limits(depth, self.count, self.characters)
         if not _PLAIN_TAG.fullmatch(node.tag):
             raise ConfigError(f"line {node.start_mark.line + 1}: the tag {node.tag!r} is not allowed")
         if isinstance(node, yaml.MappingNode):
             return self._mapping(node, depth)
         if isinstance(node, yaml.SequenceNode):
+            if node.flow_style:
+                _check_entries(node)
             return [self.build(item, depth + 1) for item in node.value]
         if getattr(node, "style", None) or (as_text and node.value not in ("", "~", "null")):
             return node.value
@@ -110,6 +160,7 @@ class _Builder:
             key, line = key_node.value, key_node.start_mark.line + 1
             if not isinstance(key, str):
                 raise ConfigError(f"line {line}: a key must be plain text")
+            self.characters += len(key)
             if key in own:
                 raise ConfigError(f"line {line}: duplicate key {key!r}")
             value = self.build(value_node, depth + 1, as_text=key in TEXT_KEYS)
@@ -140,14 +191,6 @@ def parse_yaml(text: str, as_text: bool = False) -> Any:
     return _Builder().build(documents[0], as_text=as_text) if documents else None
 
 
-def _decode(raw: bytes) -> str:
-    # A config is too short for a statistical guess, which takes some valid UTF-8 for Windows-1252.
-    try:
-        return raw.decode(json.detect_encoding(raw))
-    except UnicodeDecodeError:
-        return raw.decode("cp1252", errors="replace")
-
-
 def read_yaml(path: Path) -> dict[str, Any]:
     with located(path):
         try:
@@ -157,7 +200,7 @@ def read_yaml(path: Path) -> dict[str, Any]:
             raise ConfigError(f"cannot be read: {error.strerror}") from None
         if len(raw) > MAX_BYTES:
             raise ConfigError(f"larger than {MAX_BYTES:,} bytes")
-        data = parse_yaml(_decode(raw))
+        data = parse_yaml(raw.decode(json.detect_encoding(raw), _WINDOWS_1252))
         if not isinstance(data, dict):
             raise ConfigError("is empty" if data is None else "must hold 'key: value' pairs")
         return data
@@ -179,3 +222,10 @@ _Dumper.add_representer(str, _represent_text)
 def dump_yaml(data: object) -> str:
     """YAML that `parse_yaml` reads back to the same data."""
     return yaml.dump(data, Dumper=_Dumper, sort_keys=False, allow_unicode=True, width=110)
+
+
+def check_storable(data: object) -> None:
+    """Refuse data whose file `read_yaml` would refuse."""
+    check_size(data)
+    if len(dump_yaml(data).encode()) > MAX_BYTES:
+        raise ConfigError(f"larger than {MAX_BYTES:,} bytes")

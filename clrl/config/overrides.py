@@ -47,6 +47,10 @@ def apply_override(config: dict[str, Any], key: str, value: Any) -> None:
     with located(f"override {key!r}"):
         if not all(parts) or len(parts) > MAX_DEPTH:
             raise ConfigError("is not a dotted key")
+        if value is None and path == ["methods"]:
+            raise ConfigError("is ambiguous without a value. Write false to drop the method, or true to turn it on")
+        if value is None and key == "seed":
+            raise ConfigError("needs a number, since clrl never draws a seed at random")
         config["methods"] = method_section(config.get("methods"))
         if path and path[0] in PRESET_SECTIONS:
             section = config[path[0]] = as_section(config.get(path[0], {}))

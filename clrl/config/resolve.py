@@ -1,6 +1,7 @@
 """From what a user typed to a complete config."""
 
 import copy
+import logging
 import os
 from collections.abc import Mapping
 from pathlib import Path
@@ -10,11 +11,15 @@ from clrl.common.errors import ConfigError, located, unknown
 from clrl.common.imports import import_module, locate_module
 from clrl.common.presets import SHIPPED, as_section, expand, find_preset
 from clrl.common.settings import merged
+from clrl.common.yaml_files import check_size, check_storable
 from clrl.config.experiment import ExperimentConfig, parse_config
 from clrl.config.overrides import PRESET_SECTIONS, Overrides, apply_override, method_section, parse_overrides
+from clrl.methods.registry import find_method
 
 ConfigSource = str | Path | Mapping[str, Any]
 _MAX_CHAIN = 16
+_WRITTEN_OUT = "written out with every task's settings (use repeat or cycles for tasks that are alike)"
+_log = logging.getLogger("clrl")
 
 
 def resolve_config(source: ConfigSource, overrides: Overrides = (), beside: Path | None = None) -> ExperimentConfig:
@@ -25,7 +30,8 @@ def resolve_config(source: ConfigSource, overrides: Overrides = (), beside: Path
             if key not in ExperimentConfig.model_fields:
                 raise ConfigError(unknown("key", key, [*ExperimentConfig.model_fields, "preset"]))
         import_modules(data)
-        for key, value in parse_overrides(overrides):
+        were_on, changes = _turned_on(data["methods"]), parse_overrides(overrides)
+        for key, value in changes:
             apply_override(data, key, value)
         data = _anchored(data, None)
         import_modules(data)
@@ -35,12 +41,37 @@ def resolve_config(source: ConfigSource, overrides: Overrides = (), beside: Path
                 with located(key):
                     preset = expand(kind, data[key])
                 data[key], files[key] = preset.data, preset.path
-        data["methods"] = {name: settings for name, settings in data["methods"].items() if settings is not False}
+        _check_task_defaults(data.get("sequence", {}))
+        with located("methods"):
+            # A misspelt name would leave the method that was meant turned on.
+            for name in [name for name, on in data["methods"].items() if on is False and name not in were_on]:
+                find_method(name)
+        data["methods"] = _turned_on(data["methods"])
         try:
-            return parse_config(data)
+            config = parse_config(data)
         except ConfigError as error:
             own = (path for key, path in files.items() if str(error).startswith(key) and _is_users(path))
             raise ConfigError(f"{error}{''.join(f' (this section builds on {path})' for path in own)}") from None
+    if "sequence.steps_per_task" in dict(changes) and all(t.steps or t.eval_only for t in config.sequence.tasks):
+        _log.warning("sequence.steps_per_task has no effect, since every task sets its own steps.")
+    return config
+
+
+def check_fits_file(config: ExperimentConfig) -> None:
+    """A run stores its resolved config, and must be able to read it again."""
+    with located(_WRITTEN_OUT):
+        check_storable(config.to_dict())
+
+
+def _check_task_defaults(sequence: Mapping[str, Any]) -> None:
+    """Each task gets a copy of them, which multiplies a file's size as aliases do."""
+    if isinstance(tasks := sequence.get("tasks"), list | tuple):
+        with located(f"sequence: {_WRITTEN_OUT}"):
+            check_size([sequence.get("task_defaults")] * len(tasks))
+
+
+def _turned_on(methods: Mapping[str, Any]) -> dict[str, Any]:
+    return {name: settings for name, settings in methods.items() if settings is not False}
 
 
 def source_name(source: ConfigSource) -> str:

@@ -138,4 +138,6 @@ class SequenceConfig(Settings):
     def _check(self) -> Self:
         if all(task.eval_only for task in self.tasks):
             raise ValueError("every task is eval_only, so there is nothing to train on")
+        if (count := sum(task.repeat for task in self.tasks)) > 10_000:
+            raise ValueError(f"has {count:,} tasks, counting each repeat, and may have at most 10,000")
         return self

@@ -13,7 +13,7 @@ from clrl.common.state import State
 from clrl.config.defaults import with_defaults
 from clrl.config.experiment import MACHINE_KEYS, ExperimentConfig
 from clrl.config.overrides import Overrides
-from clrl.config.resolve import ConfigSource, resolve_config, source_name
+from clrl.config.resolve import ConfigSource, check_fits_file, resolve_config, source_name
 from clrl.evaluation.episodes import play_episodes
 from clrl.evaluation.scoreboard import Scoreboard, mean_and_error
 from clrl.evaluation.video import prepare_video, record_episode
@@ -107,6 +107,8 @@ def evaluate(path: str | Path, *, episodes: int | None = None, video: bool = Fal
 
 def prepare(config: ExperimentConfig, fresh: bool = True) -> Experiment:
     """Build an experiment and make every check that can be made before training."""
+    if fresh:
+        check_fits_file(config)
     experiment = Experiment(config)
     if fresh and config.init_from is not None:
         load_initial_weights(experiment.learner, Path(config.init_from), experiment.sequence)

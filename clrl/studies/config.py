@@ -109,6 +109,8 @@ def _override(study: dict[str, Any], key: str, value: Any) -> None:
         study[section] = value
         return
     node = study.setdefault(section, {})
+    if section == "variants" and value is None and isinstance(node, dict) and rest in node:
+        raise ConfigError(f"override {key!r}: is ambiguous without a value. Write false to drop the variant")
     if section == "variants" and isinstance(node, dict) and rest not in node:
         # A name may itself hold dots.
         name = max((name for name in node if rest.startswith(f"{name}.")), key=len, default=None)

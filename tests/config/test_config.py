@@ -7,6 +7,7 @@ from clrl.common.presets import catalogue
 from clrl.common.settings import parse_integer
 from clrl.common.yaml_files import dump_yaml, parse_yaml
 from clrl.config.resolve import resolve_config
+from clrl.studies.config import read_study
 
 CLEAN = """\
 sequence:
@@ -100,6 +101,7 @@ def test_every_shipped_preset_is_valid_and_one_override_shortens_any_sequence():
 
 
 BOMB = "a0: &a0 [1, 1]\n" + "".join(f"a{n + 1}: &a{n + 1} [*a{n}, *a{n}, *a{n}]\n" for n in range(25))
+TASKS = "agent: ppo-classic\nsequence: {tasks: [%s], task_defaults: %s}"
 
 
 @pytest.mark.parametrize(
@@ -111,12 +113,67 @@ BOMB = "a0: &a0 [1, 1]\n" + "".join(f"a{n + 1}: &a{n + 1} [*a{n}, *a{n}, *a{n}]\
         ("#" * 1_000_001, "larger than 1,000,000 bytes"),
         ("a: !!python/object/apply:os.getcwd []", "tag .* is not allowed"),
         ("", "is empty"),
+        (f"a: &a {'x' * 500_000}\nb: [{'*a,' * 3}]", "more than 1,000,000 characters"),
+        (f"a: &a {{? {'x' * 500_000} : 1}}\nb: [{'*a,' * 3}]", "more than 1,000,000 characters"),
+        (TASKS % ("&a {env: CartPole-v1, repeat: 10000}" + ", *a" * 8, "{}"), "90,000 tasks.*at most 10,000"),
+        (TASKS % ("CartPole-v1," * 20, f"{{kwargs: {{a: {'x' * 100_000}}}}}"), "written out.*1,000,000 characters"),
     ],
-    ids=["aliases", "nesting", "cycle", "size", "code", "empty"],
+    ids=["aliases", "nesting", "cycle", "size", "code", "empty", "long text", "long key", "repeats", "task_defaults"],
 )
 def test_limits(text, message, tmp_path):
     with pytest.raises(clrl.ConfigError, match=message):
         loaded(tmp_path, text)
+
+
+def test_a_small_config_that_could_not_be_read_once_stored_is_refused_before_anything_is_written(tmp_path):
+    (tmp_path / "mine.yaml").write_text(TASKS % ("&a CartPole-v1" + ", *a" * 290, f"{{name: {'x' * 200}}}"))
+    big = ["sequence.task_defaults.kwargs.a=" + "界" * 1200]
+    with pytest.raises(clrl.ConfigError, match=r"written out.*larger than 1,000,000 bytes"):
+        clrl.train(tmp_path / "mine.yaml", tmp_path / "run", overrides=big)
+    assert not (tmp_path / "run").exists()
+
+
+def test_a_stray_byte_spoils_nothing_around_it(tmp_path):
+    config = loaded(tmp_path, CLEAN.encode() + b"description: it\x92s mine")
+    assert (config.sequence.tasks[0].name, config.description) == ("café", "it’s mine")
+
+
+@pytest.mark.parametrize(
+    ("override", "message"),
+    [
+        ("methods.pseudo_rehersal=false", "Did you mean 'pseudo_rehearsal'"),
+        ("methods={EWC: off}", "Did you mean 'ewc'"),
+        *((f"methods.ewc={nothing}", "false to drop") for nothing in ("None", "null", "~", "")),
+        *((f"seed={nothing}", "needs a number") for nothing in ("None", "")),
+        ("agent.net_arch=[128 128]", r"\[128 128\] is ambiguous"),
+        ("agent.net_arch={pi: [64, 256 256], vf: [64]}", r"\[256 256\] is ambiguous"),
+        ("agent.net_arch=[1,024]", r"\[1,024\] is ambiguous"),
+        ("agent.learning_rate=1,001", "write 1.001 or 1001"),
+        ("agent.learning_rate=2,500e-4", "write 2.500e-4 or 2500e-4"),
+        ("sequence.steps_per_task=1,250M", "write 1.250M or 1250M"),
+    ],
+)
+def test_an_override_that_would_do_something_else_is_refused(override, message):
+    with pytest.raises(clrl.ConfigError, match=message):
+        resolve_config("quickstart", [override])
+
+
+def test_overrides_that_only_resemble_those_keep_their_meaning():
+    changes = ["agent.net_arch=[1 024,128,128]", "methods.l2.strength=10,000", "seed=1,001", "methods.si=false"]
+    config = resolve_config("quickstart", changes).to_dict()
+    assert (config["agent"]["net_arch"], config["seed"]) == ([1024, 128, 128], 1001)
+    assert config["methods"]["l2"]["strength"] == 10_000 and "si" not in config["methods"]
+    assert not resolve_config({"preset": "quickstart", "methods": ["absent"]}, ["methods.absent=false"]).methods
+
+
+def test_a_budget_that_no_task_uses_is_pointed_out(tmp_path, caplog):
+    loaded(tmp_path, CLEAN, "sequence.steps_per_task=5k")
+    assert "has no effect" in caplog.text
+
+
+def test_a_variant_is_not_emptied_by_an_override_without_a_value():
+    with pytest.raises(clrl.ConfigError, match="false to drop the variant"):
+        read_study("compare", ["variants.ewc=None"])
 
 
 def test_aliases_and_merge_keys_give_independent_copies():
