@@ -56,21 +56,21 @@ def evaluate(
         int | None, typer.Option(metavar="N", min=1, help="Of each task. By default, the run's.")
     ] = None,
     video: Annotated[bool, typer.Option("--video", help="Film an episode of each task, into DIR/videos.")] = False,
+    blind: Annotated[
+        bool, typer.Option("--blind", help="Draw each action from those that the policy took, without looking.")
+    ] = False,
 ) -> None:
     """Play every task with a run's last checkpoint."""
     from clrl.runs import api
 
-    results = api.evaluate(folder, episodes=episodes, video=video)
+    results = api.evaluate(folder, episodes=episodes, video=video, blind=blind)
     print(f"At step {results['step']:,}:")
+    returns = {"sighted_return": "sighted return", "return": "blind return"} if blind else {"return": "return"}
+    columns = returns | {"standard_error": "std. error", "score": "score"}
     print_table(
-        ("task", "return", "std. error", "score", "episodes", "capped"),
+        ("task", *columns.values(), "episodes", "capped"),
         (
-            (
-                name,
-                *map(_number, (r["return"], r["standard_error"], r["score"])),
-                str(len(r["returns"])),
-                str(r["capped"]),
-            )
+            (name, *(_number(r[key]) for key in columns), str(len(r["returns"])), str(r["capped"]))
             for name, r in results["tasks"].items()
         ),
     )

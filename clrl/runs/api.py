@@ -14,6 +14,7 @@ from clrl.config.defaults import with_defaults
 from clrl.config.experiment import MACHINE_KEYS, ExperimentConfig
 from clrl.config.overrides import Overrides
 from clrl.config.resolve import ConfigSource, check_fits_file, resolve_config, source_name
+from clrl.evaluation.blind import ActionLog
 from clrl.evaluation.episodes import play_episodes
 from clrl.evaluation.scoreboard import Scoreboard, mean_and_error
 from clrl.evaluation.video import prepare_video, record_episode
@@ -74,8 +75,11 @@ def resume(path: str | Path, *, on_progress: OnProgress | None = None) -> Run:
     return load_run(path)
 
 
-def evaluate(path: str | Path, *, episodes: int | None = None, video: bool = False) -> State:
-    """Play every task with a run's newest checkpoint. Nothing in the run changes, except for `videos/`."""
+def evaluate(path: str | Path, *, episodes: int | None = None, video: bool = False, blind: bool = False) -> State:
+    """Play every task with a run's newest checkpoint. Nothing in the run changes, except for `videos/`.
+
+    With `blind`, each task is then played again with actions drawn from those just taken, and that play is reported.
+    """
     if video:
         prepare_video()
     with claim_machine():
@@ -88,12 +92,17 @@ def evaluate(path: str | Path, *, episodes: int | None = None, video: bool = Fal
         with experiment.env_pool() as pool:
             scoreboard.measure_random_policy(settings, config.seed, pool)
             for task, slug in zip(tasks, slugs([task.name for task in tasks]), strict=True):
-                played = play_episodes(task, experiment.policy(task), settings.episodes, config.seed, cap, pool)
+                policy, sighted = experiment.policy(task), {}
+                if blind:
+                    log = ActionLog(policy)
+                    played = play_episodes(task, log, settings.episodes, config.seed, cap, pool)
+                    policy, sighted = log.blind_policy(), {"sighted_return": mean_and_error(played)[0]}
+                played = play_episodes(task, policy, settings.episodes, config.seed, cap, pool)
                 mean, error = mean_and_error(played)
                 film = RunFolder(path).path / "videos" / f"{slug}.mp4" if video else None
                 if film is not None:
                     film.parent.mkdir(exist_ok=True)
-                    record_episode(task, experiment.policy(task), config.seed, cap, film)
+                    record_episode(task, policy, config.seed, cap, film)
                 results[task.name] = {
                     "return": mean,
                     "standard_error": error if len(played) > 1 else None,
@@ -101,7 +110,7 @@ def evaluate(path: str | Path, *, episodes: int | None = None, video: bool = Fal
                     "returns": [episode.total for episode in played],
                     "capped": sum(episode.capped for episode in played),
                     "video": film,
-                }
+                } | sighted
     return {"step": state["position"]["step"], "tasks": results}
 
 

@@ -48,15 +48,6 @@ def drift_in_numpy(run):
     return stats.entropy(first_policy(run, 1, states), first_policy(run, 2, states), axis=1).mean()
 
 
-def test_a_blind_policy_earns_only_what_needs_no_sight(script, stored):
-    # One of the two actions pays in each state, so any blind policy earns half of the steps.
-    run = stored(tasks=1, steps=5000, env={"actions": 2}, evaluation={"episodes": 100})
-    (row,) = script("blind_policy").blind_returns(run)
-    final = clrl.load_run(run.folder.path).evaluations.query("step == step.max()")
-    assert final["return"].mean() > 0.8 * final["length"].mean()
-    assert row["blind_return"] == pytest.approx(0.5 * final["length"].mean(), rel=0.1)
-
-
 def test_the_fisher_predicts_the_drift_of_a_random_move(script, stored, monkeypatch):
     monkeypatch.setattr(script("ewc_blind_spot"), "SIGN_DRAWS", 400)
     run = stored(methods={"ewc": {"strength": 1, "states": 16}}, steps=600)
@@ -80,8 +71,6 @@ def test_dormant_units_are_counted_with_their_ages(script, stored, maturity, you
 @pytest.mark.parametrize(
     ("name", "measure", "changes", "need"),
     [
-        ("blind_policy", "blind_returns", {"agent": "dqn"}, "PPO"),
-        ("blind_policy", "blind_returns", {"env": {"continuous": True}}, "discrete actions"),
         ("ewc_blind_spot", "parts_of_the_move", {"methods": {"ewc": {"fisher": "empirical"}}}, "EWC's default"),
         ("dormant_ages", "count_by_layer", {"methods": ["continual_backprop"], "activation": "tanh"}, "ReLU"),
     ],
