@@ -11,11 +11,11 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from clrl.analysis.curves import is_reported
 from clrl.analysis.gathering import folders_in, gather
 from clrl.analysis.untrusted import reading_only
 from clrl.common.errors import ConfigError, RunError
 from clrl.common.yaml_files import dump_yaml
+from clrl.runs.curves import is_reported
 from clrl.runs.loading import Run, load_run
 from clrl.runs.storage.folder import RunFolder, read_json
 from clrl.runs.storage.tables import packed, read_table, scores_of
@@ -59,7 +59,7 @@ def _copy_study(study: StudyFolder, copy: StudyFolder) -> None:
     variants = study.read()["variants"]
     trials = [trial for variant in variants for trial in variant["trials"]]
     tuning = [trial for variant in variants for candidate in variant["candidates"] for trial in candidate["trials"]]
-    reported = {trial.get("run") for trial in trials}
+    reported = {trial.get("run") for trial in (*trials, *tuning)}
     names = {trial.get(kind) for trial in (*trials, *tuning) for kind in ("run", "joint", "random")}
     names |= {name for trial in trials for name in trial.get("scratch", {}).values()}
     for name in names - {None}:

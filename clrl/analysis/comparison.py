@@ -8,14 +8,16 @@ from typing import Any, TypeVar
 import numpy as np
 
 from clrl.analysis import measures
-from clrl.analysis.curves import USERS_PROBES, read_evaluations, read_training
 from clrl.analysis.gathering import Gathered, Trial, Variant
-from clrl.analysis.measures import Metrics, Visit
+from clrl.analysis.measures import Visit
 from clrl.analysis.scales import common_scale
 from clrl.analysis.statistics import Estimate, estimate, probability_of_improvement
 from clrl.common.errors import ConfigError, unknown
 from clrl.common.state import State
+from clrl.evaluation.catalog import USERS_PROBES, quantity
+from clrl.runs.curves import read_evaluations, read_training
 from clrl.runs.loading import Run
+from clrl.runs.measures import Metrics, cost_metrics, final_metrics, probe_metrics
 from clrl.runs.storage.results import known
 from clrl.studies.config import Statistic
 from clrl.studies.identity import digest, experiment_of, problem_of, without
@@ -80,7 +82,7 @@ class Comparison:
 
     def estimate(self, row: Row, metric: str) -> Estimate:
         if metric != "probability_of_improvement":
-            return estimate(row.values(metric), self.statistic)
+            return estimate(row.values(metric), self.statistic, quantity(metric))
         if row is self.baseline_row:
             return Estimate(None)
         own = row.values("final_score")
@@ -95,8 +97,8 @@ class Comparison:
                 measures.matrix_metrics(trial, self.scale, ideal)
                 | measures.curve_metrics(visits[trial.seed], self.beta, self.scale)
                 | {"pooled_scratch_transfer": transfers.get(trial.seed)}
-                | measures.cost_metrics(trial.results)
-                | measures.probe_metrics(self.training(trial.run))
+                | cost_metrics(trial.results)
+                | probe_metrics(self.training(trial.run))
             )
         return row
 
@@ -127,7 +129,7 @@ class Comparison:
         scores = measures.reference_scores(trial, kind, self.scale) if trial.results.returns else None
         if scores is None:
             return None
-        metrics = measures.final_metrics(scores[list(trial.results.last_rows)], self.scale)
+        metrics = final_metrics(scores[list(trial.results.last_rows)], self.scale.is_raw)
         runs = trial.scratch.values() if kind == "scratch" else [trial.joint] if kind == "joint" else []
         seconds = [run.record.train_seconds for run in runs if run is not None]
         return metrics | ({"train_seconds": known(np.array(seconds, float).sum())} if seconds else {})

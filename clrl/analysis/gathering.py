@@ -8,6 +8,7 @@ from pathlib import Path
 from clrl.common.errors import ConfigError
 from clrl.common.state import State
 from clrl.runs.loading import Run, load_run
+from clrl.runs.measures import own_metrics
 from clrl.runs.storage.folder import RunFolder, read_json
 from clrl.runs.storage.results import Results
 from clrl.studies.config import Statistic
@@ -39,6 +40,10 @@ class Trial:
     @property
     def results(self) -> Results:
         return _NOT_STARTED if self.run is None else self.run.record
+
+    def own_metric(self, name: str) -> float | None:
+        """As tuning reads it."""
+        return own_metrics(self.run).get(name) if self.run and self.status == "complete" else None
 
 
 @dataclass(eq=False)

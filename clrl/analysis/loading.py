@@ -87,7 +87,7 @@ class Study:
         rows = [
             (
                 *(comparison.title, variant.name, describe(candidate["settings"]), candidate["chosen"], trial.seed),
-                *(trial.status, candidate["metric"], trial.results.metrics.get(candidate["metric"])),
+                *(trial.status, candidate["metric"], trial.own_metric(candidate["metric"])),
             )
             for comparison in self._comparisons
             for variant in comparison.variants

@@ -1,21 +1,20 @@
-"""Every metric of one finished trial, on its comparison's scale."""
+"""The metrics of a finished trial that depend on its comparison: on the common scale, and against references."""
 
 from collections.abc import Callable
 from dataclasses import dataclass
 
 import numpy as np
 
-from clrl.analysis.curves import USERS_PROBES, Curve, Evaluations
 from clrl.analysis.gathering import Trial
 from clrl.analysis.scales import Scale
 from clrl.evaluation import references
-from clrl.evaluation.metrics import retention_metrics
+from clrl.runs import measures
+from clrl.runs.curves import Evaluations
 from clrl.runs.loading import Run
-from clrl.runs.storage.results import Results, known
+from clrl.runs.measures import Metrics
+from clrl.runs.storage.results import known
 
-Metrics = dict[str, float | None]
 Reader = Callable[[Run], Evaluations | None]
-_BYTES_PER_WEIGHT = 4
 
 
 @dataclass(frozen=True)
@@ -106,57 +105,11 @@ def reference_scores(trial: Trial, kind: str, scale: Scale) -> np.ndarray | None
     return scale.scores(results, [finals.get(task) for task in results.tasks])
 
 
-def final_metrics(finals: np.ndarray, scale: Scale) -> Metrics:
-    """One task with a narrow range can carry a mean, so the median and a clipped mean stand beside it."""
-    return {
-        "final_score": known(finals.mean()),
-        "median_final_score": known(np.median(finals)),
-        "clipped_final_score": None if scale.is_raw else known(np.minimum(finals, 1).mean()),
-    }
-
-
 def matrix_metrics(trial: Trial, scale: Scale, ideal_kind: str) -> Metrics:
     results = trial.results
     scores, order = scale.scores(results, results.returns), results.order
     ideal = None if scale.is_raw else reference_scores(trial, ideal_kind, scale)
-    metrics = (
-        retention_metrics(scores, order)
-        | final_metrics(scores[-1, list(results.last_rows)], scale)
-        | {
-            "omega_base": None if ideal is None else references.omega_base(scores, order, ideal),
-            "omega_new": references.omega_new(scores, order),
-            "omega_all": None if ideal is None else references.omega_all(scores, order, ideal),
-        }
-    )
-    return {name: known(value) for name, value in metrics.items()}
-
-
-def cost_metrics(results: Results) -> Metrics:
-    """A trainer that is not clrl's may count only some of these."""
-    costs = results.costs or [{}]
-    series = {key: [cost.get(key) for cost in costs] for key in costs[0]}
-    counted = {key: values for key, values in series.items() if None not in values}
-    metrics: Metrics = {
-        key: counted[key][-1] if key in counted else None for key in ("parameters", "updates", "operations")
+    return measures.matrix_metrics(results, scores, scale.is_raw) | {
+        "omega_base": None if ideal is None else known(references.omega_base(scores, order, ideal)),
+        "omega_all": None if ideal is None else known(references.omega_all(scores, order, ideal)),
     }
-
-    def given(formula: Callable[..., float | None], *keys: str) -> float | None:
-        return formula(*(counted[key] for key in keys)) if counted.keys() >= set(keys) else None
-
-    def memory(stored: list[int], parameters: list[int]) -> float:
-        return float(np.max(np.array(stored) + _BYTES_PER_WEIGHT * np.array(parameters)))
-
-    return metrics | {
-        "train_seconds": results.train_seconds,
-        "stored_bytes": given(max, "stored_bytes"),
-        "memory_bytes": given(memory, "stored_bytes", "parameters"),
-        "model_size_efficiency": given(references.model_size_efficiency, "parameters"),
-        "storage_efficiency": given(references.storage_efficiency, "stored_bytes", "experience_bytes"),
-        "compute_efficiency": given(references.compute_efficiency, "operations", "one_pass_operations"),
-    }
-
-
-def probe_metrics(training: dict[str, Curve]) -> Metrics:
-    names = ["dormant_units", "policy_dormant_units", "stable_rank", "weight_magnitude"]
-    names += [name for name in training if name.startswith(USERS_PROBES)]
-    return {name: known(training[name].values[-1]) if name in training else None for name in names}

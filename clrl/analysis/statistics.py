@@ -8,12 +8,14 @@ import numpy as np
 from scipy import stats
 
 from clrl.common.seeding import stream
+from clrl.evaluation.catalog import Quantity
 from clrl.studies.config import Statistic
 
 FEWEST_SEEDS = 3
 RESAMPLES = 10_000
 _CURVE_RESAMPLES = 2_000
 _TAIL = 0.025
+UNBOUNDED = Quantity()
 
 
 @dataclass(frozen=True)
@@ -51,7 +53,7 @@ def _interval(value: np.ndarray, resampled: np.ndarray, seeds: int) -> np.ndarra
     return value + _widening(seeds) * (np.array([ordered[..., cut], ordered[..., -1 - cut]]) - value)
 
 
-def estimate(values: Iterable[float | None], statistic: Statistic = "mean") -> Estimate:
+def estimate(values: Iterable[float | None], statistic: Statistic = "mean", within: Quantity = UNBOUNDED) -> Estimate:
     """Of the values that are defined. They are sorted, so that the order of the runs changes nothing."""
     known = np.sort([float(value) for value in values if value is not None and np.isfinite(value)])
     if not len(known):
@@ -59,7 +61,9 @@ def estimate(values: Iterable[float | None], statistic: Statistic = "mean") -> E
     value = centre(known, statistic)
     if len(known) < FEWEST_SEEDS:
         return Estimate(float(value), seeds=len(known))
-    low, high = _interval(value, centre(known[_draws(len(known))], statistic), len(known))
+    low, high = _interval(value, centre(known[_draws(len(known))], statistic), len(known)).clip(
+        within.least, within.most
+    )
     return Estimate(float(value), float(min(low, value)), float(max(high, value)), len(known))
 
 
@@ -68,11 +72,11 @@ def _weights(seeds: int) -> np.ndarray:
     return np.array([np.bincount(row, minlength=seeds) for row in _draws(seeds)[:_CURVE_RESAMPLES]]) / seeds
 
 
-def band(curves: np.ndarray) -> np.ndarray | None:
+def band(curves: np.ndarray, within: Quantity = UNBOUNDED) -> np.ndarray | None:
     """The interval of the mean at each point, for curves with a row for each seed."""
     if len(curves) < FEWEST_SEEDS:
         return None
-    return _interval(curves.mean(0), curves.T @ _weights(len(curves)).T, len(curves))
+    return _interval(curves.mean(0), curves.T @ _weights(len(curves)).T, len(curves)).clip(within.least, within.most)
 
 
 def probability_of_improvement(values: Sequence[float], baseline: Sequence[float]) -> float | None:

@@ -6,8 +6,8 @@ from functools import partial
 import numpy as np
 
 from clrl.analysis.comparison import Comparison, Row
-from clrl.analysis.curves import USERS_PROBES
 from clrl.analysis.statistics import FEWEST_SEEDS, estimate
+from clrl.evaluation.catalog import USERS_PROBES, quantity
 from clrl.report.table import Column, Line, Table, duration, number, significant, with_prefix
 from clrl.studies.identity import experiment_of
 from clrl.studies.naming import describe, differences
@@ -41,6 +41,7 @@ _LEARNING = (
     Column("scratch_difference", "area minus scratch's"),
     Column("dormant_units", "dormant units", _fine),
     Column("policy_dormant_units", "dormant in the policy", _fine),
+    Column("critic_dormant_units", "dormant in the critic", _fine),
     Column("stable_rank", "stable rank", partial(number, decimals=1)),
     Column("weight_magnitude", "weight magnitude", _fine),
 )
@@ -130,13 +131,13 @@ def _tuning_table(comparison: Comparison) -> Table:
     for variant in comparison.variants:
         for candidate in variant.candidates:
             trials, metric = candidate["trials"], candidate["metric"]
-            values = [trial.results.metrics.get(metric) for trial in trials if trial.status == "complete"]
+            values = [value for trial in trials if (value := trial.own_metric(metric)) is not None]
             outcome = "chosen" if candidate["chosen"] else "" if len(values) == len(trials) else "incomplete"
             labels = [variant.name, describe(candidate["settings"]), metric, outcome]
-            lines.append(Line(labels, len(values), [estimate(values)]))
+            lines.append(Line(labels, len(values), [estimate(values, within=quantity(metric))]))
     caption = "Means over the tuning seeds, on each run's own scale. No other table or figure uses these runs."
     labels = ["variant", "candidate", "metric", "outcome"]
-    return Table("tuning", "Tuning", caption, labels, [Column("value", "value")], lines)
+    return Table("tuning", "Tuning", caption, labels, [Column("value", "value", significant)], lines)
 
 
 def _variant_table(comparison: Comparison) -> Table:

@@ -7,12 +7,12 @@ from matplotlib.axes import Axes
 from matplotlib.ticker import FuncFormatter, LogLocator, MaxNLocator, NullLocator
 
 from clrl.analysis.comparison import Comparison
-from clrl.analysis.curves import Curve
 from clrl.analysis.gathering import Trial, Variant
 from clrl.analysis.statistics import FEWEST_SEEDS, band
 from clrl.common.state import State
 from clrl.report import style
 from clrl.report.style import Picture, Style, Styles, add_legend, grid_of, new_figure, paged, pages, picture
+from clrl.runs.curves import Curve
 from clrl.runs.storage.results import Results
 
 _BANDS = f"Lines are means over seeds; bands are 95% intervals, drawn from {FEWEST_SEEDS} seeds on."

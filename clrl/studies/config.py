@@ -4,15 +4,16 @@ from collections import Counter
 from collections.abc import Mapping
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Annotated, Any, Literal
+from typing import Annotated, Any, Literal, Self
 
-from pydantic import AfterValidator, BeforeValidator, Field, JsonValue
+from pydantic import AfterValidator, BeforeValidator, Field, JsonValue, model_validator
 
 from clrl.common.errors import ConfigError, located, unknown
 from clrl.common.presets import find_preset
 from clrl.common.settings import Settings, Whole, parse_integer
 from clrl.config.experiment import ExperimentConfig
 from clrl.config.overrides import Overrides, parse_overrides
+from clrl.evaluation.catalog import AGAINST_OTHER_RUNS, OF_ONE_RUN, USERS_PROBES, Goal, quantity
 
 MAX_RUNS = 10_000
 Changes = list[tuple[str, Any]]
@@ -38,6 +39,14 @@ def _listed(value: object) -> object:
     return [] if value is None else [value] if isinstance(value, str) else value
 
 
+def _of_one_run(metric: str) -> str:
+    if metric in AGAINST_OTHER_RUNS:
+        raise ValueError(f"{metric} compares a run with others, and tuning runs have no references and no baseline")
+    if metric not in OF_ONE_RUN and not metric.startswith(USERS_PROBES):
+        raise ValueError(unknown("metric", metric, OF_ONE_RUN))
+    return metric
+
+
 Seeds = Annotated[list[Whole], Field(min_length=1), AfterValidator(_distinct)]
 Statistic = Literal["mean", "iqm"]
 Reference = Literal["random", "scratch", "joint"]
@@ -45,8 +54,15 @@ Reference = Literal["random", "scratch", "joint"]
 
 class TuningSettings(Settings):
     seeds: Seeds = Field(default_factory=lambda: [100, 101, 102])
-    metric: Literal["final_score", "learned_score"] = "final_score"
-    """The candidate with the highest mean is chosen."""
+    metric: Annotated[str, AfterValidator(_of_one_run)] = "final_score"
+    goal: Goal | None = None
+    """Whether the candidate with the highest or the lowest mean is chosen. By default, the metric's own."""
+
+    @model_validator(mode="after")
+    def _check_goal(self) -> Self:
+        if not (self.goal or quantity(self.metric).goal):
+            raise ValueError(f"neither way is known to be better for {self.metric}. Set goal to highest or lowest")
+        return self
 
 
 class StudySettings(Settings):

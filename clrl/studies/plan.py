@@ -6,7 +6,9 @@ from pathlib import Path
 import numpy as np
 
 from clrl.common.state import State
-from clrl.runs.storage.folder import RunFolder
+from clrl.evaluation.catalog import quantity
+from clrl.runs.loading import load_run
+from clrl.runs.measures import own_metrics
 from clrl.studies.config import StudyConfig
 from clrl.studies.folder import StudyFolder
 from clrl.studies.identity import digest, essence
@@ -47,15 +49,18 @@ class Plan:
         jobs = self._tuning_jobs(cell, candidate)
         if any(job.status() != "complete" for job in jobs):
             return None
-        return [RunFolder(job.path).read_results()["metrics"][self.study.settings.tuning.metric] for job in jobs]
+        values = [own_metrics(load_run(job.path)).get(self.study.settings.tuning.metric) for job in jobs]
+        return None if None in values else np.array(values, float).tolist()
 
     def choose(self) -> None:
         """Settle each tuned variant on its best whole candidate. The first of equals wins."""
+        tuning = self.study.settings.tuning
+        best = min if (tuning.goal or quantity(tuning.metric).goal) == "lowest" else max
         for cell in self.cells:
             if cell.is_tuned:
                 scored = [(values, each) for each in cell.candidates if (values := self._tuning_values(cell, each))]
                 if scored:
-                    self.choices[cell.name] = max(scored, key=lambda pair: np.mean(pair[0]))[1]
+                    self.choices[cell.name] = best(scored, key=lambda pair: np.mean(pair[0]))[1]
 
     def trial(self, label: str, candidate: Candidate, seed: int) -> tuple[Job, dict[str, Job], dict[str, Job]]:
         """One seed's run, its from-scratch references by task, and its other references by kind."""

@@ -88,7 +88,8 @@ def _choose(plan: Plan) -> None:
     plan.choose()
     for cell in plan.cells:
         if cell.name not in plan.choices:
-            _log.warning("No candidate of %s finished all its tuning seeds, so it is not run.", cell.name)
+            metric = plan.study.settings.tuning.metric
+            _log.warning("No candidate of %s has a %s on all its tuning seeds, so it is not run.", cell.name, metric)
         elif cell.is_tuned:
             _log.info("Chose %s for %s.", describe(plan.choices[cell.name].settings), cell.name)
 

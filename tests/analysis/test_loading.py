@@ -6,6 +6,9 @@ import pytest
 
 from clrl.analysis.loading import load_study
 from clrl.common.errors import ConfigError
+from clrl.evaluation.catalog import AGAINST_OTHER_RUNS, OF_ONE_RUN
+from clrl.runs.loading import load_run
+from clrl.runs.measures import own_metrics
 from tests.studies.synthetic import config_of, write_manifest, write_run
 
 TASKS = ["a", "b"]
@@ -208,12 +211,33 @@ def log(run, rows):
         file.writelines(f"{step},{tag},{value}\n" for step, tag, value in rows)
 
 
-def test_the_dormant_share_is_given_for_the_whole_network_and_for_the_policy_alone(tmp_path):
+@pytest.mark.parametrize("column", ["", "task1."])
+def test_the_dormant_share_is_given_for_the_whole_network_the_policy_and_the_critic(tmp_path, column):
     run = write_run(tmp_path / "run", config_of(TASKS), RETURNS)
     shares = {"trunk.conv1": 0.1, "actor.dense1": 0.3, "critic.dense1": 0.8, "critic2.dense1": 1}
-    log(run, [(2001, f"plasticity/dormant/{layer}", share) for layer, share in shares.items()])
+    for kind, times in (("dormant", 1), ("stable_rank", 100)):
+        log(run, [(2001, f"plasticity/{kind}/{column}{layer}", times * share) for layer, share in shares.items()])
     row = load_study(run).metrics.iloc[0]
-    assert row[["dormant_units", "policy_dormant_units"]].tolist() == pytest.approx([0.55, 0.2])
+    names = ["dormant_units", "policy_dormant_units", "critic_dormant_units", "stable_rank"]
+    assert row[names].tolist() == pytest.approx([0.55, 0.2, 0.9, 30])
+
+
+def test_a_runs_own_metrics_are_its_reports_and_the_catalog_names_them_all(tmp_path):
+    run = write_run(tmp_path / "run", config_of(TASKS), RETURNS, metrics={"inference_accuracy": 0.9})
+    own, row = own_metrics(load_run(run)), load_study(run).metrics.iloc[0]
+    assert own.keys() == OF_ONE_RUN.keys()
+    assert own == pytest.approx(row[list(own)].to_dict())
+    others = set(row.keys()) - {"sequence", "scale", "variant", "seed", *own}
+    assert others == AGAINST_OTHER_RUNS.keys() - {"probability_of_improvement"}
+
+
+def test_an_interval_stays_inside_its_quantitys_range(tmp_path):
+    for seed, share in enumerate((0, 0.01, 0.9)):
+        run = write_run(tmp_path / str(seed), config_of(TASKS, seed), RETURNS)
+        log(run, [(2001, "plasticity/dormant/actor.dense1", share), (2001, "probe/same", share)])
+    summary = load_study(tmp_path).summary.set_index("metric")
+    assert summary.loc["dormant_units", ["low", "high"]].tolist() == [0, 1]
+    assert summary.loc["probe/same", "low"] < 0 < 1 < summary.loc["probe/same", "high"]
 
 
 def test_a_users_probe_is_a_column_that_holds_its_last_value(tmp_path):

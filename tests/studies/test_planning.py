@@ -165,7 +165,8 @@ def test_a_scratch_run_plays_its_seeds_own_task_on_the_same_schedule(plan):
 def finish(job, score, status="complete"):
     job.path.mkdir(parents=True)
     (job.path / "config.yaml").write_text(dump_yaml(job.config))
-    results = {"format_version": 1, "status": status, "metrics": {"final_score": score}}
+    matrix = {"tasks": ["a", "b"], "order": [[0], [1]], "low": [0, 0], "high": [1, 1]}
+    results = {"format_version": 1, "status": status, "returns": [[0, 0], [1, 0], [score, score]], **matrix}
     (job.path / "results.json").write_text(json.dumps(results))
 
 
@@ -178,6 +179,35 @@ def test_tuning_chooses_the_best_mean_among_whole_candidates(plan):
         finish(job, score, "failed" if score is None else "complete")
     made.choose()
     assert [(job.config["agent"]["gamma"], job.config["seed"]) for job in made.reporting_jobs()] == [(0.2, 0), (0.2, 1)]
+
+
+@pytest.mark.parametrize(
+    ("tuning", "chosen"),
+    [
+        ({"metric": "forgetting"}, 0.2),
+        ({"metric": "forgetting", "goal": "highest"}, 0.1),
+        ({"metric": "policy_dormant_units"}, 0.1),
+        ({"metric": "probe/own", "goal": "highest"}, 0.3),
+        ({"metric": "probe/never_logged", "goal": "highest"}, None),
+    ],
+)
+def test_tuning_takes_any_metric_of_one_run_and_knows_which_way_is_better(plan, tuning, chosen):
+    made = plan(variants={"tuned": {"tune": {"agent.gamma": [0.1, 0.2, 0.3]}}}, tuning={"seeds": [100], **tuning})
+    for job, score in zip(made.tuning_jobs(), (0.1, 0.9, 0.5), strict=True):
+        finish(job, score)
+        rows = [f"9,{tag},{job.config['agent']['gamma']}\n" for tag in ("probe/own", "plasticity/dormant/actor.dense1")]
+        (job.path / "scalars.csv").write_text("".join(["step,tag,value\n", *rows]))
+    made.choose()
+    assert {job.config["agent"]["gamma"] for job in made.reporting_jobs()} == ({chosen} - {None})
+
+
+@pytest.mark.parametrize(
+    ("metric", "message"),
+    [("forgeting", "Did you mean 'forgetting'"), ("plasticity_gap", "no references"), ("probe/own", "Set goal")],
+)
+def test_a_metric_that_cannot_decide_is_refused_before_tuning(plan, metric, message):
+    with pytest.raises(ConfigError, match=message):
+        plan(tune={"agent.gamma": [0.1, 0.2]}, tuning={"metric": metric})
 
 
 def test_a_renamed_variant_keeps_its_runs_and_an_edited_run_is_refused(plan):

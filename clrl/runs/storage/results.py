@@ -80,17 +80,20 @@ class Results(BaseModel):
         """For each trained task, the row of `returns` after its last visit."""
         return formulas.last_rows(self.order)
 
-    @property
+    @cached_property
     def unscaled(self) -> list[str]:
         """The trained tasks without a range. A single one makes all scores raw, so that no mean mixes scales."""
         ranges = ((task, self.low[task], self.high[task]) for task in sorted(self.last_rows))
         # A `low` of None is still to be measured.
         return [self.tasks[task] for task, low, high in ranges if high is None or (low is not None and low >= high)]
 
-    def scores(self) -> np.ndarray:
-        """The retention matrix on the run's own scale."""
-        returns = np.array(self.returns, float).reshape(len(self.returns), len(self.tasks))
-        return returns if self.unscaled else normalized(returns, self.low, self.high)
+    def scores(self, returns: Any = None, task: int | None = None) -> np.ndarray:
+        """On the run's own scale: the retention matrix, or other returns of one task."""
+        if returns is None:
+            returns = np.array(self.returns, float).reshape(len(self.returns), len(self.tasks))
+        if self.unscaled:
+            return np.array(returns, float)
+        return normalized(returns, *((self.low, self.high) if task is None else (self.low[task], self.high[task])))
 
     def to_json(self) -> State:
         """The contents of results.json: the fields that were given, and what follows from them."""

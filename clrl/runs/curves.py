@@ -1,15 +1,18 @@
 """A run's two tables, read once and kept as small arrays."""
 
+import re
 from dataclasses import dataclass
 
 import numpy as np
 
+from clrl.evaluation.catalog import USERS_PROBES
 from clrl.runs.loading import Run
 from clrl.runs.storage.folder import RunFolder
 from clrl.runs.storage.tables import read_episodes, read_scalars
 
-USERS_PROBES = "probe/"
+PROBES = ("dormant_units", "policy_dormant_units", "critic_dormant_units", "stable_rank", "weight_magnitude")
 _RETURN = "train/return"
+_POLICY = ("trunk", "actor")
 _DORMANT, _RANK, _MAGNITUDE = (f"plasticity/{kind}/" for kind in ("dormant", "stable_rank", "weight_magnitude"))
 
 
@@ -76,23 +79,29 @@ def read_training(run: Run) -> dict[str, Curve]:
         [tag for tag in table["tag"].unique() if str(tag).startswith(prefix)]
         for prefix in (_DORMANT, _RANK, _MAGNITUDE, USERS_PROBES)
     )
-    # Layers are logged in order, the acting tower's first.
-    acting = [tag for tag in ranks if tag.rpartition(".")[0] == ranks[0].rpartition(".")[0]]
     wanted = {
         "training_return": [_RETURN] if _RETURN in rows else [],
         "dormant_units": dormant,
-        "policy_dormant_units": _of_policy(dormant),
-        "stable_rank": acting[-1:],
+        "policy_dormant_units": _of_parts(dormant, _POLICY),
+        "critic_dormant_units": _of_parts(dormant, "critic"),
+        # Without clrl's names, the policy's layers are taken to be those named like the first.
+        "stable_rank": _of_parts(ranks, _POLICY) or [tag for tag in ranks if _part(tag) == _part(ranks[0])],
         "weight_magnitude": magnitudes,
     } | {tag: [tag] for tag in users}
-    series = {
-        name: table.iloc[np.sort(np.concatenate([rows[tag] for tag in tags]))].groupby("step")["value"].mean()
-        for name, tags in wanted.items()
-        if tags
-    }
-    return {name: Curve(each.index.to_numpy(), each.to_numpy()) for name, each in series.items()}
+    curves = {}
+    for name, tags in wanted.items():
+        if tags:
+            by_step = table.iloc[np.sort(np.concatenate([rows[tag] for tag in tags]))].groupby("step")["value"]
+            # Layers are logged in order.
+            series = by_step.last() if name == "stable_rank" else by_step.mean()
+            curves[name] = Curve(series.index.to_numpy(), series.to_numpy())
+    return curves
 
 
-def _of_policy(tags: list[str]) -> list[str]:
-    """The layers that an action passes through. Those of a user's network count only if they are named as clrl's."""
-    return [tag for tag in tags if tag.removeprefix(_DORMANT).startswith(("trunk.", "actor."))]
+def _part(tag: str) -> str:
+    """The part of the network that a layer is in. A method with a network for each task puts that task in front."""
+    return re.sub(r"^task\d+\.", "", tag.split("/", 2)[2]).rpartition(".")[0]
+
+
+def _of_parts(tags: list[str], parts: str | tuple[str, ...]) -> list[str]:
+    return [tag for tag in tags if _part(tag).startswith(parts)]
