@@ -2,6 +2,7 @@
 
 import io
 import textwrap
+import warnings
 from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
@@ -54,7 +55,10 @@ def _image(tag: str, png: bytes) -> Summary:
 
 def _png(figure: Figure) -> bytes:
     file = io.BytesIO()
-    figure.savefig(file, format="png", dpi=80)
+    with warnings.catch_warnings():
+        # A name in a script that the font lacks is drawn as boxes, and stands in full on the task's curves.
+        warnings.filterwarnings("ignore", "Glyph .* missing from|Matplotlib currently does not support")
+        figure.savefig(file, format="png", dpi=80)
     return file.getvalue()
 
 

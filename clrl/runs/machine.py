@@ -54,12 +54,15 @@ def choose_device(name: str) -> torch.device:
 def claim_machine() -> Iterator[None]:
     """One thread unless `torch_threads` asks for more, and kernels that give the same result every time."""
     _keep_freed_memory()
-    with (
-        torch_threads(1),
-        threadpool_limits(1, "blas"),
-        torch.backends.cudnn.flags(enabled=True, benchmark=False, deterministic=True),
-    ):
-        yield
+    # Not cudnn.flags(), which would also replace the precision that the user has chosen.
+    cudnn = torch.backends.cudnn
+    before = cudnn.benchmark, cudnn.deterministic
+    cudnn.benchmark, cudnn.deterministic = False, True
+    try:
+        with torch_threads(1), threadpool_limits(1, "blas"):
+            yield
+    finally:
+        cudnn.benchmark, cudnn.deterministic = before
 
 
 @contextmanager

@@ -1,0 +1,27 @@
+"""What a run leaves alone, and what it does not print."""
+
+import warnings
+from functools import partial
+
+import torch
+
+import clrl
+from clrl.runs.machine import claim_machine
+from tests.helpers import toy
+
+
+def test_the_precision_that_the_user_chose_stands(monkeypatch, request):
+    cudnn = torch.backends.cudnn
+    monkeypatch.setattr(cudnn, "benchmark", True)
+    request.addfinalizer(partial(setattr, cudnn.conv, "fp32_precision", cudnn.conv.fp32_precision))
+    cudnn.conv.fp32_precision = "ieee"
+    with claim_machine():
+        assert (cudnn.conv.fp32_precision, cudnn.benchmark, cudnn.deterministic) == ("ieee", False, True)
+    assert (cudnn.conv.fp32_precision, cudnn.benchmark, cudnn.deterministic) == ("ieee", True, False)
+
+
+def test_a_name_that_the_font_lacks_prints_no_warning(tmp_path):
+    with warnings.catch_warnings(record=True) as caught:
+        warnings.simplefilter("always")
+        clrl.train(toy(tasks=1), tmp_path, overrides=["sequence.tasks.0.name=任务 कार्य"])
+    assert not [str(each.message) for each in caught if each.category is UserWarning]
