@@ -24,6 +24,7 @@ from clrl.runs.machine import claim_machine, provenance
 from clrl.runs.storage.checkpoints import Checkpoints
 from clrl.runs.storage.folder import RunFolder
 from clrl.runs.storage.logs import slugs
+from clrl.runs.storage.recovery import close_gaps, resume_point
 from clrl.runs.trainer import OnProgress, Trainer
 from clrl.runs.warm_start import load_initial_weights
 
@@ -60,7 +61,7 @@ def resume(path: str | Path, *, on_progress: OnProgress | None = None) -> Run:
         return load_run(path)
     with folder.locked(), claim_machine(), _explained(folder):
         checkpoints = Checkpoints(folder.checkpoints)
-        state = checkpoints.newest()
+        state = resume_point(folder, checkpoints)
         config = resolve_config(folder.config)
         with located(folder.config):
             if state is not None:
@@ -69,6 +70,8 @@ def resume(path: str | Path, *, on_progress: OnProgress | None = None) -> Run:
         if state is not None and state["config"]["threads"] != config.threads:
             _log.warning("threads has changed, so the last bits of the weights may differ from an unbroken run's.")
         checkpoints.tidy()
+        if state is not None:
+            close_gaps(folder, checkpoints, state)
         folder.record_start(provenance(experiment.learner.device))
         _log.info("Resuming %s from step %s", folder.path, f"{state['position']['step'] if state else 0:,}")
         _run(experiment, folder, state, on_progress)

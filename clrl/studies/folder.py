@@ -5,7 +5,15 @@ from pathlib import Path
 
 from clrl.common.errors import ConfigError
 from clrl.common.state import State
-from clrl.runs.storage.folder import FORMAT_VERSION, PARTIAL, RunFolder, check_version, read_json, write_json
+from clrl.runs.storage.folder import (
+    FORMAT_VERSION,
+    PARTIAL,
+    RunFolder,
+    check_version,
+    read_if_whole,
+    read_json,
+    write_json,
+)
 
 RANDOM_RESULTS = "random.json"
 """The one file of a random policy's reference, which trains nothing and so is no run."""
@@ -23,7 +31,7 @@ class StudyFolder:
 
     def check_usable(self) -> None:
         if self.holds_study():
-            self.read()
+            self.earlier_variants()
         elif self.path.exists() and not self.path.is_dir():
             raise ConfigError(f"{self.path} is a file, not a folder")
         elif {entry.name for entry in self.path.glob("*")} - {".lock", self.manifest.name + PARTIAL}:
@@ -36,6 +44,10 @@ class StudyFolder:
         manifest = read_json(self.manifest)
         check_version(manifest, self.manifest)
         return manifest
+
+    def earlier_variants(self) -> list[State]:
+        """None are known if the manifest is damaged. Running the study writes it again."""
+        return [] if read_if_whole(self.manifest) is None else self.read().get("variants", [])
 
     def write(self, manifest: State) -> None:
         write_json(self.manifest, {"format_version": FORMAT_VERSION} | manifest)

@@ -59,7 +59,7 @@ class RunNames:
     def _random_references(self) -> Iterator[tuple[str, State]]:
         """These hold no config, but the manifest says what they were made for."""
         names = set(self._by_ending.values())
-        for variant in self._folder.read().get("variants", []) if self._folder.holds_study() else []:
+        for variant in self._folder.earlier_variants():
             for trial in variant["trials"]:
                 if trial.get("random") in names:
                     yield trial["random"], random_config(variant["config"] | {"seed": trial["seed"]})

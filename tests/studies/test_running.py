@@ -46,6 +46,16 @@ def test_calling_again_runs_only_what_is_new_or_changed(tmp_path):
     assert len(load_study(out).metrics) == 2
 
 
+def test_truncated_records_do_not_stop_a_study_and_are_written_again(tmp_path):
+    source, out = write_tiny(tmp_path, seeds=2), tmp_path / "out"
+    run(source, out)
+    files = {path: path.read_bytes() for path in (run_paths(out)["tiny", 1] / "results.json", out / "study.json")}
+    for path, whole in files.items():
+        path.write_bytes(whole[:50])
+    assert run(source, out) == ["tiny, seed 1"]
+    assert all(path.read_bytes() == whole for path, whole in files.items())
+
+
 def test_references_and_metrics_agree_with_the_runs_own(tmp_path):
     task = {"env": "CartPole-v1", "high": 40, "max_episode_steps": 40}
     sequence = {"steps_per_task": 128, "tasks": [task | {"name": "one"}, task | {"name": "two"}]}

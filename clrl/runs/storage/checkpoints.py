@@ -4,6 +4,7 @@ import json
 import logging
 import re
 import shutil
+from collections.abc import Callable
 from pathlib import Path
 
 import numpy as np
@@ -73,7 +74,7 @@ def is_checkpoint(path: Path) -> bool:
 class Checkpoints:
     def __init__(self, path: Path) -> None:
         self.path = path
-        self._damaged: list[Path] = []
+        self._passed_over: list[Path] = []
 
     def _numbered(self) -> list[tuple[int, Path]]:
         matches = ((_NAME.fullmatch(entry.name), entry) for entry in self.path.glob("*"))
@@ -100,24 +101,29 @@ class Checkpoints:
         for _, old in existing[: max(0, len(existing) + 1 - keep)]:
             _discard(old)
 
-    def newest(self) -> State | None:
-        """The newest checkpoint that is whole, or None if there has never been one."""
-        for _, path in reversed(self._numbered()):
+    def newest(self, suits: Callable[[State], bool] = lambda _: True) -> State | None:
+        """The newest whole checkpoint that `suits`, or None if there is no such one."""
+        paths, damaged = [path for _, path in reversed(self._numbered())], 0
+        for age, path in enumerate(paths):
             try:
-                return read_checkpoint(path)
+                state = read_checkpoint(path)
             except DamagedCheckpoint as error:
                 _log.warning("%s. Falling back to the checkpoint before it.", error)
-                self._damaged.append(path)
-        if self._damaged:
+                damaged += 1
+                continue
+            if suits(state):
+                self._passed_over = paths[:age]
+                return state
+        if paths and damaged == len(paths):
             raise ConfigError(f"every checkpoint in {self.path} is damaged. To start the run over, delete that folder.")
         return None
 
     def tidy(self) -> None:
-        """Remove unfinished saves, and the checkpoints that `newest` found damaged."""
+        """Remove unfinished saves, and the checkpoints that `newest` passed over."""
         for partial in self.path.glob(f"*{PARTIAL}"):
             shutil.rmtree(partial)
-        while self._damaged:
-            _discard(self._damaged.pop())
+        while self._passed_over:
+            _discard(self._passed_over.pop())
 
 
 def _discard(path: Path) -> None:

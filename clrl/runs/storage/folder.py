@@ -1,9 +1,11 @@
 """A run's folder: its files, its lock and its format version."""
 
 import json
+import logging
 import os
 from collections.abc import Iterator
 from contextlib import contextmanager
+from functools import cache
 from pathlib import Path
 
 from filelock import FileLock, Timeout
@@ -57,6 +59,19 @@ def read_json(path: Path) -> State:
     return data
 
 
+def read_if_whole(path: Path) -> State | None:
+    """For a file that can be written again, and whose damage should therefore stop nothing."""
+    try:
+        return read_json(path)
+    except ConfigError:
+        return None
+
+
+@cache
+def _warn_once(message: str) -> None:
+    logging.getLogger("clrl").warning("%s", message)
+
+
 def _is_empty_folder(path: Path) -> bool:
     return path.is_dir() and not any(path.iterdir())
 
@@ -107,8 +122,8 @@ class RunFolder:
         if not self.holds_run():
             raise ConfigError(f"{self.path} holds no run: a run's folder has config.yaml and results.json")
         for path in (self.provenance, self.results):
-            if _has_content(path):
-                check_version(read_json(path), path)
+            if (data := read_if_whole(path)) is not None:
+                check_version(data, path)
 
     @contextmanager
     def locked(self) -> Iterator[None]:
@@ -133,14 +148,23 @@ class RunFolder:
         write_text(self.config, dump_yaml(config))
 
     def record_start(self, provenance: State) -> None:
-        earlier = read_json(self.provenance)["starts"] if _has_content(self.provenance) else []
-        write_json(self.provenance, {"format_version": FORMAT_VERSION, "starts": [*earlier, provenance]})
+        write_json(self.provenance, {"format_version": FORMAT_VERSION, "starts": [*self.starts(), provenance]})
+
+    def starts(self) -> list[State]:
+        return (read_if_whole(self.provenance) or {}).get("starts", [])
 
     def read_config(self) -> State:
         return read_yaml(self.config)
 
     def read_results(self) -> State:
-        """A run that was killed in its first moments has no file yet."""
+        """A run that was killed in its first moments has no file yet. A damaged file counts as none, provided that
+        there is a checkpoint from which a resume can write it again."""
+        if (results := read_if_whole(self.results)) is not None:
+            return results
         if _has_content(self.results):
-            return read_json(self.results)
+            if not any(self.checkpoints.glob("*")):
+                return read_json(self.results)
+            _warn_once(
+                f"{self.results} is damaged, so the run counts as unfinished. Resuming it writes the file again."
+            )
         return {"format_version": FORMAT_VERSION, "status": "running", "steps": 0}

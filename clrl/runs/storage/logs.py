@@ -13,7 +13,7 @@ from collections.abc import Iterable, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
-from tensorboard.compat.proto.event_pb2 import Event
+from tensorboard.compat.proto.event_pb2 import Event, SessionLog
 from tensorboard.compat.proto.summary_pb2 import Summary
 from tensorboard.summary.writer.record_writer import RecordWriter
 
@@ -64,6 +64,11 @@ def _append_rows(path: Path, rows: Iterable[Sequence[Any]]) -> None:
     _append(path, text.getvalue().encode())
 
 
+def _last_step(table: Path) -> int:
+    step = table.read_bytes().rstrip().rpartition(b"\n")[2].partition(b",")[0]
+    return int(step) if step.isdigit() else 0
+
+
 class Logs:
     def __init__(self, folder: RunFolder, lengths: Mapping[str, int]) -> None:
         """`lengths` comes from the checkpoint that the run continues from, and is empty for a new run."""
@@ -80,6 +85,9 @@ class Logs:
         # A new file under a later name: a running TensorBoard reads files in order, and never rereads one.
         self._events = folder.path / f"{_EVENTS}{max([int(time.time()), *(stamp + 1 for stamp in stamps)])}.clrl"
         self._event(Event(wall_time=time.time(), file_version="brain.Event:2"))
+        # It tells a running TensorBoard to forget what it has read from this step on.
+        first = _last_step(folder.scalars) + 1 if lengths else 0
+        self._event(Event(wall_time=time.time(), step=first, session_log=SessionLog(status=SessionLog.START)))
 
     def _event_files(self) -> list[Path]:
         return sorted(self._folder.path.glob(f"{_EVENTS}*.clrl"))

@@ -1,6 +1,7 @@
 """Reading a run's two CSV tables, as the run wrote them or as an archive packed them."""
 
 import io
+import logging
 import lzma
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
@@ -14,6 +15,8 @@ from clrl.runs.storage.results import Results, normalized
 if TYPE_CHECKING:
     import pandas as pd
 
+_log = logging.getLogger("clrl")
+
 
 def packed(path: Path) -> Path:
     """Where an archive keeps a table."""
@@ -22,6 +25,10 @@ def packed(path: Path) -> Path:
 
 def read_episodes(folder: RunFolder, results: Results) -> "pd.DataFrame":
     table = read_table(folder.evaluations, ("step", "boundary", "task_index", "return", "capped"))
+    if results.status == "complete" and folder.checkpoints.is_dir():
+        found = table[table["boundary"] == 1]["step"].nunique() if len(table) else 0
+        if (missing := len(results.returns) - found) > 0:
+            _log.warning("%s is damaged: it lacks %d of the evaluations at boundaries.", folder.evaluations, missing)
     # A run in progress writes its first episodes before its first results.
     if table.empty or not results.tasks:
         return table.iloc[:0]
