@@ -95,7 +95,7 @@ def _executor(name: str, plan: "Plan", workers: int | None, job_bytes: int) -> "
 
     if name == "slurm":
         return SlurmExecutor(plan.folder.logs, plan.study.settings.slurm, workers)
-    return RayExecutor(workers) if name == "ray" else LocalExecutor(workers, job_bytes)
+    return RayExecutor(workers, job_bytes) if name == "ray" else LocalExecutor(workers, job_bytes)
 
 
 def _print_plan(plan: "Plan") -> None:

@@ -3,6 +3,7 @@
 CLRL_TEST_RAY=1 starts two Ray nodes. CLRL_TEST_SLURM=1 needs a running Slurm that shares pytest's temporary folder.
 """
 
+import json
 import os
 import signal
 import subprocess
@@ -85,6 +86,16 @@ def test_ray_runs_save_a_checkpoint_when_the_study_is_stopped(tmp_path, cluster)
     assert study.returncode == 130
     results = clrl.load_run(run_paths(tmp_path / "out")["tiny", 0]).results
     assert (results["status"], results["steps"]) == ("interrupted", 192)
+
+
+@requested("CLRL_TEST_RAY")
+def test_ray_gives_up_on_a_run_that_always_runs_out_of_memory(tmp_path, cluster, monkeypatch):
+    monkeypatch.setenv("RAY_memory_usage_threshold", "0.001")
+    cluster.add_node(num_cpus=1, node_ip_address="127.0.0.1")
+    with start_study(write_tiny(tmp_path), "ray") as study:
+        assert study.wait(300) == 1
+    (failure,) = json.loads((tmp_path / "out" / "study.json").read_text())["failures"].values()
+    assert "Ray gave up" in failure and "memory" in failure
 
 
 @requested("CLRL_TEST_SLURM")

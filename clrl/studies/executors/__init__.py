@@ -5,6 +5,9 @@ from collections.abc import Callable, Iterator, Sequence
 from clrl.runs.signals import StopRequest
 from clrl.studies.jobs import Job
 
+LIBRARY_BYTES = 500_000_000
+"""The memory that Python and its libraries take in each job."""
+
 Outcomes = Iterator[tuple[Job, str | None]]
 """Each job as it ends, with why it failed if it did."""
 Executor = Callable[[Sequence[Job], StopRequest], Outcomes]

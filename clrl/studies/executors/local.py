@@ -15,11 +15,10 @@ from multiprocessing.process import BaseProcess
 from clrl.common.cores import available_cores
 from clrl.runs.machine import memory_limit
 from clrl.runs.signals import StopRequest
-from clrl.studies.executors import Outcomes
+from clrl.studies.executors import LIBRARY_BYTES, Outcomes
 from clrl.studies.jobs import Job, run_job
 
 _log = logging.getLogger("clrl")
-_LIBRARY_BYTES = 500_000_000
 _POLL_SECONDS = 0.2
 
 
@@ -34,7 +33,7 @@ class LocalExecutor:
         if self.workers is not None:
             return len(running) < self.workers
         fits_cores = sum(each.threads for each in running) + job.threads <= available_cores()
-        fits_memory = (len(running) + 1) * (self.job_bytes + _LIBRARY_BYTES) <= memory_limit()
+        fits_memory = (len(running) + 1) * (self.job_bytes + LIBRARY_BYTES) <= memory_limit()
         return not running or (fits_cores and fits_memory)
 
     def __call__(self, jobs: Sequence[Job], stop: StopRequest) -> Outcomes:

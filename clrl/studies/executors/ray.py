@@ -1,15 +1,17 @@
 """Jobs as Ray tasks. A task whose node is lost starts again elsewhere, and so resumes from its checkpoint."""
 
 import importlib.util
+import math
 import os
 import signal
+from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
 
 from clrl.common.errors import RunError, missing_extra
 from clrl.runs.signals import StopRequest
-from clrl.studies.executors import Outcomes
+from clrl.studies.executors import LIBRARY_BYTES, Outcomes
 from clrl.studies.jobs import Job, run_job
 
 _RETRIES = 5
@@ -30,6 +32,8 @@ def _work(job: Job) -> str | None:
 @dataclass(frozen=True)
 class RayExecutor:
     workers: int | None = None
+    job_bytes: int = 0
+    """The most memory that a job needs, beside Python and its libraries."""
 
     def __post_init__(self) -> None:
         if importlib.util.find_spec("ray") is None:
@@ -49,7 +53,10 @@ class RayExecutor:
 
     def _run(self, ray: Any, jobs: Sequence[Job], stop: StopRequest) -> Outcomes:
         # A worker serves one job, so that nothing that a config imports or registers reaches the next.
-        task = ray.remote(max_calls=1, max_retries=_RETRIES, retry_exceptions=[Evicted])(_work)
+        # Retries are counted here, since Ray would retry a task that runs out of memory without limit.
+        task = ray.remote(max_calls=1, max_retries=0, memory=self._reserved_bytes(ray))(_work)
+        errors, attempts = ray.exceptions, Counter[Job]()
+        passing = (Evicted, errors.WorkerCrashedError, errors.NodeDiedError, errors.OutOfMemoryError)
         has_gpus = bool(ray.cluster_resources().get("GPU"))
         waiting, cancelled = list(reversed(jobs)), False
         running: dict[Any, Job] = {}
@@ -64,11 +71,22 @@ class RayExecutor:
                 for reference in running:
                     ray.cancel(reference)
             for reference in ray.wait(list(running), timeout=_POLL_SECONDS)[0]:
+                job = running.pop(reference)
                 try:
                     error = ray.get(reference)
-                except ray.exceptions.RayError as failure:
+                except errors.RayError as failure:
+                    attempts[job] += 1
+                    if isinstance(failure, passing) and attempts[job] <= _RETRIES:
+                        waiting.append(job)
+                        continue
                     error = f"Ray gave up on it: {failure}"
-                yield running.pop(reference), error
+                yield job, error
+
+    def _reserved_bytes(self, ray: Any) -> int:
+        """No more than the largest node offers, since such a task would wait for ever."""
+        offers = [node["Resources"] for node in ray.nodes() if node["Alive"]]
+        largest = max((offer.get("memory", 0) for offer in offers if offer.get("CPU")), default=math.inf)
+        return int(min(self.job_bytes + LIBRARY_BYTES, largest))
 
 
 def _connect(ray: Any) -> None:

@@ -1,4 +1,4 @@
-"""Jobs as Slurm arrays, through submitit. One that is pre-empted or runs out of time is requeued."""
+"""Jobs as Slurm arrays, through submitit. One that gets Slurm's warning signal is requeued."""
 
 import getpass
 import shutil
@@ -46,7 +46,8 @@ class Requeueable:
             return run_job(job)
         except KeyboardInterrupt:
             signal.signal(signal.SIGTERM, bypass)
-            # A pre-emption's SIGTERM comes before the warning. After `scancel` none comes, and Slurm kills the job.
+            # With a grace time, a pre-emption's SIGTERM comes before the warning. Without one, or after `scancel`,
+            # no warning comes, and Slurm kills the job.
             if warned.wait(_LONGEST_GRACE_SECONDS):
                 requeue(warning, None)
             sys.exit(128 + signal.SIGTERM)
@@ -126,4 +127,7 @@ def _outcome(job: Job, submitted: Any) -> str | None:
         return submitted.result()
     if job.status() == "complete":
         return None
-    return f"Slurm's job {submitted.job_id} ended before the run did. See {submitted.paths.stdout}"
+    return (
+        f"Slurm's job {submitted.job_id} ended before the run did, as when it is cancelled or pre-empted without "
+        f"warning. The same command continues it. See {submitted.paths.stdout}"
+    )
