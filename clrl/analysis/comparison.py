@@ -1,7 +1,8 @@
 """Variants that played the same sequence, measured on one scale and summarised over their seeds."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
+from functools import cached_property
 from pathlib import Path
 from typing import Any, TypeVar
 
@@ -14,11 +15,12 @@ from clrl.analysis.scales import common_scale
 from clrl.analysis.statistics import Estimate, estimate, probability_of_improvement
 from clrl.common.errors import ConfigError, unknown
 from clrl.common.state import State
+from clrl.evaluation.blocks import Block, blocks_of
 from clrl.evaluation.catalog import USERS_PROBES, quantity
 from clrl.runs.curves import read_evaluations, read_training
 from clrl.runs.loading import Run
 from clrl.runs.measures import Metrics, cost_metrics, final_metrics, probe_metrics
-from clrl.runs.storage.results import known
+from clrl.runs.storage.results import Results, known
 from clrl.studies.config import Statistic
 from clrl.studies.identity import digest, experiment_of, problem_of, without
 from clrl.studies.naming import describe, differences, distinct, listing
@@ -62,13 +64,27 @@ class Comparison:
         self.beta = min(counts, default=1) - 1
         """The most evaluations after its start that every task of every run has."""
         self.rows = [self._variant_row(variant) for variant in variants]
+        self.baseline_row = self.rows[variants.index(self.baseline)]
         self._compare_with_baseline()
         self.references = self._reference_rows()
 
+    @cached_property
+    def _layout(self) -> Results:
+        started = (trial.results for variant in self.variants for trial in variant.trials)
+        return next((results for results in started if results.tasks), Results(status="running"))
+
     @property
     def tasks(self) -> list[str]:
-        started = (trial.results for variant in self.variants for trial in variant.trials)
-        return next((results.tasks for results in started if results.tasks), [])
+        return self._layout.tasks
+
+    @cached_property
+    def blocks(self) -> list[Block]:
+        return blocks_of(self.tasks, self._layout.order)
+
+    @property
+    def is_long(self) -> bool:
+        """Whether its tasks are shown in blocks."""
+        return len(self.blocks) < len(self.tasks)
 
     @property
     def users_probes(self) -> list[str]:
@@ -76,9 +92,11 @@ class Comparison:
         runs = (trial.run for variant in self.variants for trial in variant.trials if trial.run)
         return sorted({name for run in runs for name in self.training(run) if name.startswith(USERS_PROBES)})
 
-    @property
-    def baseline_row(self) -> Row:
-        return self.rows[self.variants.index(self.baseline)]
+    def keep_only(self, names: Sequence[str]) -> None:
+        """In the order given. The scale, the baseline and so every number stay those of the whole comparison."""
+        rows = {row.name: (variant, row) for variant, row in zip(self.variants, self.rows, strict=True)}
+        kept = [rows[name] for name in dict.fromkeys(names) if name in rows]
+        self.variants, self.rows = [variant for variant, _ in kept], [row for _, row in kept]
 
     def estimate(self, row: Row, metric: str) -> Estimate:
         if metric != "probability_of_improvement":

@@ -96,7 +96,7 @@ def reference_scores(trial: Trial, kind: str, scale: Scale) -> np.ndarray | None
     """A reference's final score on each task, if it is complete."""
     results = trial.results
     if kind == "joint":
-        return scale.scores(results, trial.joint.record.returns[-1]) if trial.joint else None
+        return scale.scores(results, trial.joint.record.matrix()[-1]) if trial.joint else None
     if kind == "random":
         return scale.scores(results, trial.random["returns"]) if trial.random else None
     if any(results.tasks[task] not in trial.scratch for task in results.last_rows):
@@ -107,7 +107,7 @@ def reference_scores(trial: Trial, kind: str, scale: Scale) -> np.ndarray | None
 
 def matrix_metrics(trial: Trial, scale: Scale, ideal_kind: str) -> Metrics:
     results = trial.results
-    scores, order = scale.scores(results, results.returns), results.order
+    scores, order = scale.scores(results), results.order
     ideal = None if scale.is_raw else reference_scores(trial, ideal_kind, scale)
     return measures.matrix_metrics(results, scores, scale.is_raw) | {
         "omega_base": None if ideal is None else known(references.omega_base(scores, order, ideal)),

@@ -20,8 +20,12 @@ class Scale:
     highs: dict[str, float] = field(default_factory=dict)
     """From the from-scratch references, for the tasks that state none."""
 
-    def scores(self, results: Results, returns: Any, tasks: int | np.ndarray | None = None) -> np.ndarray:
-        """Returns as scores, with NaN where a task has no range. By default there is one for each task, in order."""
+    def scores(self, results: Results, returns: Any = None, tasks: int | np.ndarray | None = None) -> np.ndarray:
+        """Returns as scores, with NaN where a task has no range. By default, the retention matrix.
+
+        Without `tasks`, there is one return for each task, in order.
+        """
+        returns = results.matrix() if returns is None else returns
         if self.is_raw:
             return np.array(returns, float)
         if isinstance(tasks, int):

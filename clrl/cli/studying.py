@@ -70,11 +70,28 @@ def report(
     baseline: Annotated[
         str | None, typer.Option(metavar="NAME", help="The variant to compare the others with.")
     ] = None,
+    variant: Annotated[
+        list[str] | None, typer.Option(metavar="NAME", help="Show only this variant. Repeat it for more.")
+    ] = None,
+    column: Annotated[
+        list[str] | None, typer.Option(metavar="METRIC", help="A column of the summary. Repeat it for more.")
+    ] = None,
+    width: Annotated[float, typer.Option(metavar="INCHES", help="Of the figures, as they will be printed.")] = 9.0,
 ) -> None:
     """Write tables, figures and one HTML page from runs or a study, finished or not."""
     from clrl.report.writing import write_report
 
-    _print_report(write_report(folders, out, statistic=statistic, baseline=baseline))
+    _print_report(
+        write_report(
+            folders,
+            out,
+            statistic=statistic,
+            baseline=baseline,
+            variants=variant or (),
+            columns=column or (),
+            width=width,
+        )
+    )
 
 
 @commands.command()

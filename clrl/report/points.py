@@ -1,6 +1,6 @@
 """Figures with one point for each variant."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from typing import Any
 
 import numpy as np
@@ -10,7 +10,20 @@ from matplotlib.ticker import EngFormatter, LogLocator, MaxNLocator, NullLocator
 from clrl.analysis.comparison import Comparison, Row
 from clrl.analysis.statistics import Estimate
 from clrl.common.state import State
-from clrl.report.style import GREY, Picture, Style, Styles, add_legend, new_figure, picture, short
+from clrl.report.style import (
+    GREY,
+    Picture,
+    Style,
+    Styles,
+    add_legend,
+    grid_of,
+    new_figure,
+    picture,
+    short,
+    width,
+    wrapped,
+)
+from clrl.report.table import Column
 from clrl.report.tables import FINAL, FORGETTING, GAP, LEARNED, how_estimated
 
 _REFERENCE = Style(GREY, "d", "-")
@@ -25,13 +38,20 @@ def _bar(estimate: Estimate) -> list[float]:
     return [] if estimate.low is None or estimate.high is None else [estimate.low, estimate.high]
 
 
-def overview(comparison: Comparison, styles: Styles) -> Iterator[Picture]:
+def overview(comparison: Comparison, styles: Styles, chosen: Sequence[Column] = ()) -> Iterator[Picture]:
     rows = [row for row in (*comparison.rows, *comparison.references) if row.metrics]
-    columns = [column for column in (FINAL, LEARNED, FORGETTING, GAP) if any(row.values(column.key) for row in rows)]
+    columns = [
+        column
+        for column in chosen or (FINAL, LEARNED, FORGETTING, GAP)
+        if any(comparison.estimate(row, column.key).value is not None for row in rows)
+    ]
     if not columns:
         return
-    figure = new_figure(0.26 * len(rows) + 0.8)
-    panels = figure.subplots(1, len(columns), squeeze=False)[0]
+    names = [short(row.name, min(44, int(7.7 * width()))) for row in rows]
+    room = max(1, int((width() - 0.068 * max(map(len, names))) / 1.3))
+    lines = -(-len(columns) // room)
+    figure = new_figure((0.26 * len(rows) + 0.8) * lines)
+    panels = grid_of(figure, len(columns), across := -(-len(columns) // lines))
     for axes, column in zip(panels, columns, strict=True):
         for height, row in enumerate(rows):
             look, found = styles[row.variant] if row.variant else _REFERENCE, comparison.estimate(row, column.key)
@@ -40,14 +60,17 @@ def overview(comparison: Comparison, styles: Styles) -> Iterator[Picture]:
                 axes.plot(seeds, [height + 0.28] * len(seeds), "|", color=look.colour, alpha=0.6, markersize=3.5)
                 axes.plot(bar, [height] * len(bar), color=look.colour, linewidth=1.3)
                 axes.plot(found.value, height, marker=look.marker, color=look.colour, markersize=5.5)
-        axes.set(title=column.title, ylim=(len(rows) - 0.4, -0.6), yticks=[])
+        axes.set(title=wrapped(column.title, 18), ylim=(len(rows) - 0.4, -0.6), yticks=[])
         axes.xaxis.set_major_locator(MaxNLocator(4, steps=[1, 2, 5, 10]))
+        if np.abs(axes.get_xlim()).max() >= 10_000:
+            axes.xaxis.set_major_formatter(EngFormatter(sep=""))
         axes.grid(axis="x", color="#e6e6e6")
         axes.spines["left"].set_visible(False)
         for height in range(0, len(rows), 2):
             axes.axhspan(height - 0.5, height + 0.5, color="#f4f4f4", linewidth=0, zorder=0)
-    panels[0].set_yticks(range(len(rows)), [short(row.name) for row in rows])
-    panels[0].tick_params(axis="y", length=0)
+    for axes in panels[::across]:
+        axes.set_yticks(range(len(rows)), names)
+        axes.tick_params(axis="y", length=0)
     yield picture("summary", f"{how_estimated(comparison)} The small ticks are the seeds.", figure)
 
 
@@ -71,7 +94,7 @@ def _scatter(comparison: Comparison, styles: Styles, name: str, keys: tuple[str,
     if not points:
         return
     crowded, is_memory = len(points) > _MOST_UNNUMBERED, keys[0] == "memory_bytes"
-    figure = new_figure(5.2 if crowded else 3.6, 9 if crowded else 6.5)
+    figure = new_figure(min(5.2 if crowded else 3.6, 0.8 * width()), 9 if crowded else 6.5)
     axes, entries = figure.subplots(), []
     for index, row, x, y in points:
         look = styles[comparison.variants[index - 1]]
@@ -85,7 +108,7 @@ def _scatter(comparison: Comparison, styles: Styles, name: str, keys: tuple[str,
     if is_memory:
         sizes = [x.value for _, _, x, _ in points]
         axes.set(xscale="log", xlim=(min(sizes) / 1.6, max(sizes) * 1.6))
-        axes.xaxis.set_major_locator(LogLocator(subs=(1, 2, 5) if max(sizes) < 100 * min(sizes) else (1,)))
+        axes.xaxis.set_major_locator(LogLocator(subs=(1, 2, 5) if max(sizes) < 4 * width() * min(sizes) else (1,)))
         axes.xaxis.set_minor_locator(NullLocator())
         axes.xaxis.set_major_formatter(EngFormatter("B"))
     axes.grid(color="#eeeeee")

@@ -1,6 +1,7 @@
 """Everything that a report shows of one comparison."""
 
 import json
+from collections.abc import Sequence
 from contextlib import nullcontext
 from dataclasses import dataclass, field
 
@@ -10,11 +11,11 @@ from clrl.analysis.comparison import Comparison, Row
 from clrl.analysis.gathering import Variant
 from clrl.analysis.untrusted import rebuilding_safely
 from clrl.common.errors import ConfigError, RunError
-from clrl.report import compass, points, samples, timelines
+from clrl.report import compass, points, samples, scores, timelines
 from clrl.report.matrices import matrices
 from clrl.report.notes import notes_on
 from clrl.report.style import Picture, Styles, house_style, styles_of
-from clrl.report.table import Table
+from clrl.report.table import Column, Table
 from clrl.report.tables import detail_tables, summary_table
 from clrl.runs.storage.folder import RunFolder
 from clrl.runs.storage.logs import slugs
@@ -35,17 +36,23 @@ class Section:
     compass_json: dict[str, str] = field(default_factory=dict)
 
     @property
+    def tables_on_page(self) -> list[Table]:
+        """A long sequence's table of each task is only a file."""
+        is_long = any(table.name == "blocks" for table in self.tables)
+        return [table for table in self.tables if not (is_long and table.name == "tasks")]
+
+    @property
     def pictures(self) -> list[Picture]:
         return [*(each for group in self.figures.values() for each in group), *self.samples, *self.compasses]
 
 
-def build_section(comparison: Comparison, trusted: bool) -> Section:
+def build_section(comparison: Comparison, trusted: bool, columns: Sequence[Column], inches: float) -> Section:
     styles = styles_of(comparison)
     # The products are small, and more threads would only spin.
-    with house_style(), threadpool_limits(1):
-        figures = _figures(comparison, styles)
-        tables = detail_tables(comparison)
-        section = Section(comparison.title, summary_table(comparison), notes_on(comparison), tables, figures)
+    with house_style(inches), threadpool_limits(1):
+        figures = _figures(comparison, styles, columns)
+        summary, tables = summary_table(comparison, columns), detail_tables(comparison)
+        section = Section(comparison.title, summary, notes_on(comparison), tables, figures)
         # Cut by bytes first, which is how file systems limit a name.
         names = slugs([variant.name.encode()[:120].decode(errors="ignore") for variant in comparison.variants])
         for row, variant, name in zip(comparison.rows, comparison.variants, names, strict=True):
@@ -55,10 +62,10 @@ def build_section(comparison: Comparison, trusted: bool) -> Section:
     return section
 
 
-def _figures(comparison: Comparison, styles: Styles) -> dict[str, list[Picture]]:
+def _figures(comparison: Comparison, styles: Styles, columns: Sequence[Column]) -> dict[str, list[Picture]]:
     return {
-        "Overview": [*points.overview(comparison, styles), *points.trade_offs(comparison, styles)],
-        "Curves": list(timelines.task_curves(comparison, styles)),
+        "Overview": [*points.overview(comparison, styles, columns), *points.trade_offs(comparison, styles)],
+        "Curves": [*scores.average_curves(comparison, styles), *scores.task_curves(comparison, styles)],
         "Matrices": list(matrices(comparison)),
         "Plasticity": [*timelines.probe_curves(comparison, styles), *timelines.gap_curves(comparison, styles)],
     }

@@ -27,6 +27,7 @@ _MARKERS = "s^DvPX<>ph*"
 GREY = "#777777"
 SHADING: Any = {"color": "#F0E442", "alpha": 0.25, "linewidth": 0}
 WIDTH = 9.0
+NARROWEST, WIDEST = 3.0, 20.0
 _DPI = 130
 _SETTINGS: Any = {
     "text.parse_math": False,
@@ -73,8 +74,9 @@ def styles_of(comparison: Comparison) -> Styles:
 
 def pages(comparison: Comparison) -> list[list[Variant]]:
     others = [variant for variant in comparison.variants if variant is not comparison.baseline]
+    baseline = [variant for variant in comparison.variants if variant is comparison.baseline]
     starts = range(0, max(1, len(others)), len(COLOURS))
-    return [[comparison.baseline, *others[start : start + len(COLOURS)]] for start in starts]
+    return [[*baseline, *others[start : start + len(COLOURS)]] for start in starts]
 
 
 def paged(name: str, page: int, count: int) -> str:
@@ -82,11 +84,11 @@ def paged(name: str, page: int, count: int) -> str:
 
 
 @contextmanager
-def house_style() -> Iterator[None]:
+def house_style(inches: float = WIDTH) -> Iterator[None]:
     """matplotlib's defaults rather than the user's, which might hand every name to TeX."""
     with mpl.rc_context(), warnings.catch_warnings():
         mpl.rcdefaults()
-        mpl.rcParams.update(_SETTINGS)
+        mpl.rcParams.update(_SETTINGS | {"figure.figsize": (inches, inches)})
         warnings.filterwarnings("ignore", "Glyph .* missing from")
         yield
 
@@ -101,8 +103,18 @@ def wrapped(name: str, width: int) -> str:
     return textwrap.fill(short(name, 60), width)
 
 
-def new_figure(height: float, width: float = WIDTH) -> Figure:
-    return Figure(figsize=(width, height), dpi=_DPI, layout="constrained")
+def width() -> float:
+    """Of the page, in inches. Text keeps its size on a narrow one, so fewer panels stand in a row."""
+    return mpl.rcParams["figure.figsize"][0]
+
+
+def columns_for(panels: int, inches_each: float) -> int:
+    wanted = panels if panels <= 3 else 2 if panels == 4 else 3 if panels <= 9 else 4
+    return max(1, min(wanted, int(width() / inches_each)))
+
+
+def new_figure(height: float, widest: float = WIDEST) -> Figure:
+    return Figure(figsize=(min(widest, width()), height), dpi=_DPI, layout="constrained")
 
 
 def grid_of(figure: Figure, count: int, columns: int) -> list[Axes]:
@@ -112,7 +124,7 @@ def grid_of(figure: Figure, count: int, columns: int) -> list[Axes]:
 
 def step_axis(axes: Axes, total: float, ticks: int = 4) -> None:
     axes.set_xlim(0, total)
-    axes.xaxis.set_major_locator(MaxNLocator(ticks))
+    axes.xaxis.set_major_locator(MaxNLocator(ticks, steps=[1, 2, 5, 10], min_n_ticks=3))
     axes.xaxis.set_major_formatter(EngFormatter(sep=""))
 
 
@@ -122,10 +134,10 @@ def add_legend(figure: Figure, entries: Sequence[tuple[str, Style]], lines: bool
         Line2D([], [], **style.line()) if lines else Line2D([], [], color=style.colour, marker=style.marker, ls="")
         for _, style in entries
     ]
-    labels = [short(label, 56) for label, _ in entries]
+    labels = [short(label, min(56, int((figure.get_figwidth() - 0.8) / 0.068))) for label, _ in entries]
     if shaded:
         handles.append(Patch(**SHADING))
-        labels.append("training on this task")
+        labels.append("training")
     inches = np.array([(0.75 if lines else 0.5) + 0.068 * len(label) for label in labels])
     fitting = (
         count

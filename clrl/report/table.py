@@ -3,10 +3,11 @@
 import csv
 import io
 import math
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 
 from clrl.analysis.statistics import Estimate
+from clrl.evaluation.catalog import quantity
 from clrl.report.escaping import latex, markdown
 from clrl.runs.storage.logs import csv_text
 
@@ -60,6 +61,8 @@ class Line:
     labels: Sequence[str]
     seeds: int
     estimates: Sequence[Estimate]
+    competes: bool = False
+    """Whether it can be the best of a column. A reference cannot."""
 
 
 @dataclass(frozen=True)
@@ -100,18 +103,36 @@ class Table:
         rows += [[f"{markdown(cell.text)} {cell.detail}".strip() for cell in row] for row in self.shown()]
         return "".join(f"| {' | '.join(row)} |\n" for row in rows) + f"\n{markdown(self.caption)}\n"
 
-    def latex(self) -> str:
-        def cell(shown: Shown) -> str:
-            return latex(shown.text) + (rf" {{\scriptsize {latex(shown.detail)}}}" if shown.detail else "")
+    def _best(self) -> Iterator[tuple[int, int]]:
+        """The row and the column of each best cell. Cells that print alike tie, and a tie of all has no best."""
+        for index, column in enumerate(self.columns):
+            values = {row: line.estimates[index].value for row, line in enumerate(self.lines) if line.competes}
+            known = {row: value for row, value in values.items() if value is not None}
+            if (goal := quantity(column.key).goal) and len({*map(column.show, known.values())}) > 1:
+                best = column.show(max(known.values()) if goal == "highest" else min(known.values()))
+                place = len(self.labels) + 1 + index
+                yield from ((row, place) for row, value in known.items() if column.show(value) == best)
 
+    def latex(self) -> str:
+        best = set(self._best())
+
+        def cell(shown: Shown, is_best: bool) -> str:
+            text = rf"\textbf{{\boldmath {latex(shown.text)}}}" if is_best else latex(shown.text)
+            return text + (rf" {{\scriptsize {latex(shown.detail)}}}" if shown.detail else "")
+
+        rows = [
+            " & ".join(cell(shown, (row, column) in best) for column, shown in enumerate(cells))
+            for row, cells in enumerate(self.shown())
+        ]
+        bold = " Bold marks the best estimate, whether or not the intervals overlap." if best else ""
         lines = [
-            rf"% Needs \usepackage{{booktabs}}. {latex(self.caption)}",
+            rf"% Needs \usepackage{{booktabs}}. {latex(self.caption)}{bold}",
             rf"\begin{{tabular}}{{{'l' * len(self.labels)}{'r' * (1 + len(self.columns))}}}",
             r"\toprule",
             " & ".join(map(latex, self.header)) + r" \\",
             r"\midrule",
             # The braces keep booktabs from reading a name's opening bracket as its own.
-            *("{}" + " & ".join(map(cell, row)) + r" \\" for row in self.shown()),
+            *("{}" + row + r" \\" for row in rows),
             r"\bottomrule",
             r"\end{tabular}",
         ]

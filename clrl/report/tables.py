@@ -7,6 +7,8 @@ import numpy as np
 
 from clrl.analysis.comparison import Comparison, Row
 from clrl.analysis.statistics import FEWEST_SEEDS, estimate
+from clrl.common.errors import ConfigError, unknown
+from clrl.evaluation.blocks import Block, block_means
 from clrl.evaluation.catalog import USERS_PROBES, quantity
 from clrl.report.table import Column, Line, Table, duration, number, significant, with_prefix
 from clrl.studies.identity import experiment_of
@@ -55,6 +57,20 @@ _COSTS = (
     Column("storage_efficiency", "storage efficiency", _fine, interval=False),
     Column("compute_efficiency", "compute efficiency", significant, interval=False),
 )
+_INFERENCE = Column("inference_accuracy", "task inferred rightly")
+
+
+def _probe_columns(comparison: Comparison) -> list[Column]:
+    return [Column(tag, tag.removeprefix(USERS_PROBES), significant) for tag in comparison.users_probes]
+
+
+def chosen_columns(comparisons: Sequence[Comparison], keys: Sequence[str]) -> list[Column]:
+    probes = [column for comparison in comparisons for column in _probe_columns(comparison)]
+    columns = {column.key: column for column in (*_SUMMARY, *_RETENTION, *_LEARNING, _INFERENCE, *_COSTS, *probes)}
+    for key in keys:
+        if key not in columns:
+            raise ConfigError(f"--column: {unknown('metric', key, columns)}")
+    return [columns[key] for key in dict.fromkeys(keys)]
 
 
 def how_estimated(comparison: Comparison) -> str:
@@ -67,19 +83,23 @@ def _metric_table(
     comparison: Comparison, name: str, title: str, caption: str, columns: Sequence[Column], rows: Sequence[Row]
 ) -> Table:
     lines = [
-        Line([row.name], len(row.metrics), [comparison.estimate(row, column.key) for column in columns]) for row in rows
+        Line([row.name], len(row.metrics), [comparison.estimate(row, c.key) for c in columns], row.variant is not None)
+        for row in rows
     ]
-    return Table(name, title, f"{how_estimated(comparison)} {caption}", ["variant"], columns, lines)
+    return Table(name, title, f"{how_estimated(comparison)} {caption}".strip(), ["variant"], columns, lines)
 
 
-def summary_table(comparison: Comparison) -> Table:
+def summary_table(comparison: Comparison, chosen: Sequence[Column] = ()) -> Table:
     caption = (
         "A variant that forgot has a high learned score and high forgetting. One that could no longer learn has a low "
         "learned score and a positive plasticity gap. P is the chance that a run's final score beats that of a run of "
         f"{comparison.baseline.name}."
     )
+    if chosen:
+        is_relative = any(column.key in ("gain_over_baseline", "probability_of_improvement") for column in chosen)
+        caption = f"The baseline is {comparison.baseline.name}." if is_relative else ""
     rows = [*comparison.rows, *comparison.references]
-    return _metric_table(comparison, "summary", "Summary", caption, _SUMMARY, rows)
+    return _metric_table(comparison, "summary", "Summary", caption, chosen or _SUMMARY, rows)
 
 
 def detail_tables(comparison: Comparison) -> list[Table]:
@@ -92,38 +112,40 @@ def detail_tables(comparison: Comparison) -> list[Table]:
         "against scratch is undefined if a fresh agent's area reaches 1. The probes are from the last evaluation."
     )
     costs = "Stored is the most that is carried across a boundary, beside the network."
-    probes = [Column(tag, tag.removeprefix(USERS_PROBES), significant) for tag in comparison.users_probes]
-    table, rows = partial(_metric_table, comparison), comparison.rows
+    table, rows, probes = partial(_metric_table, comparison), comparison.rows, _probe_columns(comparison)
+    inference = [_INFERENCE] if any(row.values(_INFERENCE.key) for row in rows) else []
+    singly = [Block(name, [task]) for task, name in enumerate(comparison.tasks)]
     tables = [
         table("retention", "Retention", retention, _RETENTION, [*rows, *comparison.references]),
-        table("learning", "Learning and plasticity", learning, _LEARNING, rows),
+        table("learning", "Learning and plasticity", learning, [*_LEARNING, *inference], rows),
         table("probes", "Your probes", "Each probe's last value.", probes, rows if probes else []),
         table("costs", "Costs", costs, _COSTS, rows),
-        _task_table(comparison),
+        _task_table(comparison, "blocks", "Each block of tasks", comparison.blocks if comparison.is_long else []),
+        _task_table(comparison, "tasks", "Each task", singly),
         _tuning_table(comparison),
         _variant_table(comparison),
     ]
     return [each for each in tables if each.lines]
 
 
-def _task_table(comparison: Comparison) -> Table:
+def _task_table(comparison: Comparison, name: str, title: str, blocks: Sequence[Block]) -> Table:
     lines = []
-    for variant in comparison.variants:
+    for variant in comparison.variants if blocks else []:
         cells = []
         for results in (trial.results for trial in variant.finished):
-            returns, last = np.array(results.returns, float), results.last_rows
-            learned = np.array([returns[last[j], j] if j in last else np.nan for j in range(returns.shape[1])])
-            both = np.array([learned, returns[-1]])
-            cells.append([*comparison.scale.scores(results, both), *both, np.array(results.retention, float)])
-        for task, name in enumerate(comparison.tasks if cells else []):
-            estimates = [estimate(values, comparison.statistic) for values in np.array(cells)[:, :, task].T]
-            lines.append(Line([variant.name, name], len(cells), estimates))
+            both = results.learned_and_final()
+            values = [*comparison.scale.scores(results, both), *both, np.array(results.retention, float)]
+            cells.append(block_means(np.array(values), blocks))
+        for block, by_column in zip(blocks, np.array(cells).T, strict=False):
+            estimates = [estimate(by_seed, comparison.statistic) for by_seed in by_column]
+            lines.append(Line([variant.name, block.name], len(cells), estimates))
     columns = (
         *(LEARNED, FINAL, Column("learned_return", "learned return"), Column("final_return", "final return")),
         Column("retention", "retention"),
     )
-    caption = f"{how_estimated(comparison)} Retention is undefined for a seed that never learned the task."
-    return Table("tasks", "Each task", caption, ["variant", "task"], columns, lines)
+    which = "the" if len(blocks) == len(comparison.tasks) else "some"
+    caption = f"{how_estimated(comparison)} Retention is undefined for a seed that never learned {which} task."
+    return Table(name, title, caption, ["variant", "task"], columns, lines)
 
 
 def _tuning_table(comparison: Comparison) -> Table:

@@ -13,8 +13,10 @@ from clrl.analysis.comparison import Comparison, compare
 from clrl.analysis.gathering import Gathered, gather
 from clrl.analysis.loading import Study
 from clrl.analysis.untrusted import reading_only
-from clrl.common.errors import ConfigError, RunError
+from clrl.common.errors import ConfigError, RunError, unknown
 from clrl.report.sections import Section, build_section
+from clrl.report.style import NARROWEST, WIDEST, WIDTH
+from clrl.report.tables import chosen_columns
 from clrl.runs.storage.logs import csv_text
 from clrl.studies.config import Statistic
 
@@ -34,21 +36,39 @@ def write_report(
     *,
     statistic: Statistic | None = None,
     baseline: str | None = None,
+    variants: Sequence[str] = (),
+    columns: Sequence[str] = (),
+    width: float = WIDTH,
     trusted: bool = False,
 ) -> Report:
     """`trusted` allows importing what the configs name, which a study that has just run them has done anyway."""
     folder = Path(out if out is not None else Path(paths[0], "report") if len(paths) == 1 else "report").expanduser()
+    if not NARROWEST <= width <= WIDEST:
+        raise ConfigError(f"--width: must be from {NARROWEST:g} to {WIDEST:g} inches, not {width:g}")
     with nullcontext() if trusted else reading_only():
         gathered = gather(paths)
-        return _report(gathered, compare(gathered, statistic, baseline), folder, trusted)
+        comparisons = _narrowed(compare(gathered, statistic, baseline), variants)
+        chosen = chosen_columns(comparisons, columns)
+        try:
+            folder.mkdir(parents=True, exist_ok=True)
+        except OSError as error:
+            advice = "Choose another folder with --out."
+            raise ConfigError(f"cannot write to {folder}: {error.strerror}. {advice}") from None
+        sections = [build_section(comparison, trusted, chosen, width) for comparison in comparisons]
+        return _report(gathered, comparisons, sections, folder)
 
 
-def _report(gathered: Gathered, comparisons: list[Comparison], folder: Path, trusted: bool) -> Report:
-    try:
-        folder.mkdir(parents=True, exist_ok=True)
-    except OSError as error:
-        raise ConfigError(f"cannot write to {folder}: {error.strerror}. Choose another folder with --out.") from None
-    sections = [build_section(comparison, trusted) for comparison in comparisons]
+def _narrowed(comparisons: list[Comparison], names: Sequence[str]) -> list[Comparison]:
+    known = [variant.name for comparison in comparisons for variant in comparison.variants]
+    for name in names:
+        if name not in known:
+            raise ConfigError(f"--variant: {unknown('variant', name, known)}")
+    for comparison in comparisons:
+        comparison.keep_only(names or known)
+    return [comparison for comparison in comparisons if comparison.variants]
+
+
+def _report(gathered: Gathered, comparisons: list[Comparison], sections: list[Section], folder: Path) -> Report:
     notes = list(gathered.notes)
     if len(sections) > 1:
         notes.append(

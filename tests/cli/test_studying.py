@@ -63,6 +63,9 @@ def test_a_dry_run_lists_the_runs_and_writes_nothing(tmp_path):
         (["study", "compare", "--executor", "cloud"], "--executor"),
         (["report", "absent"], "absent does not exist"),
         (["report", "run", "--baseline", "fine-tunning"], "Did you mean 'fine-tuning'"),
+        (["report", "run", "--variant", "fine-tunning"], "Did you mean 'fine-tuning'"),
+        (["report", "run", "--column", "forgeting"], "Did you mean 'forgetting'"),
+        (["report", "run", "--width", "85"], "from 3 to 20 inches"),
         (["report", "run", "--out", "run/config.yaml"], "cannot write"),
     ],
 )

@@ -42,6 +42,15 @@ def test_latex_escapes():
     assert latex("a--b-c") == "a-{}-b-c"
 
 
+def test_latex_bolds_the_best_variants_of_each_column_that_has_a_better_way():
+    keys = ("final_score", "forgetting", "stable_rank", "learned_score")
+    values = {"a": (0.501, 0.3, 1, 1), "b": (0.499, None, 2, 1), "c": (0.2, -0.1, 3, 1), "reference": (9, -9, 4, 2)}
+    lines = [Line([name], 0, [*map(Estimate, row)], name != "reference") for name, row in values.items()]
+    rows = Table("t", "T", "", ["variant"], [Column(key, key) for key in keys], lines).latex().splitlines()[5:9]
+    bold = [[key for key, cell in zip(keys, row.split("&")[2:], strict=True) if "textbf" in cell] for row in rows]
+    assert bold == [["final_score"], ["final_score"], ["forgetting"], []]
+
+
 @pytest.mark.skipif(not shutil.which("pdflatex"), reason="needs pdflatex")
 def test_latex_compiles(tmp_path):
     (tmp_path / "table.tex").write_text(table_of(NAMES).latex(), encoding="utf-8")

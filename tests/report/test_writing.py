@@ -5,14 +5,16 @@ from html.parser import HTMLParser
 import numpy as np
 import pandas as pd
 import pytest
+from matplotlib.collections import LineCollection, PolyCollection
 
 import clrl
 from clrl.analysis.comparison import compare
 from clrl.analysis.gathering import gather
 from clrl.analysis.loading import load_study
-from clrl.report import compass, points, timelines
+from clrl.report import compass, matrices, points, scores, timelines
 from clrl.report.notes import notes_on
 from clrl.report.style import Style, house_style, new_figure, pages, styles_of
+from clrl.report.tables import detail_tables
 from clrl.report.writing import write_report
 from clrl.runs.curves import Curve
 from tests.studies.synthetic import config_of, write_manifest, write_run, write_study
@@ -54,8 +56,8 @@ def test_the_page_stands_alone_opens_with_the_table_and_keeps_names_as_text(stud
 def test_every_figure_and_table_is_there_in_every_format(study):
     figures = {path.stem for path in study.glob("report/figures/*")}
     plain = {"summary", "curves", "matrices", "learned-against-forgetting", "score-against-memory", "plasticity"}
-    assert {name for name in figures if not name.startswith("compass-")} == {*plain, "plasticity-gap"}
-    assert len(figures) == 9
+    assert {name for name in figures if not name.startswith("compass-")} == {*plain, "average", "plasticity-gap"}
+    assert len(figures) == 10
     for name in figures:
         assert (study / "report" / "figures" / f"{name}.png").read_bytes().startswith(b"\x89PNG")
         assert (study / "report" / "figures" / f"{name}.pdf").read_bytes().startswith(b"%PDF")
@@ -133,22 +135,80 @@ def drawn(monkeypatch, module, draw, path):
         return list(draw(comparison, styles_of(comparison)))
 
 
-@pytest.mark.parametrize(("seeds", "bands"), [(2, 0), (3, 1)])
-def test_curves_are_the_mean_score_with_training_shaded_and_a_band_only_from_three_seeds(
-    tmp_path, monkeypatch, seeds, bands
-):
+def seed_lines(axes):
+    lines = [each for each in axes.collections if isinstance(each, LineCollection) and each.get_zorder() > 0]
+    return [segment[:, 1] for each in lines for segment in each.get_segments()]
+
+
+@pytest.mark.parametrize(("seeds", "thin", "bands"), [(1, 0, 0), (5, 5, 0), (6, 0, 1)])
+def test_curves_are_the_mean_score_with_each_of_a_few_seeds_or_a_band(tmp_path, monkeypatch, seeds, thin, bands):
     for seed in range(seeds):
-        write_run(tmp_path / str(seed), config_of(["a", "b"], seed), RETURNS + 10 * seed)
-    second = drawn(monkeypatch, timelines, timelines.task_curves, tmp_path)[0].axes[1]
-    np.testing.assert_allclose(second.lines[0].get_ydata(), (RETURNS[:, 1] + 5 * (seeds - 1)) / 100)
+        write_run(tmp_path / str(seed), config_of(["a", "b"], seed), RETURNS + 2 * seed)
+    second = drawn(monkeypatch, scores, scores.task_curves, tmp_path)[0].axes[1]
+    np.testing.assert_allclose(second.lines[0].get_ydata(), (RETURNS[:, 1] + seeds - 1) / 100)
     assert [(patch.get_x(), patch.get_width()) for patch in second.patches] == [(1000, 1000)]
-    assert len(second.collections) == bands
+    np.testing.assert_allclose(seed_lines(second), [(RETURNS[:, 1] + 2 * seed) / 100 for seed in range(thin)])
+    assert sum(isinstance(each, PolyCollection) for each in second.collections) == bands
+    low, high = second.get_ylim()
+    assert -0.05 < low < (0 if seeds < 6 else 0.02) and (0.58 + 0.02 * seeds if seeds < 6 else 0.66) < high < 0.75
+
+
+def test_the_average_is_over_the_trained_tasks_where_all_were_played(tmp_path, monkeypatch):
+    returns = [[0, 10, 99], [80, None, None], [20, 60, 99]]
+    write_run(tmp_path / "run", config_of(["a", "b", "unseen"]), returns, order=[[0], [1]])
+    (figure,) = drawn(monkeypatch, scores, scores.average_curves, tmp_path)
+    np.testing.assert_allclose(figure.axes[0].lines[0].get_xydata(), [[0, 0.05], [2000, 0.4]])
+
+
+def test_a_long_sequence_is_shown_in_blocks_that_are_whole_or_left_out(tmp_path, monkeypatch):
+    full = np.add.outer(np.arange(31.0), 2 * np.arange(30))
+    played = (np.arange(31) % 15 == 0)[:, None] | np.eye(31, 30, -1, dtype=bool)
+    write_run(tmp_path / "run", config_of([f"t{n}" for n in range(30)]), np.where(played, full, np.nan))
+    by_block = full[::15].reshape(3, 10, 3).mean(-1) / 100
+    (figure,) = drawn(monkeypatch, scores, scores.task_curves, tmp_path)
+    assert [axes.get_title() for axes in figure.axes][::9] == ["tasks 1–3", "tasks 28–30"]
+    np.testing.assert_allclose([axes.lines[0].get_ydata() for axes in figure.axes], by_block.T)
+    assert [(patch.get_x(), patch.get_width()) for patch in figure.axes[1].patches] == [(3000, 3000)]
+    _, so_far, just_trained = (
+        axes.lines[0] for axes in drawn(monkeypatch, scores, scores.average_curves, tmp_path)[0].axes
+    )
+    np.testing.assert_allclose(so_far.get_xydata(), [[1000, 0.01], [15_000, 0.29], [30_000, 0.59]])
+    np.testing.assert_allclose(just_trained.get_ydata(), full.diagonal(-1) / 100)
+    axes = drawn(monkeypatch, matrices, lambda comparison, _: matrices.matrices(comparison), tmp_path)[0].axes[0]
+    np.testing.assert_allclose(axes.images[0].get_array(), by_block)
+    assert [label.get_text() for label in axes.get_yticklabels()] == ["0", "15", "30"]
+    tables = {table.name: table for table in detail_tables(compare(gather([tmp_path]))[0])}
+    assert [line.estimates[1].value for line in tables["blocks"].lines] == pytest.approx(by_block[-1])
+    assert len(tables["tasks"].lines) == 30
+
+
+def test_users_probes_have_a_figure_and_a_band_stays_inside_a_shares_range(tmp_path, monkeypatch):
+    for seed in range(6):
+        run = write_run(tmp_path / str(seed), config_of(["a", "b"], seed), RETURNS)
+        rows = [f"{s},{tag},{int(seed == 0)}" for s in (0, 9) for tag in ("plasticity/dormant/trunk.a", "probe/own")]
+        (run / "scalars.csv").write_text("\n".join(["step,tag,value", *rows, ""]))
+    share, own = (figure.axes[0] for figure in drawn(monkeypatch, timelines, timelines.probe_curves, tmp_path))
+    assert (share.get_ylabel(), own.get_ylabel()) == ("dormant share,\npolicy", "own")
+    assert share.dataLim.ymin == 0 > own.dataLim.ymin
+
+
+def test_variants_columns_and_width_can_be_chosen_and_change_no_number(study, tmp_path, cli):
+    options = ("--variant", NAMES[1], "--column", "gain_over_baseline", "--column", "final_score", "--width", 3.25)
+    assert cli("report", study, "--out", tmp_path, *options)[0] == 0
+    table = pd.read_csv(tmp_path / "tables" / "summary.csv")
+    assert table["variant"].tolist() == [f"'{NAMES[1]}", "reference: from scratch"]
+    assert list(table)[2::4] == ["gain_over_baseline", "final_score"]
+    whole = load_study(study).summary.set_index(["variant", "metric"]).loc[NAMES[1], "gain_over_baseline"]
+    assert table.iloc[0, 2:5].tolist() == pytest.approx(whole[["value", "low", "high"]].tolist())
+    figures = [path for path in tmp_path.glob("figures/*.pdf") if not path.name.startswith("compass")]
+    assert len(figures) == 8
+    assert all(b"/MediaBox [ 0 0 234 " in path.read_bytes() for path in figures)
 
 
 def test_seeds_in_different_orders_are_not_averaged_over_time(tmp_path, monkeypatch):
     for seed, order in enumerate(([[1], [0]], [[0], [1]])):
         write_run(tmp_path / str(seed), config_of(["a", "b"], seed), RETURNS * (seed + 1), order=order)
-    (figure,) = drawn(monkeypatch, timelines, timelines.task_curves, tmp_path)
+    (figure,) = drawn(monkeypatch, scores, scores.task_curves, tmp_path)
     np.testing.assert_allclose(figure.axes[0].lines[0].get_ydata(), RETURNS[:, 0] / 100)
     assert figure.legends[0].get_texts()[0].get_text() == "fine-tuning (seed 0 only)"
 

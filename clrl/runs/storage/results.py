@@ -87,10 +87,19 @@ class Results(BaseModel):
         # A `low` of None is still to be measured.
         return [self.tasks[task] for task, low, high in ranges if high is None or (low is not None and low >= high)]
 
+    def matrix(self) -> np.ndarray:
+        """The returns, with NaN where a task was not played."""
+        return np.array(self.returns, float).reshape(len(self.returns), len(self.tasks))
+
+    def learned_and_final(self) -> np.ndarray:
+        """Two rows: each task's return just after its last visit, and at the end."""
+        returns, learned = self.matrix(), np.full(len(self.tasks), np.nan)
+        learned[list(self.last_rows)] = returns[list(self.last_rows.values()), list(self.last_rows)]
+        return np.array([learned, returns[-1]])
+
     def scores(self, returns: Any = None, task: int | None = None) -> np.ndarray:
         """On the run's own scale: the retention matrix, or other returns of one task."""
-        if returns is None:
-            returns = np.array(self.returns, float).reshape(len(self.returns), len(self.tasks))
+        returns = self.matrix() if returns is None else returns
         if self.unscaled:
             return np.array(returns, float)
         return normalized(returns, *((self.low, self.high) if task is None else (self.low[task], self.high[task])))

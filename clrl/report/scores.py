@@ -1,0 +1,118 @@
+"""Figures of the scores over time: on each task or block of tasks, and averaged over the tasks."""
+
+from collections.abc import Callable, Iterator, Sequence
+from functools import partial
+
+import numpy as np
+from matplotlib.axes import Axes
+
+from clrl.analysis.comparison import Comparison
+from clrl.analysis.gathering import Trial
+from clrl.evaluation.blocks import Block
+from clrl.report import lines, style
+from clrl.report.lines import HOW_DRAWN, Shown, draw_seeds, label_of
+from clrl.report.style import Picture, Styles, add_legend, grid_of, new_figure, paged, pages, picture
+from clrl.runs.curves import Curve
+from clrl.runs.storage.results import Results
+
+_NO_CURVE = Curve(np.zeros(0), np.zeros(0))
+_MOST_POINTS_OVER_VISITS = 50
+
+
+def _mean_curve(comparison: Comparison, tasks: Sequence[int], trial: Trial) -> Curve:
+    """At the evaluations that played every one of the tasks."""
+    if (evaluations := comparison.evaluations(trial.run)) is None:
+        return _NO_CURVE
+    totals, counts = np.zeros((2, len(evaluations.steps)))
+    for task in evaluations.played.keys() & set(tasks):
+        numbers, returns = evaluations.played[task]
+        totals[numbers] += comparison.scale.scores(trial.results, returns, task)
+        counts[numbers] += 1
+    whole = counts == len(tasks)
+    return Curve(evaluations.steps[whole], totals[whole] / len(tasks))
+
+
+def _after_each_visit(comparison: Comparison, trial: Trial, keeps_earlier: bool) -> Curve:
+    """The mean score on the tasks that a visit trained, or on all that were trained so far, where those were played."""
+    results = trial.results
+    scores, counted, means = comparison.scale.scores(results), np.zeros(len(results.tasks), bool), []
+    for row, tasks in zip(scores[1:], results.order, strict=False):
+        counted &= keeps_earlier
+        counted[tasks] = True
+        means.append(row[counted].mean())
+    played = np.isfinite(means)
+    return Curve(np.array(results.boundaries[: len(means)])[played], np.array(means)[played])
+
+
+def _draw(axes: Axes, shown: Shown, styles: Styles, curve_of: Callable[[Trial], Curve], most: int) -> None:
+    schedule, longest = lines.schedule_of(shown), 0
+    for variant, trials in shown.items():
+        curves = [curve_of(trial) for trial in trials]
+        draw_seeds(axes, curves, styles[variant], most=most)
+        longest = max(longest, *(len(curve.steps) for curve in curves))
+    if longest < min(most, len(schedule.order)):
+        lines.mark_evaluations(axes)
+    lines.fit(axes)
+    style.step_axis(axes, schedule.boundaries[-1], 3)
+
+
+def task_curves(comparison: Comparison, styles: Styles) -> Iterator[Picture]:
+    paging = pages(comparison)
+    for page, variants in enumerate(paging):
+        if shown := {variant: trials for variant in variants if (trials := lines.aligned_trials(variant))}:
+            yield _task_figure(comparison, styles, shown, paged("curves", page, len(paging)))
+
+
+def _task_figure(comparison: Comparison, styles: Styles, shown: Shown, name: str) -> Picture:
+    blocks, schedule = comparison.blocks, lines.schedule_of(shown)
+    columns = style.columns_for(len(blocks), 1.7)
+    rows, across = -(-len(blocks) // columns), style.width() / columns
+    figure = new_figure(min(2.6, 0.6 * across + 0.9) if rows == 1 else min(1.7, 0.4 * across + 0.6) * rows + 0.3)
+    is_one_order = len({str(t[0].results.order) for t in shown.values() if len(t[0].results.order) > 1}) <= 1
+    grid = grid_of(figure, len(blocks), columns)
+    for slot, (block, axes) in enumerate(zip(blocks, grid, strict=True)):
+        if comparison.is_long and slot:
+            axes.sharey(grid[0])
+        _draw(axes, shown, styles, partial(_mean_curve, comparison, block.tasks), lines.MOST_POINTS)
+        for start, end in _training_periods(schedule, block) if is_one_order else []:
+            axes.axvspan(start, end, **style.SHADING, zorder=0)
+        axes.set_title(style.short(block.name, int(10.7 * across)))
+        axes.set_ylabel("" if slot % columns else "return" if comparison.scale.is_raw else "score")
+        axes.set_xlabel("steps" if slot >= len(blocks) - columns else "")
+    entries = [(label_of(variant, trials), styles[variant]) for variant, trials in shown.items()]
+    add_legend(figure, entries, shaded=is_one_order)
+    what = "The mean over each block, where all of it was played." if comparison.is_long else "Each task's score."
+    shading = "Yellow marks its training." if is_one_order else "The runs' orders differ, so nothing is shaded."
+    return picture(name, f"{what} {shading} {HOW_DRAWN}", figure)
+
+
+def _training_periods(results: Results, block: Block) -> np.ndarray:
+    """Visits that follow one another are one period."""
+    own = set(block.tasks)
+    is_trained = [not own.isdisjoint(tasks) for tasks in results.order]
+    changes = np.flatnonzero(np.diff([False, *is_trained, False]))
+    return np.array([0, *results.boundaries])[changes].reshape(-1, 2)
+
+
+def average_curves(comparison: Comparison, styles: Styles) -> Iterator[Picture]:
+    paging, unit = pages(comparison), "return" if comparison.scale.is_raw else "score"
+    panels: dict[str, Callable[[Trial], Curve]] = {
+        "all tasks": lambda trial: _mean_curve(comparison, list(trial.results.last_rows), trial)
+    }
+    caption = f"The {unit} averaged over all trained tasks, at each evaluation that played them all."
+    if comparison.is_long:
+        panels["the tasks so far"] = partial(_after_each_visit, comparison, keeps_earlier=True)
+        panels["the task just trained"] = partial(_after_each_visit, comparison, keeps_earlier=False)
+        caption += f" The other panels are at the ends of visits, averaged down to {_MOST_POINTS_OVER_VISITS} points."
+    for page, variants in enumerate(paging if len(comparison.tasks) > 1 else []):
+        if not (shown := {variant: trials for variant in variants if (trials := lines.drawn_trials(variant))}):
+            continue
+        columns = len(panels) if style.width() >= 1.7 * len(panels) else 1
+        figure = new_figure(min(2.6, 0.3 * style.width() + 0.8) * len(panels) / columns)
+        for slot, (axes, title) in enumerate(zip(grid_of(figure, len(panels), columns), panels, strict=True)):
+            _draw(axes, shown, styles, panels[title], _MOST_POINTS_OVER_VISITS if slot else lines.MOST_POINTS)
+            lines.mark_boundaries(axes, lines.schedule_of(shown))
+            axes.set(title=title if len(panels) > 1 else "", xlabel="steps")
+            axes.set_ylabel("" if slot % columns else f"mean {unit}")
+        add_legend(figure, [(label_of(variant, trials), styles[variant]) for variant, trials in shown.items()])
+        yield picture(paged("average", page, len(paging)), f"{caption} {HOW_DRAWN}", figure)
