@@ -12,7 +12,7 @@ from clrl.common.presets import SHIPPED
 from clrl.common.yaml_files import parse_yaml
 from clrl.config.experiment import ExperimentConfig
 from clrl.envs.atari import AtariOptions
-from clrl.envs.config import PhysicsConfig, SequenceConfig, TaskConfig
+from clrl.envs.config import ObservationsConfig, PhysicsConfig, SequenceConfig, TaskConfig, ViewConfig
 from clrl.evaluation.settings import EvaluationSettings
 from clrl.methods.registry import find_method
 from tests.helpers import METHODS, ROOT, build
@@ -43,9 +43,11 @@ def test_python_examples_run(number, tmp_path, monkeypatch):
 
 
 def test_yaml_examples_load():
-    (config,), (sequence,) = blocks("configuration", "yaml"), blocks("sequences", "yaml")
+    (config,), (sequence, *others) = blocks("configuration", "yaml"), blocks("sequences", "yaml")
     assert list(build(parse_yaml(config)).learner.methods) == ["continual_backprop", "ewc"]
     assert len(build({"sequence": parse_yaml(sequence), "agent": "ppo-ant"}).sequence.segments) == 4
+    for other in others:
+        SequenceConfig.parse(parse_yaml(other))
 
 
 @pytest.mark.parametrize(
@@ -53,7 +55,7 @@ def test_yaml_examples_load():
     [
         ("configuration", [ExperimentConfig, EvaluationSettings]),
         ("agents", [PPOSettings, DQNSettings, DQNBoundary]),
-        ("sequences", [SequenceConfig, TaskConfig, PhysicsConfig, AtariOptions]),
+        ("sequences", [SequenceConfig, TaskConfig, PhysicsConfig, ObservationsConfig, ViewConfig, AtariOptions]),
         ("methods", [find_method(name).settings_type for name in METHODS]),
     ],
 )

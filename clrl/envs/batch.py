@@ -12,8 +12,8 @@ import numpy as np
 
 from clrl.common.errors import RunError
 from clrl.common.state import State
-from clrl.envs.sequence import Task
 from clrl.envs.shard import Board, Shard
+from clrl.envs.task import Task
 from clrl.envs.watchdog import Watchdog
 from clrl.envs.workers import Worker, WorkerError
 
@@ -65,12 +65,15 @@ class EnvBatch:
         """The raw return and the length of each episode that has ended. Its reader empties it."""
         self._returns = np.zeros(size)
         self._lengths = np.zeros(size, np.int64)
+        self._ended: np.ndarray = np.zeros(0, np.int64)
+        self._ramp: tuple[int, int, int] | None = None
         self._pool, self._key = pool, next(pool.keys)
         self._workers = pool.workers_for(task, size)
         stride, nbytes = len(self._workers) + 1, Board.nbytes(task, size)
         with _anonymous_file() as file:
             file.truncate(nbytes)
             self.board = Board(task, size, mmap.mmap(file.fileno(), nbytes))
+            self.board.progress[:] = task.recipe.progress
             for first, worker in enumerate(self._workers, 1):
                 worker.open(self._key, task, size, range(first, size, stride), file.fileno())
         try:
@@ -80,10 +83,17 @@ class EnvBatch:
         except Exception as error:
             raise self._failure(error) from error
 
+    def follow_ramps(self, done: int, total: int, sharing: int = 1) -> None:
+        """Move the task's ramps with each step, in a visit of `total` steps that `sharing` tasks take turns in."""
+        if self.task.recipe.ramps:
+            self._ramp = (done - self.steps * sharing, total, sharing)
+            self.board.progress[:] = done / total
+
     def reset(self, seeds: Mapping[int, int]) -> None:
         """Start a new episode in each listed row, from its seed."""
         self._call("reset", seeds)
         self._returns[list(seeds)] = self._lengths[list(seeds)] = 0
+        self.board.success[list(seeds)] = np.nan
         self._check_finite()
 
     def step(self, actions: np.ndarray, rows: list[int] | None = None) -> np.ndarray:
@@ -91,10 +101,15 @@ class EnvBatch:
         board = self.board
         stepped = slice(None) if rows is None else rows
         board.actions[stepped] = actions
+        if self._ramp is not None:
+            before, total, sharing = self._ramp
+            board.progress[:] = min(1.0, (before + self.steps * sharing) / total)
         self.steps += len(actions)
+        if len(self._ended):
+            board.success[self._ended] = np.nan
         if rows is not None:
             board.rewards[:] = board.terminated[:] = board.truncated[:] = 0
-        self._call("step", rows)
+        self._report(self._call("step", rows))
         self._returns += board.rewards
         self._lengths[stepped] += 1
         self._check_finite()
@@ -104,6 +119,7 @@ class EnvBatch:
                 raise self._not_finite("an observation")
             self.finished.append((float(self._returns[row]), int(self._lengths[row])))
             self._returns[row] = self._lengths[row] = 0
+        self._ended = ended
         return ended
 
     def state_dict(self) -> State | None:
@@ -111,7 +127,10 @@ class EnvBatch:
         if self.task.unsaveable:
             return None
         envs = {row: state for states in self._call("save", None) for row, state in states.items()}
+        success = self.board.success.copy()
+        success[self._ended] = np.nan
         return {
+            "success": success,
             "envs": envs,
             "observations": self.board.observations.copy(),
             "returns": self._returns.copy(),
@@ -123,9 +142,15 @@ class EnvBatch:
         self._call("restore", state["envs"])
         self.board.observations[:] = state["observations"]
         self._returns[:], self._lengths[:] = state["returns"], state["lengths"]
+        self.board.success[:] = state.get("success", np.nan)
 
     def close(self) -> None:
-        self._call("close", None)
+        self._report(self._call("close", None))
+
+    def _report(self, replies: list[list[str]]) -> None:
+        for finding in itertools.chain.from_iterable(replies):
+            if (warning := f"Task {self.task.name!r}: {finding}") not in self._pool.warnings:
+                self._pool.warnings.append(warning)
 
     def _call(self, command: str, argument: Any) -> list[Any]:
         try:

@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Mapping
+from functools import cached_property
 from typing import Any
 
 import gymnasium as gym
@@ -16,23 +17,42 @@ from clrl.common.state import State
 _INTEGRATION = mujoco.mjtState.mjSTATE_INTEGRATION
 # Envs read these before they step, and stepping leaves them one substep behind the positions.
 _DERIVED = ("xpos", "xipos", "site_xpos", "geom_xpos", "subtree_com")
+_DIVERGENCE = [int(getattr(mujoco.mjtWarning, f"mjWARN_BAD{name}")) for name in ("QPOS", "QVEL", "QACC")]
 
 
-def change_physics(env: gym.Env, physics: Mapping[str, float]) -> None:
-    base = env.unwrapped
-    if not isinstance(base, MujocoEnv):
-        raise ConfigError("physics: only a MuJoCo env has friction, gravity and mass to change")
-    model = base.model
-    if "friction" in physics:
-        # A contact takes the larger of its two geoms' frictions, so all of them must change.
-        model.geom_friction[:, 0] = physics["friction"]
-        model.pair_friction[:, :2] = physics["friction"]
-    if "gravity" in physics:
-        model.opt.gravity[:] = (0.0, 0.0, -physics["gravity"])
-    if "mass" in physics:
-        model.body_mass[:] *= physics["mass"]
-        model.body_inertia[:] *= physics["mass"]
-        mujoco.mj_setConst(model, mujoco.MjData(model))
+class Physics:
+    """Changes an env's model. A mass is a factor on the model as it was when this was made."""
+
+    def __init__(self, env: gym.Env) -> None:
+        if not isinstance(env.unwrapped, MujocoEnv):
+            raise ConfigError(
+                "physics: only a MuJoCo env has friction, gravity and mass to change. For an attribute of another "
+                "env, use parameters."
+            )
+        self._model = model = env.unwrapped.model
+        self._mass, self._inertia = model.body_mass.copy(), model.body_inertia.copy()
+
+    @cached_property
+    def _scratch(self) -> Any:
+        return mujoco.MjData(self._model)
+
+    def change(self, physics: Mapping[str, float]) -> None:
+        model = self._model
+        if "friction" in physics:
+            # A contact takes the larger of its two geoms' frictions, so all of them must change.
+            model.geom_friction[:, 0] = physics["friction"]
+            model.pair_friction[:, :2] = physics["friction"]
+        if "gravity" in physics:
+            model.opt.gravity[:] = (0.0, 0.0, -physics["gravity"])
+        if "mass" in physics:
+            model.body_mass[:] = self._mass * physics["mass"]
+            model.body_inertia[:] = self._inertia * physics["mass"]
+            mujoco.mj_setConst(model, self._scratch)
+
+
+def has_diverged(data: Any) -> bool:
+    """Whether MuJoCo has met a huge or NaN value since the env's reset. It then silently starts again."""
+    return any(data.warning[kind].number for kind in _DIVERGENCE)
 
 
 def save_simulation(env: MujocoEnv) -> State:

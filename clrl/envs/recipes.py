@@ -1,22 +1,17 @@
 """From a task's config to a gymnasium env."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 import gymnasium as gym
 from gymnasium.envs.registration import EnvSpec, find_highest_version, parse_env_id
 
-from clrl.common.errors import ConfigError, located, missing_extra, unknown
-from clrl.common.imports import import_module, import_subclass
-from clrl.envs import atari, wrappers
-from clrl.envs.config import TaskConfig
-
-_LEARNING_WRAPPERS = {
-    "ClipReward": "the task's clip_rewards",
-    "NormalizeReward": "agent.normalize_rewards",
-    "NormalizeObservation": "agent.normalize_observations",
-}
+from clrl.common.errors import ConfigError, located, unknown
+from clrl.common.imports import import_module
+from clrl.envs import atari, suites, wrappers
+from clrl.envs.config import Ramp, TaskConfig
+from clrl.envs.parameters import Tuned, value_at
 
 
 @dataclass(frozen=True)
@@ -29,6 +24,22 @@ class Recipe:
     wrappers: tuple[tuple[type[gym.Wrapper], dict[str, Any]], ...]
     physics: dict[str, float]
     max_episode_steps: int | None
+    parameters: dict[str, float] = field(default_factory=dict)
+    physics_ramps: dict[str, Ramp] = field(default_factory=dict)
+    parameter_ramps: dict[str, Ramp] = field(default_factory=dict)
+    progress: float = 0.0
+    """How far along its ramps the env is built."""
+
+    @property
+    def ramps(self) -> dict[str, Ramp]:
+        return self.physics_ramps | self.parameter_ramps
+
+    def ramp_values(self) -> dict[str, float]:
+        return {name: value_at(ramp, self.progress) for name, ramp in self.ramps.items()}
+
+    @property
+    def time_limit(self) -> int | None:
+        return self.max_episode_steps or (None if isinstance(self.source, str) else self.source.max_episode_steps)
 
     @property
     def game(self) -> str | None:
@@ -46,58 +57,65 @@ class Recipe:
     @property
     def is_simulator(self) -> bool:
         """Whether a step is slow enough to be worth a worker process."""
-        return isinstance(self.source, str) or "gymnasium.envs.mujoco" in str(self.source.entry_point)
+        return isinstance(self.source, str) or self._is_stock_mujoco or self.source.namespace == suites.META_WORLD
+
+    @property
+    def _is_stock_mujoco(self) -> bool:
+        return not isinstance(self.source, str) and "gymnasium.envs.mujoco" in str(self.source.entry_point)
 
     def build(self, render_mode: str | None = None) -> gym.Env:
-        env: gym.Env
-        limit = self.max_episode_steps
-        if isinstance(self.source, str):
-            env = atari.AtariGame(self.source, atari.AtariOptions.parse(self.kwargs, "kwargs"), render_mode)
-        else:
-            env = self._make(self.source, render_mode)
-            limit = limit or self.source.max_episode_steps
-        if limit is not None:
-            env = gym.wrappers.TimeLimit(env, limit)
-        for kind, kwargs in self.wrappers:
-            env = kind(env, **kwargs)
-        return env
-
-    def _make(self, spec: EnvSpec, render_mode: str | None) -> gym.Env:
-        kwargs = self.kwargs if render_mode is None else self.kwargs | {"render_mode": render_mode}
-        bare = replace(spec, order_enforce=False, max_episode_steps=None)
-        env = gym.make(bare, disable_env_checker=True, **kwargs)
-        if spec.namespace == "MinAtar":
-            env = wrappers.MinAtarGame(env)
-        if self.physics or self.is_simulator:
+        env = self.build_bare(render_mode)
+        if self.physics or self._is_stock_mujoco:
             # Imported here because MuJoCo takes a while to load and picks its renderer on import.
-            from clrl.envs.physics import LeanAnt, change_physics
+            from clrl.envs.physics import LeanAnt, Physics
 
             if self.physics:
-                change_physics(env, self.physics)
-            # A user's wrapper may read the `info` that the lean step leaves out.
-            if LeanAnt.fits(env) and not self.wrappers:
+                Physics(env).change(self.physics)
+            # A user's wrapper may read the `info` that the lean step leaves out, and a parameter may undo its fit.
+            if LeanAnt.fits(env) and not (self.wrappers or self.parameters or self.parameter_ramps):
                 env = LeanAnt(env)
+        if not isinstance(self.source, str):
+            env = suites.adapted(env, self.source, bool(self.ramps))
+        if self.time_limit is not None:
+            env = gym.wrappers.TimeLimit(env, self.time_limit)
+        for kind, kwargs in self.wrappers:
+            env = wrappers.wrap(env, kind, kwargs)
+        if self.parameters or self.ramps:
+            env = Tuned(env, self.parameters | self.parameter_ramps, self.physics_ramps, self.progress)
         return env
 
+    def build_bare(self, render_mode: str | None = None) -> gym.Env:
+        """The env as its author wrote it."""
+        if isinstance(self.source, str):
+            return atari.AtariGame(self.source, atari.AtariOptions.parse(self.kwargs, "kwargs"), render_mode)
+        kwargs = self.kwargs if render_mode is None else self.kwargs | {"render_mode": render_mode}
+        bare = replace(self.source, order_enforce=False, max_episode_steps=None)
+        return gym.make(bare, disable_env_checker=True, **kwargs)
 
-def make_recipe(config: TaskConfig, physics: Mapping[str, float]) -> Recipe:
+
+def make_recipe(
+    config: TaskConfig, physics: Mapping[str, float], parameters: Mapping[str, float] | None = None
+) -> Recipe:
+    """`physics` and `parameters` are the values that were drawn for this task."""
     with located("env"):
         source = _find_source(config.env.strip())
-    if physics and isinstance(source, str):
-        raise ConfigError("physics: only a MuJoCo env has friction, gravity and mass to change")
     if "max_episode_steps" in config.kwargs:
         raise ConfigError("kwargs.max_episode_steps: set max_episode_steps on the task itself")
     with located("wrappers"):
-        layers = tuple((_find_wrapper(wrapper.name), dict(wrapper.kwargs)) for wrapper in config.wrappers)
-    return Recipe(source, dict(config.kwargs), layers, dict(physics), config.max_episode_steps)
+        layers = tuple((wrappers.find_wrapper(wrapper.name), dict(wrapper.kwargs)) for wrapper in config.wrappers)
+    physics_ramps, parameter_ramps = (
+        {name: value for name, value in values if isinstance(value, Ramp)}
+        for values in (config.physics, config.parameters.items())
+    )
+    kwargs, limit, parameters = dict(config.kwargs), config.max_episode_steps, dict(parameters or {})
+    return Recipe(source, kwargs, layers, dict(physics), limit, parameters, physics_ramps, parameter_ramps)
 
 
 def _find_source(name: str) -> EnvSpec | str:
     module, _, env_id = name.rpartition(":")
     if module:
         import_module(module)
-    if env_id.startswith("MinAtar/"):
-        _register_minatar()
+    suites.register_suite(env_id)
     spec = _find_spec(env_id)
     if spec is not None and "ale_py" not in str(spec.entry_point):
         return spec
@@ -118,23 +136,3 @@ def _find_spec(env_id: str) -> EnvSpec | None:
     if version is None and (latest := find_highest_version(namespace, name)) is not None:
         env_id = f"{env_id}-v{latest}"
     return gym.registry.get(env_id)
-
-
-def _register_minatar() -> None:
-    try:
-        import minatar.gym
-    except ImportError:
-        raise missing_extra("MinAtar", "minatar") from None
-    if "MinAtar/Breakout-v0" not in gym.registry:
-        minatar.gym.register_envs()
-
-
-def _find_wrapper(name: str) -> type[gym.Wrapper]:
-    if setting := _LEARNING_WRAPPERS.get(name.rpartition(":")[2]):
-        raise ConfigError(f"{name} would also act during evaluation, and falsify the scores. Set {setting} instead.")
-    if name in wrappers.NAMED:
-        return wrappers.NAMED[name]
-    if ":" not in name and name not in gym.wrappers.__all__:
-        name_choices = [*wrappers.NAMED, *gym.wrappers.__all__]
-        raise ConfigError(unknown("wrapper", name.removeprefix("gymnasium.wrappers."), name_choices))
-    return import_subclass(name if ":" in name else f"gymnasium.wrappers:{name}", gym.Wrapper)

@@ -1,60 +1,18 @@
 """A sequence resolved for one seed: its tasks, each built and checked, and the order of training."""
 
-import math
-from collections import Counter
-from contextlib import closing
+from collections import Counter, defaultdict
 from dataclasses import dataclass, replace
-from typing import Any
-
-import gymnasium as gym
-import numpy as np
 
 from clrl.common.errors import ConfigError, located, unknown
-from clrl.common.seeding import stream
-from clrl.common.state import split_state
-from clrl.envs import atari, spaces
-from clrl.envs.config import Draw, SequenceConfig, TaskConfig
+from clrl.common.seeding import derive_seed, stream
+from clrl.envs import spaces
+from clrl.envs.config import SequenceConfig, TaskConfig
+from clrl.envs.parameters import draw_values
 from clrl.envs.recipes import Recipe, make_recipe
-from clrl.envs.snapshots import save_env, unsaveable_part
-from clrl.envs.spaces import ActionSpace, ObservationFormat
-from clrl.envs.watchdog import Watchdog
+from clrl.envs.task import Task
+from clrl.envs.trial import Trial, try_out
 
 MAX_SEGMENTS = 100_000
-
-
-@dataclass(frozen=True)
-class Task:
-    index: int
-    name: str
-    config: TaskConfig
-    recipe: Recipe
-    observations: ObservationFormat
-    actions: ActionSpace
-    own_actions: ActionSpace
-    """Before any padding."""
-    identity: int
-    """The task that the agent is told it is in. Only an evaluation-only task can differ from its index."""
-    unsaveable: str | None
-    """The class that stops this env's state from being saved, if any."""
-
-    def make_env(self, render_mode: str | None = None) -> gym.Env:
-        return spaces.Standardized(self.recipe.build(render_mode), self.observations, self.actions)
-
-    def learning_rewards(self, rewards: np.ndarray) -> np.ndarray:
-        clip = self.config.clip_rewards
-        if clip or (clip is None and self.recipe.game):
-            rewards = np.sign(rewards)
-        return rewards * self.config.reward_scale
-
-    def score_range(self) -> tuple[float | None, float | None]:
-        """The returns that score 0 and 1, where they are known without playing."""
-        low = high = None
-        # The table holds only for a game's default mode and its own rewards.
-        kwargs, rewarded = self.config.kwargs, any(issubclass(w, gym.RewardWrapper) for w, _ in self.recipe.wrappers)
-        if self.recipe.game and not (kwargs.get("mode") or kwargs.get("difficulty") or rewarded):
-            low, high = atari.reference_scores().get(self.recipe.game, (None, None))
-        config = self.config
-        return low if config.low is None else config.low, high if config.high is None else config.high
 
 
 @dataclass(frozen=True)
@@ -76,7 +34,9 @@ class Sequence:
         """What a run should say before it trains, such as how it reads observations."""
         self.warnings: list[str] = []
         """What the trial of the envs found that may make a result misleading."""
-        tasks, raw_spaces = _build_tasks(config, seed, timeout)
+        tasks = _build_tasks(config, seed, timeout)
+        self._report(tasks)
+        raw_spaces = {task.name: task.trial.reading.space for task in tasks}
         self.observations = spaces.common_format(raw_spaces, {task.name: task.observations for task in tasks})
         shared = spaces.common_actions({task.name: task.actions for task in tasks}) if one_action_space else None
         tasks = [
@@ -87,42 +47,58 @@ class Sequence:
         self.segments = _schedule(config, self.tasks, seed)
         self.total_steps = sum(segment.steps for segment in self.segments)
 
+    def task_at(self, task: Task, step: int) -> Task:
+        """The task with its ramps where training has left them after `step` steps of the run."""
+        if not task.recipe.ramps:
+            return task
+        for segment in reversed(self.segments):
+            if segment.start < step and any(each.index == task.index for each in segment.tasks):
+                return task.at(min(1.0, (step - segment.start) / segment.steps))
+        return task.at(0.0)
 
-def _draw(draw: Draw, rng: np.random.Generator) -> float:
-    if draw.low == draw.high:
-        return draw.low
-    if draw.log:
-        return math.exp(rng.uniform(math.log(draw.low), math.log(draw.high)))
-    return rng.uniform(draw.low, draw.high)
+    def _report(self, tasks: list[Task]) -> None:
+        """Tasks of which the same is to be said share one line."""
+        notes: dict[str, list[str]] = defaultdict(list)
+        warnings: dict[str, list[str]] = defaultdict(list)
+        for task in tasks:
+            for note in task.notes():
+                notes[note].append(task.name)
+            for warning in task.trial.warnings:
+                warnings[warning].append(task.name)
+        self.notes += [f"{_listed(names)}: {note}" for note, names in notes.items()]
+        self.warnings += [f"{_listed(names)}: {warning}" for warning, names in warnings.items()]
 
 
-def _build_tasks(config: SequenceConfig, seed: int, timeout: float) -> tuple[list[Task], dict[str, gym.Space]]:
+def _listed(names: list[str]) -> str:
+    more = f" and {len(names) - 3:,} more" if len(names) > 3 else ""
+    return f"Task{'s' * (len(names) > 1)} {', '.join(map(repr, names[:3]))}{more}"
+
+
+def _build_tasks(config: SequenceConfig, seed: int, timeout: float) -> list[Task]:
     entries = []
     for position, entry in enumerate(config.tasks):
         for number in range(entry.repeat):
-            physics = {
-                key: _draw(draw, stream(seed, "physics", position, number, key))
-                for key, draw in entry.physics
-                if draw is not None
-            }
+            physics = draw_values(entry.physics, seed, "physics", position, number)
+            parameters = draw_values(entry.parameters.items(), seed, "parameters", position, number)
             with located(f"tasks.{position}"):
-                entries.append((position, entry, make_recipe(entry, physics)))
+                entries.append((position, entry, make_recipe(entry, physics, parameters)))
     names = _names([(entry, recipe) for _, entry, recipe in entries])
-    tasks, raw_spaces = [], {}
-    trials: dict[int, tuple[gym.Space, gym.Space, str | None]] = {}
+    tasks = []
+    trials: dict[int, Trial] = {}
     for index, (name, (position, entry, recipe)) in enumerate(zip(names, entries, strict=True)):
         with located(f"tasks.{position}"):
             if position not in trials:
-                trials[position] = _try_out(recipe, timeout)
-            raw_spaces[name], actions, unsaveable = trials[position]
-            observations = spaces.observation_format(raw_spaces[name], recipe.frame_stack)
-            own = spaces.flat_actions(actions)
-            task = Task(index, name, entry, recipe, observations, own, own, index, unsaveable)
+                trials[position] = try_out(recipe, entry, timeout)
+            trial = trials[position]
+            if entry.measure != "return" or recipe.ramps or isinstance(trial.actions, spaces.MultiDiscrete):
+                raise ConfigError("ramps, rows of discrete actions and measures other than the return are not offered")
+            own, task_seed = trial.actions, derive_seed(seed, "task", name)
+            task = Task(index, name, entry, recipe, trial, trial.reading.format, own, index, task_seed)
             low, high = task.score_range()
             if low is not None and high is not None and low >= high:
                 raise ConfigError(f"low ({low}) must be below high ({high})")
         tasks.append(task)
-    return tasks, raw_spaces
+    return tasks
 
 
 def _names(entries: list[tuple[TaskConfig, Recipe]]) -> list[str]:
@@ -137,27 +113,6 @@ def _names(entries: list[tuple[TaskConfig, Recipe]]) -> list[str]:
         if count > 1:
             raise ConfigError(f"tasks: two tasks are named {name!r}. To return to a task, use cycles.")
     return names
-
-
-def _try_out(recipe: Recipe, timeout: float) -> tuple[gym.Space, gym.Space, str | None]:
-    """Build, reset, step and save the env now, so that a fault in a late task does not wait hours."""
-    try:
-        with closing(recipe.build()) as env, closing(Watchdog(timeout)) as watchdog, watchdog:
-            spaces.observation_format(env.observation_space)
-            spaces.flat_actions(env.action_space)
-            observation: Any = env.reset(seed=0)[0]
-            if np.shape(observation) != env.observation_space.shape:
-                raise ConfigError(f"returns shape {np.shape(observation)} but declares {env.observation_space}")
-            env.action_space.seed(0)
-            _, _, _, _, _ = env.step(env.action_space.sample())
-            unsaveable = unsaveable_part(env)
-            if unsaveable is None:
-                split_state(save_env(env), [])
-            return env.observation_space, env.action_space, unsaveable
-    except ConfigError:
-        raise
-    except Exception as error:
-        raise ConfigError(f"{recipe.env_id!r} does not work: {type(error).__name__}: {error}") from error
 
 
 def _identity(task: Task, tasks: list[Task]) -> int:

@@ -45,11 +45,13 @@ class SequenceEnv(gym.Env):
         if segment is not self._segment:
             self._env.close()
             self._segment, self._env = segment, segment.tasks[0].make_env(self.render_mode)
+        self._move_ramps()
         env_seed = draw_seed(self.np_random) if self._steps == 0 else None
         observation, info = self._env.reset(seed=env_seed, options=options)
         return observation, info | self._info()
 
     def step(self, action: Any) -> tuple[np.ndarray, float, bool, bool, State]:
+        self._move_ramps()
         observation, reward, terminated, truncated, info = self._env.step(action)
         self._steps += 1
         truncated = bool(truncated) or self._at_boundary()
@@ -60,6 +62,10 @@ class SequenceEnv(gym.Env):
 
     def close(self) -> None:
         self._env.close()
+
+    def _move_ramps(self) -> None:
+        if self._segment.tasks[0].recipe.ramps:
+            self._env.get_wrapper_attr("move_to")(min(1.0, self._steps / self._segment.steps))
 
     def _at_boundary(self) -> bool:
         return self._steps >= self._segment.steps and self._segment is not self._sequence.segments[-1]

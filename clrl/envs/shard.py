@@ -5,12 +5,13 @@ from collections.abc import Mapping
 from typing import Any
 
 import numpy as np
-from gymnasium.spaces import Discrete
+from gymnasium.spaces import Box
 
 from clrl.common.state import State
 from clrl.envs.atari import LIFE_LOST
-from clrl.envs.sequence import Task
+from clrl.envs.faults import episode_findings
 from clrl.envs.snapshots import restore_env, save_env
+from clrl.envs.task import Task
 
 
 class Board:
@@ -26,6 +27,10 @@ class Board:
     truncated: np.ndarray
     life_lost: np.ndarray
     """The return ends here for learning, whether or not the episode goes on."""
+    success: np.ndarray
+    """What the episode that took the last step has reported so far: 1, 0, or NaN for nothing."""
+    progress: np.ndarray
+    """How far along its ramps each env is to take its next step."""
 
     def __init__(self, task: Task, size: int, memory: Any) -> None:
         offset = 0
@@ -43,11 +48,13 @@ def _columns(task: Task) -> dict[str, tuple[tuple[int, ...], str]]:
     return {
         "observations": observation,
         "reached": observation,
-        "actions": ((), "int64") if isinstance(task.actions, Discrete) else (task.actions.shape, "float32"),
+        "actions": (task.actions.shape or (), "float32" if isinstance(task.actions, Box) else "int64"),
         "rewards": ((), "float64"),
         "terminated": ((), "bool"),
         "truncated": ((), "bool"),
         "life_lost": ((), "bool"),
+        "success": ((), "float64"),
+        "progress": ((), "float64"),
     }
 
 
@@ -56,30 +63,45 @@ def _aligned(size: int, shape: tuple[int, ...], dtype: str) -> int:
 
 
 class Shard:
-    """Each method takes rows of the whole batch, and acts on those that are its own."""
+    """Each method takes rows of the whole batch, and acts on those that are its own.
+
+    `step` and `close` return what they found that may make a result misleading.
+    """
 
     def __init__(self, task: Task, rows: range, board: Board) -> None:
         self.envs = {row: task.make_env() for row in rows}
         self.board = board
+        self._movers = {row: env.get_wrapper_attr("move_to") for row, env in self.envs.items() if task.recipe.ramps}
+        self._unwrapped = {row: env.unwrapped for row, env in self.envs.items()}
 
     def reset(self, seeds: Mapping[int, int]) -> None:
+        self._move()
         for row in seeds.keys() & self.envs.keys():
             self.board.observations[row] = self.envs[row].reset(seed=seeds[row])[0]
 
-    def step(self, rows: list[int] | None) -> None:
-        board = self.board
+    def step(self, rows: list[int] | None) -> list[str]:
+        board, findings = self.board, []
         observations, rewards = board.observations, board.rewards
         terminated, truncated, life_lost = board.terminated, board.truncated, board.life_lost
         # A copy, since an env may keep or change the action that it is given.
-        actions = board.actions.tolist() if board.actions.ndim == 1 else board.actions.copy()
+        actions = board.actions.copy()
+        self._move()
         for row, env in self.envs.items():
             if rows is None or row in rows:
                 observation, rewards[row], over, cut, info = env.step(actions[row])
-                terminated[row], truncated[row], life_lost[row] = over, cut, LIFE_LOST in info
+                terminated[row], truncated[row], life_lost[row] = over, cut, LIFE_LOST in (info or ())
+                if info:
+                    board.success[row] = success_after(board.success[row], info)
                 if over or cut:
+                    findings += episode_findings(self._unwrapped[row], over)
                     board.reached[row] = observation
                     observation = env.reset()[0]
                 observations[row] = observation
+        return findings
+
+    def _move(self) -> None:
+        for row, move_to in self._movers.items():
+            move_to(float(self.board.progress[row]))
 
     def save(self, _: None) -> dict[int, list[State]]:
         return {row: save_env(env) for row, env in self.envs.items()}
@@ -88,6 +110,17 @@ class Shard:
         for row, env in self.envs.items():
             restore_env(env, states[row])
 
-    def close(self, _: None = None) -> None:
+    def close(self, _: None = None) -> list[str]:
+        findings = [finding for env in self._unwrapped.values() for finding in episode_findings(env, False)]
         for env in self.envs.values():
             env.close()
+        return findings
+
+
+def success_after(before: float, info: Mapping[str, Any]) -> float:
+    """`success` counts if it is ever true, as in Meta-World. `is_success` counts as last given, as in SB3."""
+    if (reported := info.get("is_success")) is not None:
+        return float(bool(reported))
+    if (reported := info.get("success")) is not None:
+        return float(bool(reported) or before == 1)
+    return before

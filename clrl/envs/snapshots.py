@@ -19,6 +19,10 @@ class Stateful(Protocol):
     def load_state_dict(self, state: State) -> None: ...
 
 
+class SavesItsEnv(gym.Wrapper):
+    """A wrapper whose state includes that of everything inside it."""
+
+
 # What changes during an episode, for classes that do not offer their state themselves.
 _ATTRIBUTES: dict[str, tuple[str, ...]] = {
     "CartPoleEnv": ("state", "steps_beyond_terminated"),
@@ -29,37 +33,42 @@ _ATTRIBUTES: dict[str, tuple[str, ...]] = {
     "FrozenLakeEnv": ("s", "lastaction"),
     "CliffWalkingEnv": ("s", "lastaction"),
     "TimeLimit": ("_elapsed_steps",),
-    # Its figures only reach `info`, which clrl does not read.
+    # A step that ends an episode early leaves older frames in the buffer.
+    "MaxAndSkipObservation": ("_obs_buffer",),
+    # Its figures only reach `info`, where clrl does not read them.
     "RecordEpisodeStatistics": (),
     "TimeAwareObservation": ("timesteps",),
     "FrameStackObservation": ("obs_queue", "padding_value"),
     "StickyAction": ("last_action", "is_sticky_actions", "num_repeats", "repeats_taken"),
 } | dict.fromkeys(
     (
-        *("Standardized", "SelectActions", "ArrangeObservation", "LeanAnt", "OrderEnforcing"),
+        *("Standardized", "SelectActions", "ArrangeObservation", "LeanAnt", "Tuned", "OrderEnforcing"),
         *("ClipAction", "RescaleAction", "ClipReward", "DtypeObservation", "FilterObservation"),
         *("FlattenObservation", "GrayscaleObservation", "RescaleObservation", "ReshapeObservation"),
-        *("ResizeObservation", "DiscretizeAction", "DiscretizeObservation", "MaxAndSkipObservation"),
+        *("ResizeObservation", "DiscretizeAction", "DiscretizeObservation"),
     ),
     (),
+)
+_STATELESS_IN_MINIGRID = (
+    *("ImgObsWrapper", "FlatObsWrapper", "FullyObsWrapper", "OneHotPartialObsWrapper", "RGBImgObsWrapper"),
+    *("RGBImgPartialObsWrapper", "SymbolicObsWrapper", "ViewSizeWrapper"),
 )
 # Reacher and Pusher keep their goal in the simulation, so the same recipe serves every stock MuJoCo env.
 _MUJOCO = "gymnasium.envs.mujoco."
 
 
 def _layers(env: gym.Env) -> Iterator[Any]:
-    while isinstance(env, gym.Wrapper):
-        yield env
-        env = env.env
-    # MinAtar's state is saved by the wrapper that always surrounds it.
-    if type(env).__module__ != "minatar.gym":
-        yield env
+    yield env
+    if isinstance(env, gym.Wrapper) and not isinstance(env, SavesItsEnv):
+        yield from _layers(env.env)
 
 
 def _attributes(layer: gym.Env) -> tuple[str, ...] | None:
     # A subclass may hold more state than its parent, so only the exact class counts.
     kind = type(layer)
     if kind.__module__.startswith(_MUJOCO):
+        return ()
+    if kind.__module__ == "minigrid.wrappers" and kind.__name__ in _STATELESS_IN_MINIGRID:
         return ()
     return _ATTRIBUTES.get(kind.__name__) if kind.__module__.startswith(("gymnasium.", "clrl.")) else None
 

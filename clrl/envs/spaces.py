@@ -3,16 +3,16 @@
 import math
 from collections.abc import Mapping
 from dataclasses import dataclass
+from itertools import zip_longest
 from typing import Any
 
 import gymnasium as gym
 import numpy as np
-from gymnasium.spaces import Box, Discrete
+from gymnasium.spaces import Box, Discrete, MultiBinary, MultiDiscrete
 
 from clrl.common.errors import ConfigError
-from clrl.common.state import State
 
-ActionSpace = Box | Discrete
+ActionSpace = Box | Discrete | MultiDiscrete
 
 
 @dataclass(frozen=True)
@@ -25,6 +25,16 @@ class ObservationFormat:
     """The value of a full pixel. Networks divide images by it."""
     frame_stack: int = 1
     """How many of an image's channels are successive frames, which replay then stores only once."""
+    packed_image: tuple[int, ...] = ()
+    """The shape of an image whose scaled pixels fill the front of this vector, if there is one."""
+
+    @property
+    def encoder_shape(self) -> tuple[int, ...]:
+        """What the first layer reads. Beside a packed image, each other entry becomes a constant channel."""
+        if not self.packed_image:
+            return self.shape
+        channels, *sides = self.packed_image
+        return (channels + self.shape[0] - math.prod(self.packed_image), *sides)
 
     @property
     def is_image(self) -> bool:
@@ -40,48 +50,51 @@ class ObservationFormat:
         return Box(-np.inf, np.inf, self.shape, np.float32)
 
 
-def _channels_last(shape: tuple[int, ...]) -> bool:
-    return len(shape) == 3 and not shape[0] < min(shape[1:])
-
-
-def observation_format(space: gym.Space, frame_stack: int = 1) -> ObservationFormat:
-    if isinstance(space, Discrete):
-        return ObservationFormat((int(space.n),))
-    if not isinstance(space, Box):
-        raise ConfigError(f"observations must be Box or Discrete, not {space}; FlattenObservation may help")
-    shape, pixels = space.shape, space.dtype in (np.uint8, np.bool_)
-    if len(shape) == 2 and pixels:
-        shape = (1, *shape)
-    elif _channels_last(shape):
-        shape = (shape[2], *shape[:2])
-    if len(shape) != 3:
-        return ObservationFormat((math.prod(shape),))
-    if pixels:
-        return ObservationFormat(shape, "uint8", float(max(space.high.max(), 1)), frame_stack)
-    return ObservationFormat(shape)
-
-
 def common_format(spaces: Mapping[str, gym.Space], formats: Mapping[str, ObservationFormat]) -> ObservationFormat:
     """The format that holds every task's observations: vectors and channels are padded with zeros."""
     (first_name, first), *others = formats.items()
     for name, other in others:
-        if (other.shape[1:], other.dtype, other.peak) != (first.shape[1:], first.dtype, first.peak):
+        if _what_must_match(other) != _what_must_match(first):
             raise ConfigError(
                 f"the observations of {first_name!r}, {spaces[first_name]}, and of {name!r}, {spaces[name]}, "
                 "cannot share a network. Only vectors, or images of one size and type, can be padded."
             )
+    if first.packed_image:
+        image = (max(each.packed_image[0] for each in formats.values()), *first.packed_image[1:])
+        vector = max(each.shape[0] - math.prod(each.packed_image) for each in formats.values())
+        return ObservationFormat((math.prod(image) + vector,), packed_image=image)
     shape = (max(each.shape[0] for each in formats.values()), *first.shape[1:])
     frame_stack = first.frame_stack if len(set(formats.values())) == 1 else 1
     return ObservationFormat(shape, first.dtype, first.peak, frame_stack)
 
 
+def _what_must_match(layout: ObservationFormat) -> tuple[object, ...]:
+    return layout.shape[1:], layout.packed_image[1:], layout.dtype, layout.peak
+
+
+def refuse_old_gym(space: object) -> None:
+    if type(space).__module__.startswith("gym."):
+        raise ConfigError(f"the space {space} comes from the old gym package. Declare it with gymnasium.spaces.")
+
+
 def flat_actions(space: gym.Space) -> ActionSpace:
-    """The space as the agent sees it: counted from zero, or a flat float32 vector."""
+    """The space as the agent sees it: one choice or a row of choices counted from zero, or a float32 vector."""
+    refuse_old_gym(space)
     if isinstance(space, Discrete):
         return Discrete(int(space.n))
+    if isinstance(space, MultiDiscrete):
+        return MultiDiscrete(space.nvec.ravel())
+    if isinstance(space, MultiBinary):
+        return MultiDiscrete([2] * math.prod(space.shape))
     if isinstance(space, Box) and np.issubdtype(space.dtype, np.floating):
-        return Box(space.low.ravel().astype(np.float32), space.high.ravel().astype(np.float32))
-    raise ConfigError(f"actions must be Discrete or a Box of floats, not {space}")
+        return Box(_bound(space.low), _bound(space.high))
+    raise ConfigError(f"actions must be Discrete, MultiDiscrete, MultiBinary or a Box of floats, not {space}")
+
+
+def _bound(values: np.ndarray) -> np.ndarray:
+    """The largest float is how many envs say that there is no bound."""
+    values = values.ravel().astype(np.float64)
+    return np.where(np.abs(values) >= np.finfo(np.float32).max, np.copysign(np.inf, values), values).astype(np.float32)
 
 
 def common_actions(spaces: Mapping[str, ActionSpace]) -> ActionSpace:
@@ -95,6 +108,9 @@ def common_actions(spaces: Mapping[str, ActionSpace]) -> ActionSpace:
             )
     if isinstance(first, Discrete):
         return Discrete(max(action_size(space) for space in spaces.values()))
+    if isinstance(first, MultiDiscrete):
+        rows = [space.nvec for space in spaces.values() if isinstance(space, MultiDiscrete)]
+        return MultiDiscrete([max(choices) for choices in zip_longest(*rows, fillvalue=1)])
     boxes = [space for space in spaces.values() if isinstance(space, Box)]
     low, high = np.zeros((2, max(box.shape[0] for box in boxes)), np.float32)
     low[:], high[:] = np.inf, -np.inf
@@ -105,49 +121,18 @@ def common_actions(spaces: Mapping[str, ActionSpace]) -> ActionSpace:
 
 
 def action_size(space: ActionSpace) -> int:
-    return int(space.n) if isinstance(space, Discrete) else space.shape[0]
+    """The outputs that a head needs: one for each choice, or for each dimension of a box."""
+    return int(gym.spaces.flatdim(space))
 
 
-class Standardized(gym.Wrapper):
-    """Shows an env in the sequence's format. Surplus actions act as action 0; surplus dimensions are dropped."""
-
-    def __init__(self, env: gym.Env, observations: ObservationFormat, actions: ActionSpace) -> None:
-        super().__init__(env)
-        self.observation_space, self.action_space = observations.space(), actions
-        self._format = observations
-        own, self._own_actions = env.observation_space, env.action_space
-        self._first_state = int(own.start) if isinstance(own, Discrete) else None
-        self._own_shape = observation_format(own).shape
-        self._transposed = _channels_last(own.shape or ())
-        self._same_shape = own.shape == observations.shape and not self._transposed
-        self._same_actions = actions == self._own_actions and actions.dtype == self._own_actions.dtype
-
-    def reset(self, *, seed: int | None = None, options: State | None = None) -> tuple[np.ndarray, State]:
-        observation, info = self.env.reset(seed=seed, options=options)
-        return self._encode(observation), info
-
-    def step(self, action: Any) -> tuple[np.ndarray, Any, bool, bool, State]:
-        observation, reward, terminated, truncated, info = self.env.step(
-            action if self._same_actions else self._decode(action)
-        )
-        return self._encode(observation), reward, terminated, truncated, info
-
-    def _encode(self, observation: Any) -> np.ndarray:
-        if self._same_shape:
-            return np.asarray(observation, self._format.dtype)
-        padded = np.zeros(self._format.shape, self._format.dtype)
-        if self._first_state is not None:
-            padded[int(observation) - self._first_state] = 1
-        elif self._transposed:
-            padded[: self._own_shape[0]] = np.transpose(observation, (2, 0, 1))
-        else:
-            padded[: self._own_shape[0]] = np.reshape(observation, self._own_shape)
-        return padded
-
-    def _decode(self, action: Any) -> Any:
-        own: Any = self._own_actions
-        if isinstance(own, Discrete):
-            return int(own.start) + (int(action) if action < own.n else 0)
-        action = np.asarray(action[: own.low.size], own.dtype).reshape(own.shape)
-        # The agent only knows the common bounds, which may be wider than this env's.
-        return action if flat_actions(own) == self.action_space else np.clip(action, own.low, own.high)
+def random_action(own: ActionSpace, padded: ActionSpace, rng: np.random.Generator) -> Any:
+    """Uniform over a task's own actions, or standard normal along any unbounded dimension."""
+    if isinstance(own, Discrete):
+        return rng.integers(own.n)
+    if isinstance(own, MultiDiscrete):
+        action = rng.integers(own.nvec)
+    else:
+        bounded = np.isfinite(own.low) & np.isfinite(own.high)
+        uniform = rng.uniform(np.where(bounded, own.low, 0), np.where(bounded, own.high, 1))
+        action = np.where(bounded, uniform, rng.normal(size=own.shape).clip(own.low, own.high))
+    return np.pad(action, (0, math.prod(padded.shape or ()) - len(action)))

@@ -18,9 +18,10 @@ from typing import Any
 
 import cloudpickle
 
+from clrl.envs.generators import seed_globally
 from clrl.envs.placement import Placement
-from clrl.envs.sequence import Task
 from clrl.envs.shard import Board, Shard
+from clrl.envs.task import Task
 from clrl.envs.watchdog import TICKS
 
 # Waking a sleeping process takes longer than a short wait does, so both sides spin for a moment first.
@@ -113,6 +114,9 @@ def _serve(channel: _Channel) -> None:
                 task = pickle.loads(pickled)
                 shards[key], reply = Shard(task, rows, Board(task, size, memory)), None
             else:
+                if command == "reset" and (own := argument.keys() & shards[key].envs.keys()):
+                    # For an env that draws from them too rarely for its trial to have noticed.
+                    seed_globally(argument[min(own)])
                 reply = getattr(shards.pop(key) if command == "close" else shards[key], command)(argument)
         except Exception:
             channel.send((True, f"the env raised:\n{traceback.format_exc()}"))

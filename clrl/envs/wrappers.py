@@ -1,4 +1,4 @@
-"""Wrappers that a sequence file can name, beside those of gymnasium."""
+"""Wrappers that a sequence file can name, and those that it must not."""
 
 from collections.abc import Sequence
 from typing import Any
@@ -6,7 +6,11 @@ from typing import Any
 import gymnasium as gym
 import numpy as np
 
+from clrl.common.errors import ConfigError, unknown
+from clrl.common.imports import import_subclass
 from clrl.common.state import State
+from clrl.envs.atari import AtariGame
+from clrl.envs.faults import with_place
 
 
 class SelectActions(gym.ActionWrapper):
@@ -42,32 +46,60 @@ class ArrangeObservation(gym.ObservationWrapper):
         return (observation[self._order] * self._scale).astype(np.float32)
 
 
-class MinAtarGame(gym.Wrapper):
-    """Makes a MinAtar episode depend on its seed alone, and offers the game's state."""
-
-    def reset(self, *, seed: int | None = None, options: State | None = None) -> tuple[Any, State]:
-        self._console.last_action = 0
-        return self.env.reset(seed=seed, options=options)
-
-    def render(self) -> Any:
-        # MinAtar draws one float pixel a cell.
-        cells = np.asarray(self.env.render())
-        return (cells * 255).astype(np.uint8).repeat(16, axis=0).repeat(16, axis=1)
-
-    @property
-    def _console(self) -> Any:
-        return self.env.unwrapped.game  # type: ignore[attr-defined]
-
-    def state_dict(self) -> State:
-        console = self._console
-        game = {name: value for name, value in vars(console.env).items() if name != "random"}
-        return {"game": game, "last_action": console.last_action, "rng": console.random.get_state()}
-
-    def load_state_dict(self, state: State) -> None:
-        console = self._console
-        vars(console.env).update(state["game"])
-        console.last_action = state["last_action"]
-        console.random.set_state(state["rng"])
+_NAMED = {"SelectActions": SelectActions, "ArrangeObservation": ArrangeObservation}
+# These belong to learning. In a task they would also act during evaluation.
+_FALSIFYING = {
+    "ClipReward": "the task's clip_rewards",
+    "ClipRewardEnv": "the task's clip_rewards",
+    "NormalizeReward": "agent.normalize_rewards",
+    "NormalizeObservation": "agent.normalize_observations",
+    "VecNormalize": "agent.normalize_observations and agent.normalize_rewards",
+    "EpisodicLifeEnv": "the game's kwargs.terminal_on_life_loss",
+}
+_BUILT_IN = {
+    "AtariWrapper": "A game is already preprocessed. Set its kwargs, such as terminal_on_life_loss and fire_reset.",
+    "AtariPreprocessing": "A game is already preprocessed. Set its kwargs, such as frameskip and screen_size.",
+    "FireResetEnv": "Set the game's kwargs.fire_reset instead.",
+    "NoopResetEnv": "Set the game's kwargs.noop_max instead.",
+    "VecFrameStack": "A game already stacks four frames. For another env, use FrameStackObservation.",
+    "VecTransposeImage": "clrl puts channels first by itself. The task's observations.layout overrules it.",
+}
 
 
-NAMED = {"SelectActions": SelectActions, "ArrangeObservation": ArrangeObservation}
+def find_wrapper(name: str) -> type[gym.Wrapper]:
+    if name in _NAMED:
+        return _NAMED[name]
+    module, _, last = name.replace(":", ".").rpartition(".")
+    _refuse_falsifying(last)
+    # A user's own class may have one of these names and work.
+    if last in _BUILT_IN and module.partition(".")[0] in ("", "gymnasium", "stable_baselines3"):
+        raise ConfigError(f"{name} does not fit clrl's envs. {_BUILT_IN[last]}")
+    if ":" in name:
+        kind = import_subclass(name, gym.Wrapper)
+    elif name in gym.wrappers.__all__:
+        kind = import_subclass(f"gymnasium.wrappers:{name}", gym.Wrapper)
+    elif module and module != "gymnasium.wrappers":
+        raise ConfigError(f"unknown wrapper {name!r}. A colon comes before a class: write '{module}:{last}'.")
+    else:
+        raise ConfigError(unknown("wrapper", last, [*_NAMED, *gym.wrappers.__all__]))
+    for parent in kind.__mro__:
+        _refuse_falsifying(parent.__name__)
+    return kind
+
+
+def _refuse_falsifying(name: str) -> None:
+    if setting := _FALSIFYING.get(name):
+        raise ConfigError(f"{name} would also act during evaluation, and falsify the scores. Set {setting} instead.")
+
+
+def wrap(env: gym.Env, kind: type[gym.Wrapper], kwargs: State) -> gym.Env:
+    try:
+        return kind(env, **kwargs)
+    except Exception as error:
+        advice = ""
+        if isinstance(env.observation_space, gym.spaces.Dict) and kind is gym.wrappers.FlattenObservation:
+            advice = " Remove it: clrl packs a Dict by itself, and drops the entries that a network cannot read."
+        elif isinstance(env.unwrapped, AtariGame) and kind.__name__ == "WarpFrame":
+            advice = " A game's frames are already grey and small. Set its kwargs.screen_size instead."
+        env.close()
+        raise ConfigError(f"wrappers: {kind.__name__} does not work here: {with_place(error)}.{advice}") from error

@@ -4,13 +4,12 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 
 import numpy as np
-from gymnasium.spaces import Discrete
 
 from clrl.common.sampling import reservoir_slots
 from clrl.common.seeding import derive_seed, stream
 from clrl.envs.batch import EnvBatch, EnvPool
 from clrl.envs.sequence import Task
-from clrl.envs.spaces import action_size
+from clrl.envs.spaces import random_action
 
 Policy = Callable[[np.ndarray, Sequence[np.random.Generator]], np.ndarray]
 """Actions for a batch of observations, given a random stream for each row."""
@@ -104,15 +103,4 @@ def _play(
 
 
 def random_policy(task: Task) -> Policy:
-    """Uniform over the task's own actions, or standard normal along any unbounded dimension."""
-    space = task.own_actions
-    if isinstance(space, Discrete):
-        return lambda _, rngs: np.array([rng.integers(space.n) for rng in rngs])
-    bounded = np.isfinite(space.low) & np.isfinite(space.high)
-    low, high = np.where(bounded, space.low, 0), np.where(bounded, space.high, 1)
-
-    def draw(rng: np.random.Generator) -> np.ndarray:
-        return np.where(bounded, rng.uniform(low, high), rng.normal(size=low.shape).clip(space.low, space.high))
-
-    padding = action_size(task.actions) - action_size(space)
-    return lambda _, rngs: np.array([np.pad(draw(rng), (0, padding)) for rng in rngs])
+    return lambda _, rngs: np.array([random_action(task.own_actions, task.actions, rng) for rng in rngs])

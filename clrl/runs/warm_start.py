@@ -2,7 +2,6 @@
 
 import zipfile
 from collections.abc import Mapping
-from contextlib import closing
 from pathlib import Path
 
 import safetensors.torch
@@ -11,7 +10,6 @@ from torch import Tensor
 
 from clrl.common.errors import ConfigError, located
 from clrl.envs.sequence import Sequence
-from clrl.envs.spaces import observation_format
 from clrl.learning.model import Model
 from clrl.nets.sb3_import import import_zip
 from clrl.runs.storage.checkpoints import Checkpoints, is_checkpoint, read_checkpoint
@@ -32,8 +30,7 @@ def _read_zip(source: Path, model: Model, sequence: Sequence | None) -> Mapping[
     if sequence is None:
         return import_zip(source, model.network)
     task = next(task for task in sequence.tasks if not task.config.eval_only)
-    with closing(task.recipe.build()) as env:
-        own_shape = observation_format(env.observation_space).shape
+    own_shape = task.trial.reading.format.shape
     with located(f"read as a model of {task.name!r}"):
         return import_zip(source, model.network, 0 if model.blueprint.identity == "none" else task.identity, own_shape)
 

@@ -18,7 +18,6 @@ from torch import Tensor, nn
 from clrl.common.errors import ConfigError, RunError, unknown
 from clrl.config.experiment import ExperimentConfig
 from clrl.envs.sequence import Task
-from clrl.envs.spaces import observation_format
 from clrl.nets.normalizer import CLIP
 from clrl.nets.sb3_layout import Route, routes
 from clrl.nets.standard import StandardNetwork
@@ -81,7 +80,12 @@ def _spaces(task: Task) -> tuple[Box | Discrete, Box | Discrete]:
     with closing(task.recipe.build()) as env:
         observations: Any = env.observation_space
         actions: Any = env.action_space
-    own = observation_format(observations)
+    if not (task.trial.reading.is_plain and isinstance(actions, Box | Discrete)):
+        raise ConfigError(
+            f"{task.name!r} cannot be exported: that needs Box or Discrete observations and actions, without a view "
+            "or an observations setting. clrl.load_run(...).policy plays any task."
+        )
+    own = task.trial.reading.format
     if own.is_image:
         shape = observations.shape
         channels_first = len(shape) == 3 and shape[0] < min(shape[1:])

@@ -30,10 +30,8 @@ def scratch_configs(config: State) -> dict[str, State]:
     configs = {}
     for task in sequence.tasks:
         if not task.config.eval_only:
-            # Episode seeds follow from the name, and a draw of the physics from the task's place in the list.
-            pinned = {"name": task.name, "repeat": 1, "steps": None, "physics": task.recipe.physics}
             alone = {
-                "tasks": [task.config.model_dump(mode="json") | pinned],
+                "tasks": [task.config_alone()],
                 "steps_per_task": task.config.steps or sequential["steps_per_task"],
             }
             configs[task.name] = _reference(config, sequential | alone, evaluation=evaluation)

@@ -87,11 +87,11 @@ def test_a_batch_continues_exactly_from_its_saved_state(env, wrappers):
     ],
 )
 def test_a_failing_env_gives_a_clear_error(fault, processes, message):
-    kwargs = {"fault": fault, "after": 2, "unless_pid": os.getpid() if processes > 1 else None}
+    kwargs = {"fault": fault, "after": 20, "unless_pid": os.getpid() if processes > 1 else None}
     with EnvPool(processes, timeout=1) as pool:
         envs = opened(task("tests.toys:Counter-v0", name="fragile", kwargs=kwargs), pool)
         workers = [worker.process for worker in pool.workers_for(envs.task, 3)]
         with pytest.raises(EnvError, match=message) as error:
-            play(envs, 5)
+            play(envs, 25)
     assert "'fragile'" in str(error.value)
     assert all(worker.poll() is not None for worker in workers)
