@@ -1,10 +1,11 @@
 PYTHON ?= python3
 BIN := .venv/bin
 LOWEST := .venv-lowest
+TRACKERS := .venv-trackers
 SITE := -c 'import sysconfig; print(sysconfig.get_path("purelib"))'
 QUICK_TESTS ?= tests/config tests/envs tests/nets tests/agents tests/release tests/report tests/sb3/test_vec_env.py
 
-.PHONY: setup demo test test-lowest lint
+.PHONY: setup demo test test-lowest test-trackers lint
 
 setup: .venv/.installed
 
@@ -30,6 +31,12 @@ $(LOWEST)/.installed: pyproject.toml | setup
 
 test-lowest: $(LOWEST)/.installed
 	PYTHONPATH="$(CURDIR)" $(LOWEST)/bin/python -m pytest $(QUICK_TESTS)
+
+test-trackers: setup
+	$(BIN)/python -m venv --without-pip $(TRACKERS)
+	$(BIN)/python $(SITE) > "$$($(TRACKERS)/bin/python $(SITE))/borrowed.pth"
+	$(TRACKERS)/bin/python -m pip install --no-compile wandb mlflow optuna
+	PYTHONPATH="$(CURDIR)" $(TRACKERS)/bin/python -m pytest tests/test_trackers.py
 
 lint: setup
 	$(BIN)/ruff check .
