@@ -12,7 +12,7 @@ setup: .venv/.installed
 .venv/.installed: pyproject.toml constraints.txt
 	$(PYTHON) -m venv .venv
 	$(BIN)/pip install --constraint constraints.txt torch
-	$(BIN)/pip install --constraint constraints.txt --editable '.[minatar,ray,slurm,video,dev]'
+	$(BIN)/pip install --constraint constraints.txt --editable '.[minatar,minigrid,ray,slurm,video,dev]'
 	touch $@
 
 demo: setup

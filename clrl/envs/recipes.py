@@ -121,6 +121,8 @@ def _find_source(name: str) -> EnvSpec | str:
         return spec
     if game := atari.find_game(env_id):
         return game
+    if (stem := env_id.partition("-ram")[0]) != env_id and (game := atari.find_game(stem)):
+        raise ConfigError(f"for {name!r}, write {game!r} with kwargs: {{obs_type: ram}}")
     if spec is not None:
         game = spec.kwargs["game"]
         raise ConfigError(f"{name!r} implies other preprocessing than clrl's. Write {game!r}, with any kwargs.")

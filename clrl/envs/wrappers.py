@@ -47,6 +47,7 @@ class ArrangeObservation(gym.ObservationWrapper):
 
 
 _NAMED = {"SelectActions": SelectActions, "ArrangeObservation": ArrangeObservation}
+_LIBRARIES = ("gymnasium", "stable_baselines3")
 # These belong to learning. In a task they would also act during evaluation.
 _FALSIFYING = {
     "ClipReward": "the task's clip_rewards",
@@ -56,13 +57,18 @@ _FALSIFYING = {
     "VecNormalize": "agent.normalize_observations and agent.normalize_rewards",
     "EpisodicLifeEnv": "the game's kwargs.terminal_on_life_loss",
 }
-_BUILT_IN = {
-    "AtariWrapper": "A game is already preprocessed. Set its kwargs, such as terminal_on_life_loss and fire_reset.",
-    "AtariPreprocessing": "A game is already preprocessed. Set its kwargs, such as frameskip and screen_size.",
-    "FireResetEnv": "Set the game's kwargs.fire_reset instead.",
-    "NoopResetEnv": "Set the game's kwargs.noop_max instead.",
+_NOT_FOR_ONE_ENV = {
     "VecFrameStack": "A game already stacks four frames. For another env, use FrameStackObservation.",
     "VecTransposeImage": "clrl puts channels first by itself. The task's observations.layout overrules it.",
+}
+# What these do, a game's own kwargs do.
+_GAME_OPTIONS = {
+    "AtariWrapper": "kwargs.terminal_on_life_loss and kwargs.fire_reset",
+    "AtariPreprocessing": "kwargs.frameskip and kwargs.screen_size",
+    "FireResetEnv": "kwargs.fire_reset",
+    "NoopResetEnv": "kwargs.noop_max",
+    "StickyActionEnv": "kwargs.repeat_action_probability",
+    "WarpFrame": "kwargs.screen_size",
 }
 
 
@@ -70,10 +76,10 @@ def find_wrapper(name: str) -> type[gym.Wrapper]:
     if name in _NAMED:
         return _NAMED[name]
     module, _, last = name.replace(":", ".").rpartition(".")
-    _refuse_falsifying(last)
-    # A user's own class may have one of these names and work.
-    if last in _BUILT_IN and module.partition(".")[0] in ("", "gymnasium", "stable_baselines3"):
-        raise ConfigError(f"{name} does not fit clrl's envs. {_BUILT_IN[last]}")
+    if module.partition(".")[0] in ("", *_LIBRARIES):
+        _refuse_falsifying(last)
+        if last in _NOT_FOR_ONE_ENV:
+            raise ConfigError(f"{name} wraps a vector of envs. {_NOT_FOR_ONE_ENV[last]}")
     if ":" in name:
         kind = import_subclass(name, gym.Wrapper)
     elif name in gym.wrappers.__all__:
@@ -83,7 +89,8 @@ def find_wrapper(name: str) -> type[gym.Wrapper]:
     else:
         raise ConfigError(unknown("wrapper", last, [*_NAMED, *gym.wrappers.__all__]))
     for parent in kind.__mro__:
-        _refuse_falsifying(parent.__name__)
+        if parent.__module__.startswith(_LIBRARIES):
+            _refuse_falsifying(parent.__name__)
     return kind
 
 
@@ -93,13 +100,14 @@ def _refuse_falsifying(name: str) -> None:
 
 
 def wrap(env: gym.Env, kind: type[gym.Wrapper], kwargs: State) -> gym.Env:
+    options = _GAME_OPTIONS.get(kind.__name__)
+    if options and kind.__module__.startswith(_LIBRARIES) and isinstance(env.unwrapped, AtariGame):
+        raise ConfigError(f"wrappers: a game is already preprocessed. In place of {kind.__name__}, set {options}.")
     try:
         return kind(env, **kwargs)
     except Exception as error:
         advice = ""
         if isinstance(env.observation_space, gym.spaces.Dict) and kind is gym.wrappers.FlattenObservation:
             advice = " Remove it: clrl packs a Dict by itself, and drops the entries that a network cannot read."
-        elif isinstance(env.unwrapped, AtariGame) and kind.__name__ == "WarpFrame":
-            advice = " A game's frames are already grey and small. Set its kwargs.screen_size instead."
         env.close()
         raise ConfigError(f"wrappers: {kind.__name__} does not work here: {with_place(error)}.{advice}") from error

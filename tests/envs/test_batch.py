@@ -95,3 +95,13 @@ def test_a_failing_env_gives_a_clear_error(fault, processes, message):
             play(envs, 25)
     assert "'fragile'" in str(error.value)
     assert all(worker.poll() is not None for worker in workers)
+
+
+def test_frames_that_a_skipping_wrapper_holds_are_saved():
+    skipping = task("CartPole-v1", wrappers=[{"name": "MaxAndSkipObservation", "kwargs": {"skip": 4}}])
+    with EnvPool() as pool:
+        original = opened(skipping, pool)
+        for _ in range(11):
+            restored = opened(skipping, pool, first_seed=50)
+            restored.load_state_dict(original.state_dict())
+            assert play(restored, 3) == play(original, 3)
