@@ -1,6 +1,8 @@
 """Importing the modules and classes that a config names."""
 
+import filecmp
 import importlib
+import re
 import sys
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -40,6 +42,12 @@ def locate_module(reference: str, beside: Path | None) -> str:
     return reference
 
 
+def named_module(text: str) -> str | None:
+    """The module of a `module:Name`, or the package that it is in."""
+    match = re.fullmatch(r"(\w+)[\w.]*:\S+", text)
+    return match[1] if match else None
+
+
 def import_module(reference: str) -> ModuleType:
     """Import a module by its name, or by the path of its file."""
     if _forbidden.get():
@@ -55,8 +63,11 @@ def import_module(reference: str) -> ModuleType:
         module = importlib.import_module(name)
     except Exception as error:
         raise ConfigError(f"cannot import {reference!r}: {type(error).__name__}: {error}") from error
-    if path.suffix == ".py" and path.is_file() and Path(module.__file__ or "").resolve() != path.resolve():
-        raise ConfigError(f"cannot import {reference!r}: another module is called {name!r}; rename the file")
+    # A copied project has the same module twice.
+    found = getattr(module, "__file__", None)
+    if path.suffix == ".py" and path.is_file() and not (found and filecmp.cmp(found, path, shallow=False)):
+        where = f" ({found})" if found else ""
+        raise ConfigError(f"cannot import {reference!r}: another module is called {name!r}{where}; rename the file")
     return module
 
 

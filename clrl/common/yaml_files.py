@@ -3,7 +3,7 @@
 import codecs
 import json
 import re
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from itertools import pairwise
 from pathlib import Path
 from typing import Any
@@ -80,6 +80,14 @@ def check_size(data: object) -> None:
         inner = [*value, *value.values()] if isinstance(value, Mapping) else value
         if isinstance(inner, list | tuple):
             waiting += [(each, depth + 1) for each in inner]
+
+
+def texts_in(data: object) -> Iterator[str]:
+    """Every text among the values of plain data."""
+    if isinstance(data, str):
+        yield data
+    for value in data.values() if isinstance(data, Mapping) else data if isinstance(data, list | tuple) else ():
+        yield from texts_in(value)
 
 
 def _scalar(text: str) -> Any:

@@ -3,15 +3,16 @@
 import copy
 import logging
 import os
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
+from importlib.util import find_spec
 from pathlib import Path
 from typing import Any
 
 from clrl.common.errors import ConfigError, located, unknown
-from clrl.common.imports import import_module, locate_module
+from clrl.common.imports import import_module, locate_module, named_module
 from clrl.common.presets import SHIPPED, as_section, expand, find_preset
 from clrl.common.settings import merged
-from clrl.common.yaml_files import check_size, check_storable
+from clrl.common.yaml_files import check_size, check_storable, texts_in
 from clrl.config.experiment import ExperimentConfig, parse_config
 from clrl.config.overrides import PRESET_SECTIONS, Overrides, apply_override, method_section, parse_overrides
 from clrl.methods.registry import find_method
@@ -42,6 +43,10 @@ def resolve_config(source: ConfigSource, overrides: Overrides = (), beside: Path
                     preset = expand(kind, data[key])
                 data[key], files[key] = preset.data, preset.path
         _check_task_defaults(data.get("sequence", {}))
+        homes = [beside or _folder_of(source), *(path.parent for path in files.values() if path)]
+        if beside_files := _modules_in(filter(None, homes), data):
+            data["imports"] = list(dict.fromkeys([*(data.get("imports") or []), *beside_files]))
+            import_modules(data)
         with located("methods"):
             # A misspelt name would leave the method that was meant turned on.
             for name in [name for name, on in data["methods"].items() if on is False and name not in were_on]:
@@ -61,6 +66,19 @@ def check_fits_file(config: ExperimentConfig) -> None:
     """A run stores its resolved config, and must be able to read it again."""
     with located(_WRITTEN_OUT):
         check_storable(config.to_dict())
+
+
+def _folder_of(source: ConfigSource) -> Path | None:
+    return Path(source).parent if isinstance(source, str | Path) and Path(source).is_file() else None
+
+
+def _modules_in(folders: Iterable[Path], data: Mapping[str, Any]) -> list[str]:
+    """The files of the `module:Name`s that stand beside a config, unless the name means something else already."""
+    sections = [data.get(key) for key in ("sequence", "agent", "methods", "evaluation")]
+    names = sorted({name for text in texts_in(sections) if (name := named_module(text))})
+    files = [(folder / f"{name}.py").resolve() for folder in folders for name in names]
+    files = [file for file in files if file.is_file() and not Path(file.name).is_file()]
+    return [str(file) for file in files if not (spec := find_spec(file.stem)) or spec.origin == str(file)]
 
 
 def _check_task_defaults(sequence: Mapping[str, Any]) -> None:

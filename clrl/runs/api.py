@@ -21,10 +21,11 @@ from clrl.evaluation.video import prepare_video, record_episode
 from clrl.runs.experiment import Experiment
 from clrl.runs.loading import Run, load_run
 from clrl.runs.machine import claim_machine, provenance
+from clrl.runs.project import changed_modules, in_project, project_record, stored_config
 from clrl.runs.storage.checkpoints import Checkpoints
 from clrl.runs.storage.folder import RunFolder
 from clrl.runs.storage.logs import slugs
-from clrl.runs.storage.recovery import close_gaps, resume_point
+from clrl.runs.storage.recovery import close_gaps, resume_point, warn_in_results
 from clrl.runs.trainer import OnProgress, Trainer
 from clrl.runs.warm_start import load_initial_weights
 
@@ -46,7 +47,7 @@ def train(
         with located(source_name(config)):
             experiment = prepare(resolved)
         with folder.locked(), _explained(folder):
-            folder.create(resolved.to_dict(), provenance(experiment.learner.device))
+            folder.create(resolved.to_dict(), _provenance(experiment, folder))
             _log.info("Training into %s", folder.path)
             _run(experiment, folder, None, on_progress)
     return load_run(folder.path)
@@ -54,15 +55,14 @@ def train(
 
 def resume(path: str | Path, *, on_progress: OnProgress | None = None) -> Run:
     """Continue a run from its newest whole checkpoint. A finished run is left as it is."""
-    folder = RunFolder(path)
-    _check_own(folder)
+    folder = _own_folder(path)
     if folder.read_results()["status"] == "complete":
         _log.info("%s is complete; there is nothing to resume.", folder.path)
         return load_run(path)
-    with folder.locked(), claim_machine(), _explained(folder):
+    with folder.locked(), claim_machine(), _explained(folder), in_project(folder):
         checkpoints = Checkpoints(folder.checkpoints)
         state = resume_point(folder, checkpoints)
-        config = resolve_config(folder.config)
+        config = stored_config(folder)
         with located(folder.config):
             if state is not None:
                 _check_unchanged(state["config"], folder.read_config())
@@ -72,7 +72,10 @@ def resume(path: str | Path, *, on_progress: OnProgress | None = None) -> Run:
         checkpoints.tidy()
         if state is not None:
             close_gaps(folder, checkpoints, state)
-        folder.record_start(provenance(experiment.learner.device))
+            if changed := changed_modules(folder):
+                step = state["position"]["step"]
+                warn_in_results(state, f"The code of {', '.join(changed)} changed before the resume at step {step:,}.")
+        folder.record_start(_provenance(experiment, folder))
         _log.info("Resuming %s from step %s", folder.path, f"{state['position']['step'] if state else 0:,}")
         _run(experiment, folder, state, on_progress)
     return load_run(path)
@@ -85,8 +88,9 @@ def evaluate(path: str | Path, *, episodes: int | None = None, video: bool = Fal
     """
     if video:
         prepare_video()
-    with claim_machine():
-        experiment, state = restore(path, {} if episodes is None else {"evaluation.episodes": episodes})
+    folder = _own_folder(path)
+    with claim_machine(), in_project(folder):
+        experiment, state = restore(folder.path, {} if episodes is None else {"evaluation.episodes": episodes})
         config, tasks = experiment.config, experiment.sequence.tasks
         settings, cap = config.evaluation, config.evaluation.max_episode_steps
         scoreboard = Scoreboard(experiment.sequence)
@@ -102,7 +106,7 @@ def evaluate(path: str | Path, *, episodes: int | None = None, video: bool = Fal
                     policy, sighted = log.blind_policy(), {"sighted_return": mean_and_error(played)[0]}
                 played = play_episodes(task, policy, settings.episodes, config.seed, cap, pool)
                 mean, error = mean_and_error(played)
-                film = RunFolder(path).path / "videos" / f"{slug}.mp4" if video else None
+                film = folder.path / "videos" / f"{slug}.mp4" if video else None
                 if film is not None:
                     film.parent.mkdir(exist_ok=True)
                     record_episode(task, policy, config.seed, cap, film)
@@ -131,15 +135,15 @@ def prepare(config: ExperimentConfig, fresh: bool = True) -> Experiment:
 
 def restore(path: str | Path, overrides: Overrides = ()) -> tuple[Experiment, State]:
     """A run's experiment with the learner and the methods of its newest checkpoint, and that checkpoint."""
-    folder = RunFolder(path)
-    _check_own(folder)
+    folder = _own_folder(path)
     if (state := Checkpoints(folder.checkpoints).newest()) is None:
         raise ConfigError(f"{folder.path} has no checkpoint yet")
-    config = resolve_config(folder.config, overrides)
-    with located(folder.config):
-        _check_unchanged(state["config"], folder.read_config(), free=("evaluation",))
-        experiment = Experiment(config)
-        experiment.attach_methods()
+    with in_project(folder):
+        config = stored_config(folder, overrides)
+        with located(folder.config):
+            _check_unchanged(state["config"], folder.read_config(), free=("evaluation",))
+            experiment = Experiment(config)
+            experiment.attach_methods()
     experiment.learner.load_state_dict(state["learner"])
     return experiment, state
 
@@ -156,12 +160,19 @@ def _run(experiment: Experiment, folder: RunFolder, state: State | None, on_prog
         Trainer(experiment, folder, pool, on_progress or (lambda *_: None)).run(state)
 
 
-def _check_own(folder: RunFolder) -> None:
+def _provenance(experiment: Experiment, folder: RunFolder) -> State:
+    return provenance(experiment.learner.device) | project_record(folder)
+
+
+def _own_folder(path: str | Path) -> RunFolder:
+    """By a path that holds from any working directory."""
+    folder = RunFolder(Path(path).expanduser().absolute())
     folder.check_readable()
     if "sb3" in folder.read_config():
         raise ConfigError(
             f"{folder.path} was trained by stable-baselines3, so only its own saved model can continue it"
         )
+    return folder
 
 
 def _check_unchanged(stored: State, present: State, free: tuple[str, ...] = ()) -> None:
