@@ -17,10 +17,11 @@ from clrl.common.errors import ConfigError, unknown
 from clrl.common.state import State
 from clrl.evaluation.blocks import Block, blocks_of
 from clrl.evaluation.catalog import USERS_PROBES, quantity
+from clrl.evaluation.metrics import known
 from clrl.runs.curves import read_evaluations, read_training
 from clrl.runs.loading import Run
 from clrl.runs.measures import Metrics, cost_metrics, final_metrics, probe_metrics
-from clrl.runs.storage.results import Results, known
+from clrl.runs.storage.results import Results
 from clrl.studies.config import Statistic
 from clrl.studies.identity import digest, experiment_of, problem_of, without
 from clrl.studies.naming import describe, differences, distinct, listing
@@ -154,8 +155,9 @@ class Comparison:
 
 
 def _reference_key(config: State, kind: str) -> str:
-    sequence = without(experiment_of(config)["sequence"], ["joint", "hide_boundaries"])
-    return kind if kind == "random" else digest([sequence, experiment_of(config)["agent"], config["evaluation"]])
+    config = experiment_of(config)
+    sequence = without(config["sequence"], ["joint", "hide_boundaries"])
+    return kind if kind == "random" else digest([sequence, config["agent"], config["evaluation"]])
 
 
 def _by_path(read: Callable[[Run], T]) -> Callable[[Any], T]:

@@ -96,7 +96,7 @@ def reference_scores(trial: Trial, kind: str, scale: Scale) -> np.ndarray | None
     """A reference's final score on each task, if it is complete."""
     results = trial.results
     if kind == "joint":
-        return scale.scores(results, trial.joint.record.matrix()[-1]) if trial.joint else None
+        return scale.scores(results, trial.joint.record.row(-1)) if trial.joint else None
     if kind == "random":
         return scale.scores(results, trial.random["returns"]) if trial.random else None
     if any(results.tasks[task] not in trial.scratch for task in results.last_rows):

@@ -7,8 +7,8 @@ from typing import Any
 import numpy as np
 
 from clrl.analysis.gathering import Trial, Variant
-from clrl.evaluation.metrics import was_learned
-from clrl.runs.storage.results import Results, normalized
+from clrl.evaluation.metrics import normalized, was_learned
+from clrl.runs.storage.results import Results
 from clrl.studies.identity import digest
 from clrl.studies.naming import listing
 

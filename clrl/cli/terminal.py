@@ -16,6 +16,10 @@ def printable(text: str, lines: bool = False) -> str:
     return "".join(c if c.isprintable() or (lines and c == "\n") else repr(c)[1:-1] for c in text)
 
 
+def short_number(value: float | None) -> str:
+    return "-" if value is None else f"{value:,.0f}" if abs(value) >= 100 else f"{value:.2f}"
+
+
 class NoticeHandler(logging.Handler):
     def emit(self, record: logging.LogRecord) -> None:
         # The streams are looked up each time, because the progress bar replaces them.

@@ -5,7 +5,7 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from clrl.cli.terminal import exit_on_signal, print_table, printable, show_progress
+from clrl.cli.terminal import exit_on_signal, print_table, printable, short_number, show_progress
 from clrl.common.errors import located
 
 if TYPE_CHECKING:
@@ -70,7 +70,7 @@ def evaluate(
     print_table(
         ("task", *columns.values(), "episodes", "capped"),
         (
-            (name, *(_number(r[key]) for key in columns), str(len(r["returns"])), str(r["capped"]))
+            (name, *(short_number(r[key]) for key in columns), str(len(r["returns"])), str(r["capped"]))
             for name, r in results["tasks"].items()
         ),
     )
@@ -97,27 +97,7 @@ def _describe(config: str, overrides: list[str]) -> None:
         print(f"#   {part}: {format_bytes(size)}")
 
 
-def _number(value: float | None) -> str:
-    return "-" if value is None else f"{value:,.0f}" if abs(value) >= 100 else f"{value:.2f}"
-
-
 def _print_retention(run: "Run") -> None:
-    from clrl.evaluation.metrics import last_rows
+    from clrl.cli.retention import print_retention
 
-    results, rows = run.results, []
-    last, raw = last_rows(results["order"]), results["score_scale"] == "raw"
-    for task, name in enumerate(results["tasks"]):
-        cells = [results["low"][task]]
-        for matrix in [results["returns"]] if raw else [results["returns"], results["scores"]]:
-            cells += [matrix[last[task]][task] if task in last else None, matrix[-1][task]]
-        kept = results["retention"][task]
-        retention = f"{kept:.0%}" if kept is not None else "not learned" if task in last else "not trained"
-        rows.append((name, *map(_number, cells), retention))
-    scores = () if raw else ("learned score", "final score")
-    print_table(("task", "random", "learned return", "final return", *scores, "retention"), rows)
-    print(", ".join(f"{name.replace('_', ' ')} {_number(value)}" for name, value in run.metrics.items()))
-    if results["score_note"]:
-        print(printable(results["score_note"]))
-    print(
-        printable(f"{results['steps']:,} steps in {results['train_seconds']:,.0f} s of training. Results: {run.path}")
-    )
+    print_retention(run)

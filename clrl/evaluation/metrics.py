@@ -2,14 +2,26 @@
 
 `scores[i, j]` is the score on task j after i segments, so row 0 is the untrained agent. `order[i]` lists the tasks
 that were trained between rows i and i + 1: one, or all of them in a joint run. Tasks that are never trained do not
-count. A metric with nothing to average over is None.
+count. A metric with nothing to average over is None, and one that needs a score that was not played is NaN.
 """
 
 from collections.abc import Iterable, Sequence
+from typing import Any
 
 import numpy as np
 
 Order = Sequence[Sequence[int]]
+
+
+def normalized(returns: Any, low: Any, high: Any) -> np.ndarray:
+    """Returns as scores: 0 at `low` and 1 at `high`. NaN where the return or the range is not known."""
+    values, lows, highs = (np.array(each, float) for each in (returns, low, high))
+    return (values - lows) / np.where(highs > lows, highs - lows, np.nan)
+
+
+def known(value: Any) -> float | None:
+    """An entry that was not played is NaN in an array, and so is all that is computed from it. Elsewhere it is None."""
+    return None if value is None or not np.isfinite(value) else float(value)
 
 
 def _mean(values: Iterable[float]) -> float | None:
@@ -51,15 +63,14 @@ def forgetting(scores: np.ndarray, order: Order) -> float | None:
     return _mean(scores[1:-1, task].max() - scores[-1, task] for task in _left_behind(order))
 
 
-def isolated_forgetting(scores: np.ndarray, order: Order) -> list[list[float | None]]:
-    """Powers et al. 2022: what each segment (a row) cost each task that was trained before it (a column)."""
-    seen: set[int] = set()
-    table = []
-    for row, tasks in enumerate(order):
-        drops = scores[row] - scores[row + 1]
-        table.append([float(drop) if j in seen and j not in tasks else None for j, drop in enumerate(drops)])
-        seen.update(tasks)
-    return table
+def isolated_forgetting(scores: np.ndarray, order: Order) -> np.ndarray:
+    """Powers et al. 2022: what each segment (a row) cost each task that was trained before it (a column), or NaN."""
+    drops, is_earlier = scores[:-1] - scores[1:], np.zeros(scores.shape[1], bool)
+    for row, tasks in zip(drops, map(list, order), strict=True):
+        is_earlier[tasks] = False
+        row[~is_earlier] = np.nan
+        is_earlier[tasks] = True
+    return drops
 
 
 def was_learned(mean: float, standard_error: float, low: float, high: float | None) -> bool:
@@ -73,6 +84,14 @@ def retention(learned: float, final: float, low: float) -> float:
 
 
 RETENTION_METRICS = (final_score, learned_score, forgetting, backward_transfer, forward_transfer)
+NEEDS = {
+    "final_score": "each trained task at the end",
+    "learned_score": "each task just after its last visit",
+    "forgetting": "each earlier task at every boundary",
+    "backward_transfer": "each earlier task just after its last visit and at the end",
+    "forward_transfer": "each task before training and just before its first visit",
+}
+"""The scores that each of them reads."""
 
 
 def retention_metrics(scores: np.ndarray, order: Order) -> dict[str, float | None]:

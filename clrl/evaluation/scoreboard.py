@@ -101,7 +101,9 @@ class Scoreboard:
             "score_note": f"Scores are raw returns: no `high` above `low` is known for {names}." if unscaled else None,
             "metrics": summary,
             "retention": kept,
-            "isolated_forgetting": metrics.isolated_forgetting(matrix, self._order) if complete else None,
+            "isolated_forgetting": [[*map(metrics.known, r)] for r in metrics.isolated_forgetting(matrix, self._order)]
+            if complete
+            else None,
         }
 
     def state_dict(self) -> State:

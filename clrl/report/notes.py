@@ -4,7 +4,8 @@ from collections import Counter
 
 from clrl.analysis.comparison import Comparison
 from clrl.analysis.statistics import FEWEST_SEEDS
-from clrl.studies.identity import digest
+from clrl.evaluation.metrics import NEEDS
+from clrl.studies.identity import digest, experiment_of
 from clrl.studies.naming import listing
 
 _FEW_SEEDS = 5
@@ -70,9 +71,21 @@ def _references(comparison: Comparison) -> list[str]:
 
 def _runs(comparison: Comparison) -> list[str]:
     notes, variants = [], comparison.variants
-    if len({digest(variant.config.get("evaluation")) for variant in variants}) > 1:
+    if len({digest(experiment_of(variant.config).get("evaluation")) for variant in variants}) > 1:
         notes.append("The variants' evaluation settings differ, which affects their scores and their curves' areas.")
-    if comparison.beta == 1:
+    sparse = {v.name: reasons for v in variants for trial in v.finished if (reasons := trial.results.null_reasons())}
+    if sparse:
+        missing = " ".join(
+            f"{name.replace('_', ' ').capitalize()} needs {NEEDS[name]}."
+            for name in NEEDS
+            if any(name in reasons for reasons in sparse.values())
+        )
+        notes.append(
+            f"Not every task was played at every boundary in {listing([*sparse])}, so some metrics are missing. "
+            f"{missing} Ω base and Ω all need earlier tasks at every boundary, and areas and the plasticity gap need "
+            "each task just before its visit."
+        )
+    if comparison.beta == 1 and not sparse:
         notes.append("Some tasks were evaluated only at their boundaries, so their areas rest on two points.")
     warned: dict[str, list[str]] = {}
     for variant in variants:

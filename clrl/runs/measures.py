@@ -6,10 +6,10 @@ import numpy as np
 
 from clrl.evaluation import references
 from clrl.evaluation.catalog import USERS_PROBES
-from clrl.evaluation.metrics import retention_metrics
+from clrl.evaluation.metrics import known, retention_metrics
 from clrl.runs.curves import PROBES, Curve, read_evaluations, read_training
 from clrl.runs.loading import Run
-from clrl.runs.storage.results import Results, known
+from clrl.runs.storage.results import Results
 
 Metrics = dict[str, float | None]
 _BYTES_PER_WEIGHT = 4

@@ -1,9 +1,11 @@
 import json
 from pathlib import Path
 
+import numpy as np
 import pytest
 
 import clrl
+from clrl.cli.retention import print_retention
 from clrl.runs.storage.results import Results, parse_results
 from tests.studies.synthetic import config_of, write_run
 
@@ -29,6 +31,34 @@ def test_scores_and_metrics_follow_from_the_returns_and_are_null_where_those_are
     assert "error" not in written
 
 
+def test_compact_rows_mean_what_full_ones_do_and_a_null_metric_has_its_reason(tmp_path):
+    sequence = {"tasks": list("abc"), "order": [[0], [1], [2]], "low": [0] * 3, "high": [10] * 3}
+    compact = Results(**WRITTEN | sequence, returns=[[0, 1, 2], {0: 8}, {1: 7}, [2, 3, 6]])
+    written = json.loads(json.dumps(compact.to_json(), allow_nan=False))
+    assert (written["returns"][1], written["scores"][2]) == ({"0": 8}, {"1": 0.7})
+    assert written["isolated_forgetting"] == [{}, {}, {"1": pytest.approx(0.4)}]
+    assert written["metrics"]["backward_transfer"] == pytest.approx(-0.5)
+    assert written["null_reasons"].keys() == {name for name, value in written["metrics"].items() if value is None}
+    assert "each earlier task at every boundary" in written["null_reasons"]["forgetting"]
+    expected = [[0, 1, 2], [8, np.nan, np.nan], [np.nan, 7, np.nan], [2, 3, 6]]
+    np.testing.assert_array_equal(parse_results(written, tmp_path).matrix(), expected)
+
+
+def test_the_terminal_shows_a_long_sequence_in_blocks(tmp_path, capsys):
+    returns = np.where(np.eye(31, 30, -1), 80, np.nan)
+    returns[0], returns[-1] = 0, np.arange(30)
+    kept = [0.5, 0.7, None, *[None] * 3, *[1] * 24]
+    run = write_run(tmp_path / "run", config_of([f"t{n}" for n in range(30)]), returns, retention=kept)
+    print_retention(clrl.load_run(run))
+    rows = [" ".join(line.split()) for line in capsys.readouterr().out.splitlines()]
+    assert rows[2:5] == [
+        "tasks 1–3 0.00 80.00 1.00 0.80 0.01 60% of the 2 learned",
+        "tasks 4–6 0.00 80.00 4.00 0.80 0.04 not learned",
+        "tasks 7–9 0.00 80.00 7.00 0.80 0.07 100%",
+    ]
+    assert rows[13].startswith("There is no forgetting. It needs")
+
+
 def test_one_trained_task_without_a_range_makes_every_score_raw():
     written = Results(**WRITTEN | {"high": [100, 10]}, returns=[[0, 1], [80, 2], [20, 15]]).to_json()
     assert (written["score_scale"], written["scores"][-1]) == ("raw", [20, 15])
@@ -40,6 +70,7 @@ def test_one_trained_task_without_a_range_makes_every_score_raw():
     [
         ({"returns": [[0], ["many"]]}, "returns: Input should be a valid number"),
         ({"returns": [[0]]}, "has 2 rows of returns, not 1"),
+        ({"returns": [[0], {"1": 5}]}, "names a task that is not in tasks"),
         ({"low": []}, "an entry for each of the 1 tasks"),
         ({"order": [[1]]}, "order names a task"),
     ],

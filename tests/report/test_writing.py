@@ -242,6 +242,13 @@ def test_notes_name_failures_and_unlearned_tasks(tmp_path):
     assert "never learned. In: fine-tuning (seed 0)" in notes
 
 
+def test_notes_say_which_metrics_a_sparse_evaluation_costs(tmp_path):
+    write_run(tmp_path / "0", config_of(["a", "b"]), [[0, 0], [80, None], [20, 60]])
+    notes = " ".join(notes_on(compare(gather([tmp_path]))[0]))
+    assert "Forward transfer needs each task before training and just before its first visit" in notes
+    assert "Forgetting needs" not in notes
+
+
 def test_the_baseline_and_the_statistic_can_be_chosen(tmp_path):
     for seed, shift in enumerate((0, 10, 20, 1000)):
         write_run(tmp_path / f"e{seed}", config_of(["a"], seed, ["ewc"]), [[0], [shift]])

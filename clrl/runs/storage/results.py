@@ -1,6 +1,7 @@
 """results.json as one typed record, which the writer builds and every reader gets."""
 
 from functools import cached_property
+from itertools import pairwise
 from pathlib import Path
 from typing import Any, Literal, Self
 
@@ -10,24 +11,16 @@ from pydantic import BaseModel, ConfigDict, ValidationError, model_validator
 from clrl.common.errors import ConfigError
 from clrl.common.state import State
 from clrl.evaluation import metrics as formulas
+from clrl.evaluation.metrics import known, normalized
 from clrl.runs.storage.folder import FORMAT_VERSION, check_version
 
 Entries = list[float | None]
 """One number for each task, or None where there is none."""
+Row = Entries | dict[int, float | None]
+"""A long sequence's row that played few tasks holds only those, by their index."""
 # These follow from the other fields. They are written for people who open the file, and are never read.
-_DERIVED = ("scores", "score_scale", "score_note", "isolated_forgetting")
+_DERIVED = ("scores", "score_scale", "score_note", "isolated_forgetting", "null_reasons")
 _MOST_NAMED = 3
-
-
-def normalized(returns: Any, low: Any, high: Any) -> np.ndarray:
-    """Returns as scores: 0 at `low` and 1 at `high`. NaN where the return or the range is not known."""
-    values, lows, highs = (np.array(each, float) for each in (returns, low, high))
-    return (values - lows) / np.where(highs > lows, highs - lows, np.nan)
-
-
-def known(value: Any) -> float | None:
-    """An entry that was not played is NaN in an array, and so is all that is computed from it. Elsewhere it is None."""
-    return None if value is None or not np.isfinite(value) else float(value)
 
 
 class Results(BaseModel):
@@ -45,9 +38,9 @@ class Results(BaseModel):
     """The tasks that each segment trains: one, or all of them in a joint run."""
     low: Entries = []
     high: Entries = []
-    returns: list[Entries] = []
+    returns: list[Row] = []
     """A row before training, and one after each finished segment. A task that was not played then has None."""
-    standard_errors: list[Entries] | None = None
+    standard_errors: list[Row] | None = None
     metrics: dict[str, float | None] = {}
     """A writer gives only those that do not follow from the returns."""
     retention: Entries = []
@@ -63,7 +56,10 @@ class Results(BaseModel):
     @model_validator(mode="after")
     def _check_shapes(self) -> Self:
         count = len(self.tasks)
-        if any(len(row) != count for row in (self.low, self.high, *self.returns, *(self.standard_errors or ()))):
+        rows = (self.low, self.high, *self.returns, *(self.standard_errors or ()))
+        if any(not 0 <= task < count for row in rows if isinstance(row, dict) for task in row):
+            raise ValueError("a row of returns names a task that is not in tasks")
+        if any(len(row) != count for row in rows if isinstance(row, list)):
             raise ValueError(f"low, high and each row of returns must have an entry for each of the {count} tasks")
         if any(not 0 <= task < count for tasks in self.order for task in tasks):
             raise ValueError("order names a task that is not in tasks")
@@ -87,42 +83,76 @@ class Results(BaseModel):
         # A `low` of None is still to be measured.
         return [self.tasks[task] for task, low, high in ranges if high is None or (low is not None and low >= high)]
 
+    @property
+    def score_note(self) -> str | None:
+        more = len(self.unscaled) - _MOST_NAMED
+        names = ", ".join(self.unscaled[:_MOST_NAMED]) + (f" and {more} more" if more > 0 else "")
+        return f"Scores are raw returns: no `high` above `low` is known for {names}." if self.unscaled else None
+
+    def row(self, number: int) -> np.ndarray:
+        """Of the returns, with NaN where a task was not played."""
+        if isinstance(row := self.returns[number], list):
+            return np.array(row, float)
+        whole = np.full(len(self.tasks), np.nan)
+        whole[list(row)] = np.array([*row.values()], float)
+        return whole
+
     def matrix(self) -> np.ndarray:
-        """The returns, with NaN where a task was not played."""
-        return np.array(self.returns, float).reshape(len(self.returns), len(self.tasks))
+        return np.array([*map(self.row, range(len(self.returns)))]).reshape(len(self.returns), len(self.tasks))
 
     def learned_and_final(self) -> np.ndarray:
         """Two rows: each task's return just after its last visit, and at the end."""
-        returns, learned = self.matrix(), np.full(len(self.tasks), np.nan)
-        learned[list(self.last_rows)] = returns[list(self.last_rows.values()), list(self.last_rows)]
-        return np.array([learned, returns[-1]])
+        last = self.last_rows
+        learned = [self.row(last[task])[task] if task in last else np.nan for task in range(len(self.tasks))]
+        return np.array([learned, self.row(-1)])
 
     def scores(self, returns: Any = None, task: int | None = None) -> np.ndarray:
-        """On the run's own scale: the retention matrix, or other returns of one task."""
+        """On the run's own scale: the retention matrix, other rows like its own, or returns of one task."""
         returns = self.matrix() if returns is None else returns
         if self.unscaled:
             return np.array(returns, float)
         return normalized(returns, *((self.low, self.high) if task is None else (self.low[task], self.high[task])))
 
+    @cached_property
+    def _retention_metrics(self) -> dict[str, float | None]:
+        if not self.has_every_row:
+            return dict.fromkeys(formulas.NEEDS)
+        return formulas.retention_metrics(self.scores(), self.order)
+
+    def all_metrics(self) -> dict[str, float | None]:
+        return {name: known(value) for name, value in self._retention_metrics.items()} | self.metrics
+
+    def null_reasons(self) -> dict[str, str]:
+        """For the metrics that would have a value if every task had been played at every boundary."""
+        return {
+            name: f"It needs {formulas.NEEDS[name]}, and some were not played."
+            for name, value in self._retention_metrics.items()
+            if value is not None and np.isnan(value)
+        }
+
     def to_json(self) -> State:
         """The contents of results.json: the fields that were given, and what follows from them."""
-        scores, unscaled = self.scores(), self.unscaled
-        summary: State = dict.fromkeys(metric.__name__ for metric in formulas.RETENTION_METRICS)
-        drops = None
+        scores, drops = self.scores(), None
+        is_compact = [isinstance(row, dict) for row in self.returns]
         if self.has_every_row:
-            summary = formulas.retention_metrics(scores, self.order)
-            drops = [list(map(known, row)) for row in formulas.isolated_forgetting(scores, self.order)]
-        more = len(unscaled) - _MOST_NAMED
-        names = ", ".join(unscaled[:_MOST_NAMED]) + (f" and {more} more" if more > 0 else "")
+            pairs = map(any, pairwise(is_compact))
+            drops = [*map(_stored, formulas.isolated_forgetting(scores, self.order), pairs)]
         return {
             "format_version": FORMAT_VERSION,
             **self.model_dump(exclude_unset=True),
-            "scores": np.where(np.isfinite(scores), scores, None).tolist(),  # type: ignore[call-overload]
-            "score_scale": "raw" if unscaled else "normalized",
-            "score_note": f"Scores are raw returns: no `high` above `low` is known for {names}." if unscaled else None,
-            "metrics": {name: known(value) for name, value in summary.items()} | self.metrics,
+            "scores": [*map(_stored, scores, is_compact)],
+            "score_scale": "raw" if self.unscaled else "normalized",
+            "score_note": self.score_note,
+            "metrics": self.all_metrics(),
+            **({"null_reasons": reasons} if (reasons := self.null_reasons()) else {}),
             "isolated_forgetting": drops,
         }
+
+
+def _stored(values: np.ndarray, is_compact: bool) -> Row:
+    if is_compact:
+        return {task: float(values[task]) for task in np.flatnonzero(np.isfinite(values)).tolist()}
+    return np.where(np.isfinite(values), values, None).tolist()  # type: ignore[call-overload]
 
 
 def parse_results(data: State, path: Path) -> Results:

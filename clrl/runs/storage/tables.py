@@ -9,8 +9,9 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from clrl.common.errors import ConfigError
+from clrl.evaluation.metrics import normalized
 from clrl.runs.storage.folder import RunFolder
-from clrl.runs.storage.results import Results, normalized
+from clrl.runs.storage.results import Results
 
 if TYPE_CHECKING:
     import pandas as pd

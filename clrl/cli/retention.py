@@ -1,0 +1,38 @@
+"""The table that ends `clrl train` and `clrl resume`."""
+
+import numpy as np
+
+from clrl.cli.terminal import print_table, printable, short_number
+from clrl.evaluation.blocks import Block, block_means, blocks_of
+from clrl.evaluation.metrics import known
+from clrl.runs.loading import Run
+from clrl.runs.storage.results import Results
+
+
+def print_retention(run: Run) -> None:
+    results = run.record
+    blocks, returns = blocks_of(results.tasks, results.order), results.learned_and_final()
+    header, columns = ["task", "random", "learned return", "final return"], [np.array(results.low, float), *returns]
+    if not results.unscaled:
+        header += ["learned score", "final score"]
+        columns += [*results.scores(returns)]
+    rows = (
+        (block.name, *(short_number(known(mean)) for mean in means), _retention(results, block))
+        for block, means in zip(blocks, block_means(np.array(columns), blocks).T, strict=True)
+    )
+    print_table((*header, "retention"), rows)
+    print(", ".join(f"{name.replace('_', ' ')} {short_number(value)}" for name, value in results.metrics.items()))
+    for name, reason in results.null_reasons().items():
+        print(f"There is no {name.replace('_', ' ')}. {reason}")
+    if results.score_note:
+        print(printable(results.score_note))
+    print(printable(f"{results.steps:,} steps in {results.train_seconds:,.0f} s of training. Results: {run.path}"))
+
+
+def _retention(results: Results, block: Block) -> str:
+    if block.tasks[0] not in results.last_rows:
+        return "not trained"
+    if not (kept := [share for task in block.tasks if (share := results.retention[task]) is not None]):
+        was_played = all(np.isfinite(results.row(-1)[block.tasks]))
+        return "not learned" if was_played else "not played"
+    return f"{np.mean(kept):.0%}" + (f" of the {len(kept)} learned" if len(kept) < len(block.tasks) else "")
