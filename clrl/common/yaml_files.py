@@ -26,6 +26,7 @@ _INTEGER = re.compile(r"[-+]?\d[\d_]{0,40}")
 _FLOAT = re.compile(r"[-+]?(\d[\d_]*\.?\d*|\.\d+)([eE][-+]?\d+)?")
 _INFINITY = re.compile(r"[-+]?\.(inf|nan)", re.IGNORECASE)
 _PLAIN_TAG = re.compile(r"tag:yaml\.org,2002:(str|int|float|bool|null|map|seq)")
+_HINTS = {"'\\t'": "YAML needs spaces, not tabs", "'`'": "remove Markdown's ``` lines"}
 # No entry starts with a zero, so `50 000` is one number, where `128 128` may be two.
 _SPACED_ENTRIES = re.compile(r"\d+(\s+[1-9]\d*)+")
 
@@ -189,7 +190,7 @@ def parse_yaml(text: str, as_text: bool = False) -> Any:
         nodes = list(yaml.compose_all(text, Loader=_Composer))
     except yaml.MarkedYAMLError as error:
         line = error.problem_mark.line + 1 if error.problem_mark else 1
-        hint = " (YAML needs spaces, not tabs)" if "'\\t'" in str(error.problem) else ""
+        hint = "".join(f" ({advice})" for mark, advice in _HINTS.items() if mark in str(error.problem))
         raise ConfigError(f"line {line}: not valid YAML: {error.problem}{hint}") from None
     except yaml.YAMLError as error:
         raise ConfigError(f"not valid YAML: {error}") from None

@@ -113,12 +113,13 @@ TASKS = "agent: ppo-classic\nsequence: {tasks: [%s], task_defaults: %s}"
         ("#" * 1_000_001, "larger than 1,000,000 bytes"),
         ("a: !!python/object/apply:os.getcwd []", "tag .* is not allowed"),
         ("", "is empty"),
+        ("```yaml\nseed: 1\n```", "remove Markdown's"),
         (f"a: &a {'x' * 500_000}\nb: [{'*a,' * 3}]", "more than 1,000,000 characters"),
         (f"a: &a {{? {'x' * 500_000} : 1}}\nb: [{'*a,' * 3}]", "more than 1,000,000 characters"),
         (TASKS % ("&a {env: CartPole-v1, repeat: 10000}" + ", *a" * 8, "{}"), "90,000 tasks.*at most 10,000"),
         (TASKS % ("CartPole-v1," * 20, f"{{kwargs: {{a: {'x' * 100_000}}}}}"), "written out.*1,000,000 characters"),
     ],
-    ids=["aliases", "nesting", "cycle", "size", "code", "empty", "long text", "long key", "repeats", "task_defaults"],
+    ids=["aliases", "nesting", "cycle", "size", "code", "empty", "fence", "text", "key", "repeats", "task_defaults"],
 )
 def test_limits(text, message, tmp_path):
     with pytest.raises(clrl.ConfigError, match=message):
