@@ -1,5 +1,6 @@
 """Unpadded convolutions, rearranged into the forms that a CPU runs fastest. The arithmetic stays the same."""
 
+import functools
 import math
 from typing import Any
 
@@ -23,13 +24,26 @@ def convolve(inputs: Tensor, weight: Tensor, bias: Tensor, stride: int, peak: fl
     if peak != 1:
         weight = weight / peak
     if stride > 1 and kernel % stride == 0 and (kernel == stride or inputs.dtype == torch.uint8):
-        inputs, weight, stride = _blocks(inputs, stride), _blocks(weight, stride, like=inputs), 1
+        inputs, weight, stride = _input_blocks(inputs, stride), _blocks(weight, stride, like=inputs), 1
     inputs = inputs.to(torch.float32, memory_format=torch.channels_last)
     if weight.shape[-1] == stride == 1:
         return F.linear(inputs.permute(0, 2, 3, 1), weight.flatten(1), bias).permute(0, 3, 1, 2)
     if torch.is_grad_enabled() and weight.requires_grad and weight[0].numel() >= _LARGE_FILTER:
         return _Convolution.apply(inputs, weight, bias, stride)
     return F.conv2d(inputs, weight, bias, stride)
+
+
+def _input_blocks(images: Tensor, side: int) -> Tensor:
+    """As `_blocks`. For floats with the channels outermost, one gather is ten times as fast as its strided copy."""
+    if images.dtype == torch.uint8 or images.requires_grad or not images.is_contiguous():
+        return _blocks(images, side)
+    sources = _block_sources(images.shape[1:], side)
+    return images.flatten(1).index_select(1, sources.view(-1)).unflatten(1, sources.shape).permute(0, 3, 1, 2)
+
+
+@functools.cache
+def _block_sources(shape: torch.Size, side: int) -> Tensor:
+    return _blocks(torch.arange(shape.numel()).view(1, *shape), side)[0].permute(1, 2, 0).contiguous()
 
 
 def _blocks(images: Tensor, side: int, like: Tensor | None = None) -> Tensor:
