@@ -55,6 +55,11 @@ class Normalizer(nn.Module):
         self.mean[slot], self.variance[slot] = torch.from_numpy(mean), torch.from_numpy(variance)
 
 
+def floored_variance(variance: Tensor, layout: ObservationFormat) -> Tensor:
+    """Each pixel's variance plus the frame's and one grey level's, so that a still pixel is not magnified."""
+    return variance + variance.mean() + (layout.peak / 255) ** 2
+
+
 class PixelNormalizer(Normalizer):
     """Takes a game's fixed background out of its frames, so that the units respond to what moves.
 
@@ -64,13 +69,12 @@ class PixelNormalizer(Normalizer):
     def __init__(self, slots: int, layout: ObservationFormat) -> None:
         self._stack, self._channels = layout.frame_stack, layout.shape[0] // layout.frame_stack
         super().__init__(slots, self._channels, *layout.shape[1:])
-        self._grey_level = layout.peak / 255
+        self._layout = layout
         self.variance.mul_(layout.peak**2)
 
     def affine(self, task: int) -> tuple[Tensor, Tensor]:
         slot = task % self.slots
-        # The frame's mean variance keeps a pixel that hardly ever changes from being magnified without bound.
-        variance = self.variance[slot] + self.variance[slot].mean() + self._grey_level**2
+        variance = floored_variance(self.variance[slot], self._layout)
         mean, factor = (part.float().repeat(self._stack, 1, 1) for part in (self.mean[slot], variance.rsqrt()))
         return mean, factor
 

@@ -30,8 +30,10 @@ class GeneratorSettings(Settings):
 
 
 class GeneratorBank:
-    def __init__(self, settings: GeneratorSettings, layout: ObservationFormat, device: torch.device) -> None:
-        self._settings, self._layout, self._device = settings, layout, device
+    def __init__(
+        self, settings: GeneratorSettings, layout: ObservationFormat, device: torch.device, by_pixel: bool = False
+    ) -> None:
+        self._settings, self._layout, self._device, self._by_pixel = settings, layout, device, by_pixel
         self._generators: dict[int, Generator] = {}
         self.tasks: list[int] = []
 
@@ -41,7 +43,7 @@ class GeneratorBank:
             return Noise(self._layout)
         kind = VAE if settings.generator == "vae" else GAN
         options = settings.latent_size, settings.generator_steps, settings.conditional
-        return kind(self._layout, *options, rng).to(self._device)
+        return kind(self._layout, *options, rng, self._by_pixel).to(self._device)
 
     def _key(self, task: int) -> int:
         return _SHARED if self._settings.conditional else task

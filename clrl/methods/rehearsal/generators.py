@@ -13,6 +13,7 @@ from clrl.common.seeding import stream
 from clrl.envs.spaces import ObservationFormat
 from clrl.methods.rehearsal.architecture import Reader, Writer, seeded
 from clrl.methods.rehearsal.feature_loss import FeatureLoss
+from clrl.nets.normalizer import floored_variance
 
 BATCH = 64
 CPU = torch.device("cpu")
@@ -66,14 +67,21 @@ class LearnedGenerator(Generator):
     spread: Tensor
 
     def __init__(
-        self, layout: ObservationFormat, latent: int | None, steps: int, conditional: bool, rng: np.random.Generator
+        self,
+        layout: ObservationFormat,
+        latent: int | None,
+        steps: int,
+        conditional: bool,
+        rng: np.random.Generator,
+        by_pixel: bool = False,
     ) -> None:
+        """With `by_pixel`, an image is scaled as an agent that standardises its frames sees it."""
         super().__init__(layout)
         self.latent, self.steps = latent or min(32, math.prod(layout.shape)), steps
         self.code_size = _CODE_SIZE * conditional
         self.writer = seeded(lambda: Writer(layout, self.latent + self.code_size), rng)
         self.register_buffer("centre", torch.zeros(layout.shape))
-        self.register_buffer("spread", torch.ones(() if layout.is_image else layout.shape))
+        self.register_buffer("spread", torch.ones(() if layout.is_image and not by_pixel else layout.shape))
 
     def new_reader(self, outputs: int, rng: np.random.Generator) -> nn.Module:
         return seeded(lambda: Reader(self.layout, self.code_size, outputs), rng).to(self.centre.device)
@@ -109,7 +117,9 @@ class LearnedGenerator(Generator):
         parts = states.split(256)
         self.centre.copy_(torch.stack([part.float().sum(0) for part in parts]).sum(0) / len(states))
         variance = torch.stack([(part - self.centre).square().sum(0) for part in parts]).sum(0) / len(states)
-        self.spread.copy_((variance.mean() if self.layout.is_image else variance).sqrt())
+        if self.layout.is_image:
+            variance = floored_variance(variance, self.layout) if self.spread.dim() else variance.mean()
+        self.spread.copy_(variance.sqrt())
 
     def standardized(self, states: Tensor) -> Tensor:
         if self.layout.is_image:

@@ -48,7 +48,8 @@ class PseudoRehearsal(TeacherDistillation[PseudoRehearsalSettings]):
         self._features = FeatureSpace(learner) if settings.replay == "features" else None
         self._layout = self._features.layout if self._features else learner.blueprint.observations
         self._mobility: Tensor | None = None
-        self.generators = GeneratorBank(settings, self._layout, learner.device)
+        by_pixel = learner.blueprint.settings.normalize_observations
+        self.generators = GeneratorBank(settings, self._layout, learner.device, by_pixel)
         # A pool follows from its seed, so only the seed and the number of states drawn are saved.
         self._pool_uses: dict[int, list[int]] = {}
         self._pools: dict[int, Lesson] = {}

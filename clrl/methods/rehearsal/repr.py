@@ -33,7 +33,8 @@ class RePR(Method[RePRSettings]):
     def __init__(self, settings: RePRSettings, learner: Learner, rng: np.random.Generator) -> None:
         super().__init__(settings, learner, rng)
         self._sample = Reservoir(settings.generator_states, rng)
-        self.generators = GeneratorBank(settings, learner.blueprint.observations, learner.device)
+        by_pixel = learner.blueprint.settings.normalize_observations
+        self.generators = GeneratorBank(settings, learner.blueprint.observations, learner.device, by_pixel)
         self._long_term: Model | None = None
 
     @classmethod

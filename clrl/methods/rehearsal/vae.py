@@ -1,5 +1,7 @@
 """A variational autoencoder of states (Kingma and Welling 2014). Only its decoder is kept."""
 
+from typing import Any
+
 import numpy as np
 import torch
 import torch.nn.functional as F
@@ -22,10 +24,8 @@ class VAE(LearnedGenerator):
     code_mean: Tensor
     code_root: Tensor
 
-    def __init__(
-        self, layout: ObservationFormat, latent: int | None, steps: int, conditional: bool, rng: np.random.Generator
-    ) -> None:
-        super().__init__(layout, latent, steps, conditional, rng)
+    def __init__(self, layout: ObservationFormat, *options: Any) -> None:
+        super().__init__(layout, *options)
         self._binary = layout.dtype == "uint8" and layout.peak == 1
         self._noise = 1.0 if layout.is_image else _VECTOR_NOISE
         self.register_buffer("code_mean", torch.zeros(self.latent))
