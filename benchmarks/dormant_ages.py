@@ -15,7 +15,7 @@ def count_by_layer(run: StoredRun) -> Iterator[Row]:
     assert isinstance(method, ContinualBackprop)
     run.require(all(units.activation == "relu" for units in method.layers.values()), "ReLU units")
     task = run.experiment.sequence.segments[-1].tasks[0]
-    for layer, hidden in run.model.infer(run.play(task), run.experiment.told(task)).activations.items():
+    for layer, hidden in run.model.infer(run.play(task), run.experiment.schedule.task_number(task)).activations.items():
         responsive = (hidden > 0).movedim(1, 0).flatten(1).float().mean(1).cpu().numpy()
         dormant, young = responsive <= 0.01, method.ages[layer] <= method.settings.maturity
         counts = {"young": young.sum(), "dormant": dormant.sum(), "dormant_and_young": (dormant & young).sum()}

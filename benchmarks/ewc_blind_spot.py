@@ -29,7 +29,7 @@ SIGN_DRAWS = 16
 
 def parts_of_the_move(run: StoredRun) -> Iterator[Row]:
     learner, (task,) = run.experiment.learner, run.experiment.sequence.segments[0].tasks
-    weights, told, rng = learner.parameters.values, run.experiment.told(task), stream(0, "signs")
+    weights, told, rng = learner.parameters.values, run.experiment.schedule.task_number(task), stream(0, "signs")
     settings = learner.methods["ewc"].settings
     run.require("policy" in learner.blueprint.outputs, "PPO")
     fisher_settings = settings.fisher, settings.value_weight, settings.min_steps

@@ -55,7 +55,7 @@ def floor_seconds(workload: Workload) -> tuple[float, float]:
     """One step's time on one core: in the simulator, and in arithmetic."""
     experiment = Experiment(resolve_config(clrl_config(workload, 1)))
     learner, settings = experiment.learner, workload.shared
-    forward = learner.forward_operations
+    forward = learner.costs.forward
     # A backward pass is two forward passes, less the gradient at the input, which nothing needs.
     hidden = learner.infer(learner.blank(), 0).activations
     first_layers = [tower.layers[0] for tower in learner.network.towers.values()]

@@ -12,8 +12,9 @@ from gymnasium.spaces import Discrete
 from clrl.common.seeding import stream
 from clrl.envs.spaces import ObservationFormat
 from clrl.evaluation.probes import probe
-from clrl.learning.learner import Learner, Objective
-from clrl.learning.optimizer import OptimizerSettings
+from clrl.learning.learner import Learner
+from clrl.learning.objective import Objective
+from clrl.learning.optimizers.base import OptimizerSettings
 from clrl.methods.plasticity.continual_backprop import ContinualBackprop, ContinualBackpropSettings
 from clrl.nets.blueprint import Blueprint, NetworkSettings
 from clrl.nets.standard import StandardNetwork

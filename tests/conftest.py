@@ -40,3 +40,16 @@ def cli(monkeypatch, capsys):
         return stopped.value.code or 0, *capsys.readouterr()
 
     return run
+
+
+@pytest.fixture
+def own_registries(monkeypatch):
+    """Whatever a test registers is forgotten afterwards."""
+    for registry in (
+        "clrl.agents.registry.AGENTS",
+        "clrl.methods.registry.METHODS",
+        "clrl.learning.optimizers.registry.OPTIMIZERS",
+        "clrl.nets.registry.ENCODERS",
+        "clrl.evaluation.user_probes.PROBES",
+    ):
+        monkeypatch.setattr(f"{registry}.registered", {})

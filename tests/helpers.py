@@ -17,7 +17,7 @@ from clrl.common.errors import Interrupted
 from clrl.common.settings import merged
 from clrl.config.resolve import resolve_config
 from clrl.learning.experience import Experience
-from clrl.learning.learner import Objective
+from clrl.learning.objective import Objective
 from clrl.methods.registry import _BUILT_IN
 from clrl.runs.api import prepare
 
@@ -31,6 +31,8 @@ AGENTS = {
         **{"algorithm": "dqn", "n_envs": 4, "train_freq": 2, "batch_size": 16, "learning_starts": 8, "n_steps": 2},
         **{"target_update_interval": 24, "learning_rate": 3e-3},
     },
+    "pqn": {"algorithm": "pqn", "n_envs": 4, "n_steps": 8, "batch_size": 16, "n_epochs": 2},
+    "sac": {"algorithm": "sac", "n_envs": 4, "batch_size": 16, "learning_starts": 8, "learning_rate": 3e-3},
 }
 
 _GENERATOR = {"generator_steps": 3, "generator_states": 32}
@@ -71,6 +73,7 @@ def small(*names):
 
 def toy(agent="ppo", methods=(), *, tasks=2, steps=70, env=None, settings=None, **more):
     """`env` adds kwargs, `settings` changes the agent, and any other keyword changes the section of that name."""
+    env = {"continuous": True, **(env or {})} if agent == "sac" else env
     config = {
         "sequence": {
             "steps_per_task": steps,

@@ -7,7 +7,8 @@ import sys
 import pytest
 
 import clrl
-from clrl.agents.settings import DQNBoundary, DQNSettings, PPOSettings
+from clrl.agents.dqn import DQNBoundary
+from clrl.agents.registry import AGENTS
 from clrl.common.presets import SHIPPED
 from clrl.common.yaml_files import parse_yaml
 from clrl.config.experiment import ExperimentConfig
@@ -15,7 +16,7 @@ from clrl.envs.atari import AtariOptions
 from clrl.envs.config import ObservationsConfig, PhysicsConfig, SequenceConfig, TaskConfig, ViewConfig
 from clrl.evaluation.settings import EvaluationSettings
 from clrl.methods.registry import find_method
-from tests.helpers import METHODS, ROOT, build
+from tests.helpers import METHODS, ROOT, build, digest, outcome, small, toy, train_until
 
 
 def page(name):
@@ -29,17 +30,32 @@ def blocks(name, language):
 EXAMPLES = [*blocks("extending", "python"), *blocks("sequences", "python")]
 
 
-@pytest.mark.usefixtures("no_pictures")
+@pytest.mark.usefixtures("no_pictures", "own_registries")
 @pytest.mark.parametrize("number", range(len(EXAMPLES)))
 def test_python_examples_run(number, tmp_path, monkeypatch):
     assert "assert " in EXAMPLES[number]
     (tmp_path / f"example_{number}.py").write_text(EXAMPLES[number])
-    monkeypatch.setattr("clrl.methods.registry._registered", {})
     monkeypatch.setattr("clrl.common.presets._registered_sequences", {})
     monkeypatch.chdir(tmp_path)
     monkeypatch.syspath_prepend(tmp_path)
     importlib.import_module(f"example_{number}")
     del sys.modules[f"example_{number}"]
+
+
+@pytest.mark.usefixtures("no_pictures", "own_registries")
+def test_the_example_agent_is_short_carries_methods_and_resumes_exactly(tmp_path, monkeypatch):
+    (source,) = (example for example in EXAMPLES if "register_agent" in example)
+    assert len(source.splitlines()) < 60
+    exec(source.partition("config = ")[0], {})
+    config = toy(methods=["ewc", "continual_backprop"]) | {"agent": {"algorithm": "actor_critic", "n_envs": 2}}
+    digests = {
+        digest(config | {"methods": small(*names)}, tmp_path / "-".join(["with", *names]))
+        for names in ([], ["ewc"], ["continual_backprop"], ["ewc", "continual_backprop"])
+    }
+    assert len(digests) == 4
+    train_until(config, tmp_path / "broken", 100)
+    clrl.resume(tmp_path / "broken")
+    assert outcome(tmp_path / "broken") == outcome(tmp_path / "with-ewc-continual_backprop")
 
 
 def test_yaml_examples_load():
@@ -54,7 +70,7 @@ def test_yaml_examples_load():
     ("name", "sections"),
     [
         ("configuration", [ExperimentConfig, EvaluationSettings]),
-        ("agents", [PPOSettings, DQNSettings, DQNBoundary]),
+        ("agents", [DQNBoundary, *(AGENTS.find(name).settings_type for name in AGENTS.built_in)]),
         ("sequences", [SequenceConfig, TaskConfig, PhysicsConfig, ObservationsConfig, ViewConfig, AtariOptions]),
         ("methods", [find_method(name).settings_type for name in METHODS]),
     ],

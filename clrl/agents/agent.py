@@ -1,134 +1,110 @@
-"""What PPO and DQN share: playing, schedules and boundaries."""
+"""An agent acts and learns. A collector steps the envs for it, and its learner runs the methods."""
 
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass
-from typing import ClassVar, Generic, TypeVar
+from typing import Any, ClassVar, Generic, TypeVar
 
 import numpy as np
+from gymnasium.spaces import Box
 from torch import Tensor
 
-from clrl.agents.rewards import RewardNormalizer
-from clrl.agents.settings import AgentSettings, Clock
+from clrl.agents.settings import AgentSettings
 from clrl.common.state import State
-from clrl.envs.batch import EnvBatch
-from clrl.envs.sequence import Sequence as TaskSequence
+from clrl.envs.schedule import Progress, Schedule
+from clrl.envs.sequence import Segment
 from clrl.learning.experience import Experience, Replay
 from clrl.learning.learner import Learner
-from clrl.nets.outputs import Outputs, Randomness
+from clrl.nets.blueprint import HeadKind
+from clrl.nets.outputs import Outputs, QValues, Randomness
 
 S = TypeVar("S", bound=AgentSettings)
 Policy = Callable[[np.ndarray, Randomness], np.ndarray]
-Progress = Mapping[Clock, float]
-"""The share of each clock's span that has passed."""
-
-
-@dataclass(frozen=True)
-class Feed:
-    """Envs to train on, and the task number that the agent is given for them. A joint run has several."""
-
-    task: int
-    envs: EnvBatch
+Notes = dict[str, Any]
+"""Arrays, tensors or outputs with a row for each observation. They reach `learn` in `Experience.notes`."""
 
 
 class Agent(Generic[S]):
-    outputs: ClassVar[tuple[str, ...]]
+    """Subclass this to bring your own algorithm. Only `outputs` and `learn` are required."""
 
-    def __init__(self, settings: S, learner: Learner, sequence: TaskSequence, rng: np.random.Generator) -> None:
-        self.settings, self.learner, self.rng = settings, learner, rng
-        per_task = settings.boundary.normalizers == "per_task" and learner.blueprint.identity != "none"
-        self._rewards = RewardNormalizer(settings.gamma, per_task) if settings.normalize_rewards else None
-        learner.replay_loss = self.replay_loss
+    settings_type: ClassVar[type[AgentSettings]] = AgentSettings
+    outputs: ClassVar[tuple[HeadKind, ...] | Mapping[str, HeadKind]]
+    """The network's heads, the one that acts first: their kinds, or a kind for each name."""
+
+    def __init__(self, settings: S, learner: Learner, rng: np.random.Generator) -> None:
+        self.settings, self.learner = settings, learner
+        self.rng = rng
+        """The agent's own stream. It is saved and restored for you."""
 
     @property
     def steps_per_round(self) -> int:
-        """Of each env."""
-        raise NotImplementedError
+        """How many steps each env takes between calls of `learn`."""
+        return getattr(self.settings, "n_steps", 1)
 
-    def collect(self, feeds: Sequence[Feed], budget: int, progress: Progress) -> list[Experience]:
-        """Play one round, of at most `budget` steps."""
-        raise NotImplementedError
+    def act(self, observations: Tensor, task: int) -> tuple[np.ndarray, Notes]:
+        """The actions to train with, and whatever `learn` must know of how they were chosen."""
+        acting = self.learner.blueprint.outputs[0]
+        outputs = self.learner.infer(observations, task, only=acting).outputs
+        return outputs[acting].sample(self.rng), outputs
 
     def learn(self, experiences: Sequence[Experience]) -> None:
-        """Learn from the round that was just played."""
+        """Learn from the round that was just played. A joint run gives an experience for each task."""
         raise NotImplementedError
+
+    def state_dict(self) -> State:
+        """What the agent holds beside its learner: tensors, arrays, numbers and text, in dicts and lists."""
+        return {}
+
+    def load_state_dict(self, state: State) -> None:
+        """Restore into a newly built agent. Tensors arrive on the CPU."""
+
+    def playable(self, actions: np.ndarray, task: int) -> np.ndarray:
+        """The actions as the env takes them."""
+        space = self.learner.blueprint.actions[task]
+        return np.clip(actions, space.low, space.high) if isinstance(space, Box) else actions
 
     def policy(self, task: int, greedy: bool, epsilon: float) -> Policy:
         """How the agent acts when it is evaluated."""
-        raise NotImplementedError
+        model, acting = self.learner.deployed_model(), self.learner.blueprint.outputs[0]
+
+        def act(observations: np.ndarray, rng: Randomness) -> np.ndarray:
+            output = model.infer(model.tensor(observations), task, only=acting).outputs[acting]
+            if isinstance(output, QValues):
+                return output.epsilon_greedy(0 if greedy else epsilon, rng)
+            return self.playable(output.mode() if greedy else output.sample(rng), task)
+
+        return act
 
     def replay_loss(self, replay: Replay, outputs: Outputs) -> Tensor:
-        """A loss for each transition that is sound on data from an older policy."""
+        """A loss for each transition that is sound on data from an older policy. CLEAR needs one."""
         raise NotImplementedError
+
+    def scalars(self) -> dict[str, float]:
+        """Figures to log, by TensorBoard tag."""
+        return {}
+
+    def plan(self, schedule: Schedule) -> None:
+        """Size any buffers for the run ahead."""
 
     def buffer_bytes(self) -> int:
         """The most memory that the agent's experience will take."""
-        raise NotImplementedError
+        return 2 * self.settings.n_envs * self.steps_per_round * self.learner.blueprint.observations.nbytes
 
     def kept_bytes(self) -> int:
         """After a boundary, the experience that the agent carries into the next task."""
         return 0
 
-    def scalars(self) -> dict[str, float]:
-        return {"train/learning_rate": self.learner.optimizer.learning_rate}
-
-    def start_segment(self, feeds: Sequence[Feed]) -> None:
+    def start_segment(self, segment: Segment) -> None:
         if self.settings.boundary.optimizer == "reset":
-            self.learner.optimizer.reset()
+            for learner in self.learner.with_critic():
+                learner.optimizer.reset()
 
     def end_segment(self) -> None:
         self.cut_episodes()
 
     def cut_episodes(self) -> None:
         """The episodes in play will not continue."""
-        if self._rewards is not None:
-            self._rewards.cut_episodes()
 
     def follow_schedule(self, progress: Progress) -> None:
         settings = self.settings
         fall = progress[settings.boundary.learning_rate] * (1 - settings.learning_rate_end_factor)
-        self.learner.optimizer.learning_rate = settings.learning_rate * (1 - fall)
-
-    def _play(
-        self, feed: Feed, steps: int, choose: Callable[[np.ndarray], tuple[np.ndarray, np.ndarray]]
-    ) -> Experience:
-        """Take exactly `steps` steps. `choose` gives the actions to learn from, and those to play."""
-        envs, board = feed.envs, feed.envs.board
-        observations = np.empty((steps, *board.observations.shape[1:]), board.observations.dtype)
-        following = np.empty_like(observations)
-        actions = np.empty((steps, *board.actions.shape[1:]), board.actions.dtype)
-        rewards, terminated, ended = np.empty(steps), np.empty(steps, bool), np.zeros(steps, bool)
-        for start in range(0, steps, envs.size):
-            count = min(envs.size, steps - start)
-            now = slice(start, start + count)
-            observations[now] = board.observations[:count]
-            actions[now], played = choose(observations[now])
-            over = envs.step(played, None if count == envs.size else list(range(count)))
-            following[now], rewards[now] = board.observations[:count], board.rewards[:count]
-            terminated[now] = board.terminated[:count] | board.life_lost[:count]
-            if len(over):
-                following[start + over], ended[start + over] = board.reached[over], True
-        rewards = envs.task.learning_rewards(rewards).astype(np.float32)
-        terminated = terminated if self.settings.bootstrap_time_limits else terminated | ended
-        experience = Experience(feed.task, envs.size, observations, actions, rewards, following, terminated, ended)
-        return experience if self._rewards is None else self._rewards.normalize(experience, envs.task.index)
-
-    def state_dict(self) -> State:
-        return {
-            "rng": self.rng.bit_generator.state,
-            "rewards": None if self._rewards is None else self._rewards.state_dict(),
-        }
-
-    def load_state_dict(self, state: State) -> None:
-        self.rng.bit_generator.state = state["rng"]
-        if self._rewards is not None:
-            self._rewards.load_state_dict(state["rewards"])
-
-
-def share_budget(feeds: Sequence[Feed], steps_each: int, budget: int) -> list[tuple[Feed, int]]:
-    """Each feed's steps in a round where every env takes `steps_each`, as far as the budget reaches."""
-    shares = []
-    for feed in feeds:
-        if steps := min(budget, steps_each * feed.envs.size):
-            shares.append((feed, steps))
-            budget -= steps
-    return shares
+        for learner in self.learner.with_critic():
+            learner.optimizer.learning_rate = settings.learning_rate * (1 - fall)

@@ -4,18 +4,41 @@ import itertools
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from functools import partial
+from typing import Annotated, Literal
 
 import numpy as np
 import torch
-from gymnasium.spaces import Box
+from pydantic import BeforeValidator
 from torch import Tensor
 
-from clrl.agents.agent import Agent, Feed, Policy, Progress, share_budget
-from clrl.agents.settings import PPOSettings
-from clrl.agents.vtrace import vtrace
+from clrl.agents.agent import Agent
+from clrl.agents.returns import generalized_advantages, next_values_of, vtrace
+from clrl.agents.settings import AgentSettings
+from clrl.common.settings import Count, NonNegative, Positive, Share
 from clrl.learning.experience import Experience, Replay
-from clrl.learning.learner import Objective
-from clrl.nets.outputs import Outputs, Randomness
+from clrl.learning.objective import Objective
+from clrl.nets.outputs import Gaussian, Outputs
+
+
+def _scope(value: object) -> object:
+    return {True: "minibatch", False: "none", None: "none"}[value] if isinstance(value, bool | None) else value
+
+
+class PPOSettings(AgentSettings):
+    n_steps: Count = 128
+    """Steps of each env in a rollout."""
+    n_epochs: Count = 4
+    gae_lambda: Share = 0.95
+    clip_range: Positive = 0.2
+    ent_coef: NonNegative = 0.0
+    vf_coef: NonNegative = 0.5
+    target_kl: Positive | None = None
+    """A rollout's updates stop at the first minibatch whose approximate KL passes 1.5 times this."""
+    normalize_advantage: Annotated[Literal["minibatch", "rollout", "none"], BeforeValidator(_scope)] = "minibatch"
+    clip_actions: bool = True
+    """Clip continuous actions to the env's bounds before they are played."""
+    adam_eps: Positive = 1e-5
+    max_grad_norm: Positive | None = 0.5
 
 
 @dataclass(frozen=True)
@@ -30,16 +53,18 @@ class Rollout:
     returns: Tensor
 
 
-def generalized_advantages(
-    experience: Experience, values: np.ndarray, next_values: np.ndarray, gamma: float, gae_lambda: float
-) -> np.ndarray:
-    """GAE (Schulman et al. 2016). A cut episode bootstraps from its true last observation."""
-    advantages = experience.rewards + gamma * next_values * ~experience.terminated - values
-    carried = np.float32(gamma * gae_lambda) * ~(experience.ended | experience.terminated)
-    for later in reversed(experience.time_steps()[1:]):
-        now = slice(later.start - experience.n_envs, later.stop - experience.n_envs)
-        advantages[now] += carried[now] * advantages[later]
-    return advantages
+def ppo_loss(settings: PPOSettings, batch: Rollout, outputs: Outputs) -> Tensor:
+    """The clipped surrogate, the value's error and the entropy bonus. `PPO._gradients` is its closed form."""
+    ratio = (outputs["policy"].log_prob(batch.actions) - batch.log_probs).exp()
+    clipped = ratio.clamp(1 - settings.clip_range, 1 + settings.clip_range)
+    surrogate = torch.minimum(ratio * batch.advantages, clipped * batch.advantages).mean()
+    value_error = (outputs["value"].raw - batch.returns).square().mean()
+    return settings.vf_coef * value_error - surrogate - settings.ent_coef * outputs["policy"].entropy().mean()
+
+
+def _approximate_kl(log_ratio: Tensor) -> Tensor:
+    """Schulman 2020."""
+    return (log_ratio.clamp(max=20).expm1() - log_ratio).mean()
 
 
 def _standardized(advantages: Tensor) -> Tensor:
@@ -51,70 +76,61 @@ def _standardized(advantages: Tensor) -> Tensor:
 
 
 class PPO(Agent[PPOSettings]):
+    settings_type = PPOSettings
     outputs = ("policy", "value")
-    _logging: bool
-    """The update needs only gradients, so the losses are worked out for each epoch's first minibatch alone."""
-    _acted: list[list[Outputs]]
-    """The outputs behind each step of the round in play, for each feed."""
 
-    @property
-    def steps_per_round(self) -> int:
-        return self.settings.n_steps
-
-    def collect(self, feeds: Sequence[Feed], budget: int, progress: Progress) -> list[Experience]:
-        shares = share_budget(feeds, self.steps_per_round, budget)
-        self._acted = [[] for _ in shares]
-        return [
-            self._play(feed, steps, partial(self._choose, feed.task, acted))
-            for (feed, steps), acted in zip(shares, self._acted, strict=True)
-        ]
-
-    def _choose(self, task: int, acted: list[Outputs], observations: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-        acted.append(self.learner.infer(self.learner.tensor(observations), task, only="policy").outputs)
-        actions = acted[-1]["policy"].sample(self.rng)
-        return actions, self._playable(actions, task)
-
-    def _playable(self, actions: np.ndarray, task: int) -> np.ndarray:
-        space = self.learner.blueprint.actions[task]
-        if self.settings.clip_actions and isinstance(space, Box):
-            return np.clip(actions, space.low, space.high)
-        return actions
+    def playable(self, actions: np.ndarray, task: int) -> np.ndarray:
+        return super().playable(actions, task) if self.settings.clip_actions else actions
 
     def learn(self, experiences: Sequence[Experience]) -> None:
-        self.optimize([self._rollout(*pair) for pair in zip(experiences, self._acted, strict=True)])
-        self._acted = []
+        self.optimize([self._rollout(experience) for experience in experiences])
 
-    def _rollout(self, experience: Experience, acted: list[Outputs]) -> Rollout:
-        learner, task = self.learner, experience.task
+    def _rollout(self, experience: Experience) -> Rollout:
+        learner, settings, task, played = self.learner, self.settings, experience.task, experience.notes
         observations, actions = learner.tensor(experience.observations), learner.tensor(experience.actions)
-        played = {name: first.like(torch.cat([o[name].raw for o in acted])) for name, first in acted[0].items()}
         critic = played["value"] if "value" in played else learner.infer(observations, task, "value").outputs["value"]
         values = critic.numpy()[:, 0]
-        # A next state's value is already known, except after an episode's end and at the rollout's.
-        next_values = np.roll(values, -experience.n_envs)
-        unknown = experience.ended & ~experience.terminated
-        unknown[-experience.n_envs :] = True
-        last = learner.outputs(learner.tensor(experience.next_observations[unknown]), task)
-        next_values[unknown] = last["value"].numpy()[:, 0]
-        settings = self.settings
+        next_values = next_values_of(
+            experience, values, lambda states: learner.outputs(learner.tensor(states), task)["value"].numpy()[:, 0]
+        )
         advantages = generalized_advantages(experience, values, next_values, settings.gamma, settings.gae_lambda)
         learner.ledger.record("train/entropy", played["policy"].entropy().mean())
+        if isinstance(played["policy"], Gaussian):
+            learner.ledger.record("train/std", played["policy"].log_std.exp().mean())
         log_probs = played["policy"].log_prob(actions)
         targets = learner.tensor(advantages), learner.tensor(advantages + values)
         return Rollout(task, observations, actions, log_probs, *targets)
 
     def optimize(self, rollouts: Sequence[Rollout]) -> None:
+        for starts_epoch, batches in self._updates(rollouts):
+            if self._is_off_target(batches):
+                break
+            rows = sum(batch.actions.shape[0] for batch in batches)
+            self.learner.update(
+                [Objective(b.task, b.observations, partial(self._gradients, b, rows, starts_epoch)) for b in batches]
+            )
+        log_ratio = self._log_ratio(batches[0], rows=64)
+        self.learner.ledger.record("train/approx_kl", _approximate_kl(log_ratio))
+        is_clipped = log_ratio.expm1().abs() > self.settings.clip_range
+        self.learner.ledger.record("train/clip_fraction", is_clipped.float().mean())
+
+    def _updates(self, rollouts: Sequence[Rollout]) -> Iterator[tuple[bool, list[Rollout]]]:
+        """Each update's minibatches, one for each task, and whether it is the first of its epoch."""
         size = max(1, self.settings.batch_size // len(rollouts))
         for _ in range(self.settings.n_epochs):
-            self._logging = True
-            for parts in itertools.zip_longest(*(self._minibatches(rollout, size) for rollout in rollouts)):
-                batches = [batch for batch in parts if batch is not None]
-                rows = sum(batch.actions.shape[0] for batch in batches)
-                self.learner.update(
-                    [Objective(b.task, b.observations, partial(self._gradients, b, rows)) for b in batches]
-                )
-                self._logging = False
-        self._record_drift(batches[0])
+            epoch = itertools.zip_longest(*(self._minibatches(rollout, size) for rollout in rollouts))
+            for number, parts in enumerate(epoch):
+                yield number == 0, [batch for batch in parts if batch is not None]
+
+    def _is_off_target(self, batches: Sequence[Rollout]) -> bool:
+        if self.settings.target_kl is None:
+            return False
+        log_ratios = torch.cat([self._log_ratio(batch) for batch in batches])
+        return bool(_approximate_kl(log_ratios) > 1.5 * self.settings.target_kl)
+
+    def _log_ratio(self, batch: Rollout, rows: int | None = None) -> Tensor:
+        policy = self.learner.infer(batch.observations[:rows], batch.task, only="policy").outputs["policy"]
+        return policy.log_prob(batch.actions[:rows]) - batch.log_probs[:rows]
 
     def _minibatches(self, rollout: Rollout, size: int) -> Iterator[Rollout]:
         order = self.learner.tensor(self.rng.permutation(len(rollout.actions)))
@@ -129,14 +145,14 @@ class PPO(Agent[PPOSettings]):
         for rows, *parts in zip(*(column.split(size) for column in columns), strict=True):
             yield Rollout(rollout.task, rollout.observations.index_select(0, rows), *parts)
 
-    def _gradients(self, batch: Rollout, rows: int, outputs: Outputs) -> dict[str, Tensor]:
-        """Of −min(rA, clip(r)A) + vf_coef (V − R)² − ent_coef H, averaged over `rows` states."""
+    def _gradients(self, batch: Rollout, rows: int, is_logged: bool, outputs: Outputs) -> dict[str, Tensor]:
+        """Of `ppo_loss`, averaged over `rows` states. The losses themselves are only worked out for the logs."""
         settings, policy, ledger = self.settings, outputs["policy"], self.learner.ledger
         ratio = (policy.log_prob(batch.actions) - batch.log_probs).exp_()
         plain = ratio * batch.advantages
         clipped = ratio.clamp_(1 - settings.clip_range, 1 + settings.clip_range).mul_(batch.advantages)
         error = outputs["value"].raw - batch.returns
-        if self._logging:
+        if is_logged:
             ledger.record("loss/policy", torch.minimum(plain, clipped).mean().neg_())
             ledger.record("loss/value", error.square().mean())
         # Where the clipped term is the smaller, the gradient is zero; elsewhere ∂(rA)/∂log p = rA.
@@ -145,13 +161,6 @@ class PPO(Agent[PPOSettings]):
         if settings.ent_coef:
             gradient.sub_(policy.entropy_gradient(), alpha=settings.ent_coef / rows)
         return {"policy": gradient, "value": error.mul_(2 * settings.vf_coef / rows)}
-
-    def _record_drift(self, batch: Rollout) -> None:
-        policy = self.learner.infer(batch.observations[:64], batch.task, only="policy").outputs["policy"]
-        log_ratio = policy.log_prob(batch.actions[:64]) - batch.log_probs[:64]
-        change = log_ratio.clamp(max=20).expm1()
-        self.learner.ledger.record("train/approx_kl", (change - log_ratio).mean())
-        self.learner.ledger.record("train/clip_fraction", (change.abs() > self.settings.clip_range).float().mean())
 
     def replay_loss(self, replay: Replay, outputs: Outputs) -> Tensor:
         """V-trace. The clipped surrogate only holds for data from the policy that is being improved."""
@@ -163,15 +172,3 @@ class PPO(Agent[PPOSettings]):
         targets, advantages = vtrace(settings.gamma, *(column.view(-1, replay.length) for column in columns))
         value_loss = (values - targets.flatten()).square()
         return -log_probs * advantages.flatten() + settings.vf_coef * value_loss - settings.ent_coef * policy.entropy()
-
-    def policy(self, task: int, greedy: bool, epsilon: float) -> Policy:
-        model = self.learner.deployed_model()
-
-        def act(observations: np.ndarray, rng: Randomness) -> np.ndarray:
-            output = model.infer(model.tensor(observations), task, only="policy").outputs["policy"]
-            return self._playable(output.mode() if greedy else output.sample(rng), task)
-
-        return act
-
-    def buffer_bytes(self) -> int:
-        return 2 * self.settings.n_envs * self.settings.n_steps * self.learner.blueprint.observations.nbytes

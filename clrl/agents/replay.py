@@ -1,7 +1,7 @@
-"""DQN's replay buffer. Each frame is stored once; stacks and n-step returns are put together when sampled."""
+"""A replay buffer. Each frame is stored once; stacks and n-step returns are put together when sampled."""
 
 import math
-from dataclasses import dataclass
+from dataclasses import dataclass, fields
 
 import numpy as np
 
@@ -10,7 +10,6 @@ from clrl.envs.spaces import ObservationFormat
 from clrl.learning.experience import Experience
 
 _FIELDS = {
-    "actions": np.int32,
     "rewards": np.float32,
     "tasks": np.int32,
     "terminated": np.bool_,
@@ -32,11 +31,23 @@ class Transitions:
     discounts: np.ndarray
     """The weight of the next observation's value: γ to the number of steps, or 0 after a terminal state."""
 
+    def by_task(self) -> list["Transitions"]:
+        """A buffer that is kept across boundaries mixes tasks, and each needs its own head."""
+        if (self.tasks == self.tasks[0]).all():
+            return [self]
+        return [
+            Transitions(*(getattr(self, field.name)[self.tasks == task] for field in fields(self)))
+            for task in np.unique(self.tasks)
+        ]
+
 
 class ReplayBuffer:
     """A ring of slots for each env. An episode that is cut takes one more slot, for its true last frame."""
 
-    def __init__(self, size: int, n_envs: int, layout: ObservationFormat, n_steps: int, gamma: float) -> None:
+    def __init__(
+        self, size: int, n_envs: int, layout: ObservationFormat, n_steps: int, gamma: float, action_width: int = 0
+    ) -> None:
+        """Continuous actions are padded to `action_width`. Without one, actions are discrete."""
         self._layout, self._n_steps, self._gamma = layout, n_steps, gamma
         self._stack = layout.frame_stack
         self._channels = layout.shape[0] // self._stack
@@ -46,24 +57,30 @@ class ReplayBuffer:
             name: np.zeros((self._length, n_envs), dtype) for name, dtype in _FIELDS.items()
         }
         self._arrays["frames"] = np.zeros((self._length, n_envs, self._channels, *layout.shape[1:]), layout.dtype)
+        self._action_width = action_width
+        action_type = np.dtype((np.float32, (action_width,)) if action_width else np.int32)
+        self._arrays["actions"] = np.zeros((self._length, n_envs), action_type)
         self._heads = np.zeros(n_envs, np.int64)
         """How many slots each env has ever moved on. The slot there holds its current frame."""
         self._starting = np.ones(n_envs, bool)
         self.added = 0
 
     @staticmethod
-    def slot_bytes(layout: ObservationFormat) -> int:
-        return layout.nbytes // layout.frame_stack + sum(np.dtype(dtype).itemsize for dtype in _FIELDS.values())
+    def slot_bytes(layout: ObservationFormat, action_width: int = 0) -> int:
+        rest = sum(np.dtype(dtype).itemsize for dtype in _FIELDS.values())
+        return layout.nbytes // layout.frame_stack + 4 * max(1, action_width) + rest
 
     def add(self, experience: Experience) -> None:
-        arrays = self._arrays
+        arrays, actions = self._arrays, experience.actions
+        if self._action_width and (missing := self._action_width - actions.shape[1]):
+            actions = np.pad(actions, ((0, 0), (0, missing)))
         for now in experience.time_steps():
             envs = np.arange(now.stop - now.start)
             (starting,) = self._starting[envs].nonzero()
             if len(starting):
                 self._write_frames(starting, experience.observations[now][starting], 0)
             here = self._heads[envs] % self._length, envs
-            arrays["actions"][here], arrays["rewards"][here] = experience.actions[now], experience.rewards[now]
+            arrays["actions"][here], arrays["rewards"][here] = actions[now], experience.rewards[now]
             arrays["terminated"][here] = experience.terminated[now]
             arrays["tasks"][here], arrays["playable"][here] = experience.task, True
             self._heads[envs] += 1
@@ -100,7 +117,7 @@ class ReplayBuffer:
         return Transitions(
             arrays["tasks"][slots, envs],
             self._observations(slots, envs),
-            arrays["actions"][slots, envs].astype(np.int64),
+            arrays["actions"][slots, envs].astype(np.float32 if self._action_width else np.int64),
             rewards,
             self._observations(following, envs),
             discounts,
@@ -127,7 +144,7 @@ class ReplayBuffer:
 
     @property
     def nbytes(self) -> int:
-        return self._used() * len(self._heads) * self.slot_bytes(self._layout)
+        return self._used() * len(self._heads) * self.slot_bytes(self._layout, self._action_width)
 
     def state_dict(self) -> State:
         arrays = {name: array[: self._used()] for name, array in self._arrays.items()}

@@ -15,11 +15,10 @@ class RewardNormalizer:
         self._moments: dict[int, tuple[float, np.ndarray, np.ndarray]] = {}
         self._returns: dict[int, np.ndarray] = {}
 
-    def normalize(self, experience: Experience, source: int) -> Experience:
-        """`source` tells the env batches of a joint run apart."""
+    def normalize(self, experience: Experience) -> Experience:
         slot = experience.task if self._per_task else 0
         moments = self._moments.get(slot, (1e-4, np.zeros(()), np.ones(())))
-        running = self._returns.setdefault(source, np.zeros(experience.n_envs))
+        running = self._returns.setdefault(experience.source, np.zeros(experience.n_envs))
         rewards = experience.rewards.copy()
         for now in experience.time_steps():
             returns = running[: now.stop - now.start]

@@ -1,17 +1,16 @@
-"""The agents' settings, under stable-baselines3's names wherever it has them."""
+"""The settings that agents share, under stable-baselines3's names wherever it has them."""
 
 from collections.abc import Mapping
 from typing import Annotated, Literal
 
-from pydantic import BeforeValidator, Field
+from pydantic import Field
 
-from clrl.common.errors import ConfigError, unknown
-from clrl.common.settings import Count, NonNegative, Positive, Settings, Share, Whole
-from clrl.learning.optimizer import OptimizerSettings
-from clrl.nets.blueprint import Init, NetworkSettings
-
-Clock = Literal["restart", "per_task", "continue"]
-"""What a schedule runs over: each visit, all of a task's visits, or the whole run."""
+from clrl.agents.registry import AGENTS
+from clrl.common.errors import ConfigError, located
+from clrl.common.settings import Count, Settings, Share
+from clrl.envs.schedule import Clock
+from clrl.learning.optimizers.base import OptimizerSettings
+from clrl.nets.blueprint import NetworkSettings
 
 
 class Boundary(Settings):
@@ -23,12 +22,9 @@ class Boundary(Settings):
     """An agent that is not told the task always shares them."""
 
 
-class DQNBoundary(Boundary):
-    epsilon: Clock = "restart"
-    replay_buffer: Literal["clear", "keep", "per_task"] = "clear"
-
-
 class AgentSettings(NetworkSettings, OptimizerSettings):
+    """Subclass this to give your own agent more settings, or other defaults."""
+
     algorithm: str
     description: str = ""
     n_envs: Annotated[Count, Field(le=4096)] = 8
@@ -43,58 +39,31 @@ class AgentSettings(NetworkSettings, OptimizerSettings):
     boundary: Boundary = Boundary()
 
 
-def _scope(value: object) -> object:
-    return {True: "minibatch", False: "none", None: "none"}[value] if isinstance(value, bool | None) else value
+class ExplorationBoundary(Boundary):
+    epsilon: Clock = "restart"
 
 
-class PPOSettings(AgentSettings):
-    algorithm: Literal["ppo"] = "ppo"
-    n_steps: Count = 128
-    """Steps of each env in a rollout."""
-    n_epochs: Count = 4
-    gae_lambda: Share = 0.95
-    clip_range: Positive = 0.2
-    ent_coef: NonNegative = 0.0
-    vf_coef: NonNegative = 0.5
-    normalize_advantage: Annotated[Literal["minibatch", "rollout", "none"], BeforeValidator(_scope)] = "minibatch"
-    clip_actions: bool = True
-    """Clip continuous actions to the env's bounds before they are played."""
-    adam_eps: Positive = 1e-5
-    max_grad_norm: Positive | None = 0.5
+class ExplorationSettings(AgentSettings):
+    """ε-greedy exploration, which falls linearly."""
 
-
-class DQNSettings(AgentSettings):
-    algorithm: Literal["dqn"] = "dqn"
-    init: Init = "torch"
-    learning_rate: NonNegative = 1e-4
-    buffer_size: Count = 100_000
-    learning_starts: Whole = 1000
-    """Transitions that a buffer must have taken before updates start."""
-    batch_size: Count = 32
-    train_freq: Count = 1
-    """Steps of each env between rounds of updates."""
-    gradient_steps: Count = 1
-    """Updates in a round."""
-    n_steps: Annotated[Count, Field(le=1000)] = 1
-    """The length of the n-step return."""
-    double_q: bool = True
-    target_update_interval: Count = 1000
-    """In env steps."""
-    tau: Annotated[Positive, Field(le=1)] = 1.0
     exploration_fraction: Share = 0.1
     exploration_initial_eps: Share = 1.0
     exploration_final_eps: Share = 0.05
-    max_grad_norm: Positive | None = 10.0
-    boundary: DQNBoundary = DQNBoundary()
+    boundary: ExplorationBoundary = ExplorationBoundary()
 
-
-_ALGORITHMS: dict[str, type[AgentSettings]] = {"ppo": PPOSettings, "dqn": DQNSettings}
+    def epsilon_at(self, progress: Mapping[Clock, float]) -> float:
+        passed, span = progress[self.boundary.epsilon], self.exploration_fraction
+        first, last = self.exploration_initial_eps, self.exploration_final_eps
+        return last if passed >= span else first + passed / span * (last - first)
 
 
 def parse_agent(data: Mapping[str, object]) -> AgentSettings:
     if "algorithm" not in data:
-        raise ConfigError("agent: needs a preset, or an algorithm (ppo or dqn)")
-    algorithm = str(data["algorithm"]).lower()
-    if algorithm not in _ALGORITHMS:
-        raise ConfigError(f"agent.algorithm: {unknown('algorithm', algorithm, _ALGORITHMS)}")
-    return _ALGORITHMS[algorithm].parse({**data, "algorithm": algorithm}, "agent")
+        raise ConfigError(f"agent: needs a preset, or an algorithm ({', '.join(AGENTS.built_in)})")
+    name = str(data["algorithm"])
+    algorithm = name.lower() if name.lower() in AGENTS.built_in and name not in AGENTS.registered else name
+    with located("agent.algorithm"):
+        settings_type = AGENTS.find(algorithm).settings_type
+        if not issubclass(settings_type, AgentSettings):
+            raise ConfigError(f"the settings_type of {algorithm!r} must be a subclass of clrl.AgentSettings")
+    return settings_type.parse({**data, "algorithm": algorithm}, "agent")

@@ -14,7 +14,7 @@ def policy_drift(path: Path) -> list[tuple[int, str, float]]:
         for segment in run.experiment.sequence.segments[:-1]:
             (task,) = segment.tasks
             run.rewind(segment.index + 1)
-            states, told = run.play(task), run.experiment.told(task)
-            then, now = (model.outputs(states, told)[acting] for model in (run.model, final))
+            states, number = run.play(task), run.experiment.schedule.task_number(task)
+            then, now = (model.outputs(states, number)[acting] for model in (run.model, final))
             rows.append((segment.index + 1, task.name, float(now.divergence(then).mean())))
     return rows

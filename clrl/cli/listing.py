@@ -1,5 +1,6 @@
 """`clrl list`."""
 
+import pkgutil
 from pathlib import Path
 from typing import Annotated, Any
 
@@ -8,15 +9,25 @@ import typer
 from clrl.cli.terminal import printable
 from clrl.common.errors import ConfigError, unknown
 
-_KINDS = ("envs", "agents", "methods", "configs")
+_REGISTRIES = {
+    "algorithms": "clrl.agents.registry:AGENTS",
+    "methods": "clrl.methods.registry:METHODS",
+    "optimizers": "clrl.learning.optimizers.registry:OPTIMIZERS",
+    "encoders": "clrl.nets.registry:ENCODERS",
+    "activations": "clrl.nets.registry:ACTIVATIONS",
+    "probes": "clrl.evaluation.user_probes:PROBES",
+}
+_KINDS = ("envs", "agents", *_REGISTRIES, "configs")
 
 
 commands = typer.Typer()
 
 
 @commands.command("list")
-def list_names(kind: Annotated[str | None, typer.Argument(metavar="[envs|agents|methods|configs]")] = None) -> None:
-    """List the sequences, agents, methods and configs that can be named."""
+def list_names(
+    kind: Annotated[str | None, typer.Argument(metavar="[KIND]", help=f"One of {', '.join(_KINDS)}.")] = None,
+) -> None:
+    """List the presets and the parts that a config can name."""
     if kind is not None and kind not in _KINDS:
         raise ConfigError(unknown("kind", kind, _KINDS))
     for each in _KINDS if kind is None else [kind]:
@@ -28,12 +39,13 @@ def list_names(kind: Annotated[str | None, typer.Argument(metavar="[envs|agents|
 
 
 def _summaries(kind: Any) -> dict[str, str]:
-    from clrl.common.presets import catalogue
-    from clrl.methods.registry import method_summaries
+    from clrl.common.presets import catalogue, is_superseded
 
-    if kind == "methods":
-        return method_summaries()
-    return {name: _describe(source) for name, source in catalogue(kind).items()}
+    if kind in _REGISTRIES:
+        return pkgutil.resolve_name(_REGISTRIES[kind]).summaries()
+    return {
+        name: _describe(source) for name, source in catalogue(kind).items() if not is_superseded(kind, name, source)
+    }
 
 
 def _describe(source: Any) -> str:

@@ -21,12 +21,21 @@ def print_retention(run: Run) -> None:
         for block, means in zip(blocks, block_means(np.array(columns), blocks).T, strict=True)
     )
     print_table((*header, "retention"), rows)
-    print(", ".join(f"{name.replace('_', ' ')} {short_number(value)}" for name, value in results.metrics.items()))
+    print(_closing_line(results))
     for name, reason in results.null_reasons().items():
         print(f"There is no {name.replace('_', ' ')}. {reason}")
     if results.score_note:
         print(printable(results.score_note))
     print(printable(f"{results.steps:,} steps in {results.train_seconds:,.0f} s of training. Results: {run.path}"))
+
+
+def _closing_line(results: Results) -> str:
+    """A forgetting near zero would read as a success where there was nothing to forget."""
+    learned_nothing = all(share is None for share in results.retention)
+    hidden = ("forgetting", "backward_transfer") if learned_nothing else ()
+    shown = (name for name in results.metrics if name not in hidden)
+    line = ", ".join(f"{name.replace('_', ' ')} {short_number(results.metrics[name])}" for name in shown)
+    return f"{line}. No task was learned, so none could be forgotten." if learned_nothing else line
 
 
 def _retention(results: Results, block: Block) -> str:

@@ -1,6 +1,8 @@
 """Finding sequences, agents and configs by name or path."""
 
 import copy
+import functools
+import logging
 from collections.abc import Mapping
 from dataclasses import dataclass
 from importlib.metadata import entry_points
@@ -20,6 +22,19 @@ _PACKAGE = Path(__file__).parent.parent
 # A wheel carries the three folders inside the package; an editable install reads the checkout.
 SHIPPED = _PACKAGE / "presets" if (_PACKAGE / "presets").is_dir() else _PACKAGE.parent
 
+SUPERSEDED: dict[Kind, dict[str, str]] = {
+    "envs": {"atari-mini": "atari-quick", "ant-friction-mini": "ant-quick"},
+    "agents": {"ppo-atari-small": "ppo-atari-fast", "dqn-atari-small": "dqn-atari-fast"},
+    "configs": {"atari-mini": "atari-quick", "ant-friction-mini": "ant-quick"},
+}
+"""Shipped presets that keep their meaning for the programs that name them, each with the one to use instead."""
+# A user's sequence may take any other shipped name, since that program may be older than the name.
+_RESERVED_SEQUENCES = {
+    *("ant-friction", "ant-friction-mini", "classic-mix", "minatar"),
+    *("atari-cora", "atari-ewc", "atari-mini", "atari-modes", "atari-repr"),
+}
+
+_log = logging.getLogger("clrl")
 _registered_sequences: dict[str, Any] = {}
 
 
@@ -34,7 +49,7 @@ def register_sequence(name: str, sequence: Any) -> None:
 
     It is a mapping with the keys of a sequence file, or a function that returns one.
     """
-    if name in _files(SHIPPED / "envs"):
+    if name in _RESERVED_SEQUENCES:
         raise ConfigError(f"{name!r} is the name of a shipped sequence; choose another")
     _registered_sequences[name] = sequence
 
@@ -46,11 +61,20 @@ def _files(folder: Path) -> dict[str, Path]:
 
 def catalogue(kind: Kind) -> dict[str, Any]:
     """Every name of one kind, with its file, entry point or definition. The working directory wins."""
-    found: dict[str, Any] = {}
+    found: dict[str, Any] = _files(SHIPPED / kind)
     if kind == "envs":
-        found |= {point.name: point for point in entry_points(group="clrl.sequences")}
-        found |= _registered_sequences
-    return found | _files(SHIPPED / kind) | _files(Path.cwd() / kind)
+        own = {point.name: point for point in entry_points(group="clrl.sequences")} | _registered_sequences
+        found |= {name: source for name, source in own.items() if name not in _RESERVED_SEQUENCES}
+    return found | _files(Path.cwd() / kind)
+
+
+def is_superseded(kind: Kind, name: str, source: object) -> bool:
+    return name in SUPERSEDED[kind] and isinstance(source, Path) and source.parent.samefile(SHIPPED / kind)
+
+
+@functools.cache
+def _say_superseded(name: str, successor: str) -> None:
+    _log.info("%s is superseded by %s, which learns much more in the same time. It runs as before.", name, successor)
 
 
 def find_preset(kind: Kind, reference: str | Path, beside: Path | None = None) -> Preset:
@@ -58,6 +82,9 @@ def find_preset(kind: Kind, reference: str | Path, beside: Path | None = None) -
     known = catalogue(kind)
     if isinstance(reference, str) and reference in known:
         source = known[reference]
+        # A current preset may build on a superseded one.
+        if is_superseded(kind, reference, source) and not (beside and beside.samefile(source.parent)):
+            _say_superseded(reference, SUPERSEDED[kind][reference])
         return Preset(read_yaml(source), source) if isinstance(source, Path) else _from_code(reference, source)
     path = Path(reference).expanduser()
     for candidate in [path] if beside is None else [beside / path, path]:

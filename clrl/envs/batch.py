@@ -5,13 +5,15 @@ import mmap
 import os
 import tempfile
 import traceback
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from typing import Any, Self
 
 import numpy as np
 
 from clrl.common.errors import RunError
+from clrl.common.seeding import derive_seed
 from clrl.common.state import State
+from clrl.envs.sequence import Segment
 from clrl.envs.shard import Board, Shard
 from clrl.envs.task import Task
 from clrl.envs.watchdog import Watchdog
@@ -175,6 +177,15 @@ class EnvBatch:
 
     def _not_finite(self, source: str) -> EnvError:
         return EnvError(f"task {self.task.name!r}: the env returned {source} that is NaN or infinite")
+
+
+def training_batches(segment: Segment, n_envs: int, pool: EnvPool, seed: int, step: int) -> Iterator[EnvBatch]:
+    """New envs for each task of a segment, so that nothing of one task leaks into the next."""
+    size = max(1, n_envs // len(segment.tasks))
+    for task in segment.tasks:
+        envs = EnvBatch(task, size, pool)
+        envs.reset({row: derive_seed(seed, "train", task.index, step, row) for row in range(size)})
+        yield envs
 
 
 def _anonymous_file() -> Any:

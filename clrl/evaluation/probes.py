@@ -5,11 +5,12 @@ import torch
 from torch import Tensor
 
 from clrl.learning.model import Model
+from clrl.nets.activations import response_of
 from clrl.nets.network import Units
+from clrl.nets.trial import unreadable_layers
 
 TAU = 0.025
 _RARELY = 0.01
-_SATURATED = 0.95
 _CHUNK = 250
 
 
@@ -40,12 +41,13 @@ class _Activity:
 
     def __init__(self, units: Units) -> None:
         self.units, self.inputs = units, 0
+        self._response = response_of(units.activation)
         self.responses, self.magnitudes = np.zeros((2, units.size))
         self.gram = np.zeros((units.size, units.size))
 
     def add(self, activations: Tensor) -> None:
-        hidden = activations.movedim(1, -1).reshape(-1, self.units.size).double()
-        responding = hidden > 0 if self.units.activation == "relu" else hidden.abs() < _SATURATED
+        hidden = self.units.signal(activations).movedim(1, -1).reshape(-1, self.units.size).double()
+        responding = self._response.responding(hidden)
         self.inputs += len(hidden)
         self.responses += responding.sum(0).cpu().numpy()
         self.magnitudes += hidden.abs().sum(0).cpu().numpy()
@@ -65,7 +67,8 @@ class _Activity:
 @torch.no_grad()
 def probe(model: Model, states: np.ndarray, task: int) -> dict[str, float]:
     """Every probe of every hidden layer that `task` uses, by TensorBoard tag."""
-    layers = {units.name: _Activity(units) for units in model.network.units()}
+    unreadable = unreadable_layers(model.network, model.blueprint)
+    layers = {units.name: _Activity(units) for units in model.network.units() if units.name not in unreadable}
     for chunk in model.tensor(states).split(_CHUNK):
         for name, activations in model.infer(chunk, task).activations.items():
             if name in layers:

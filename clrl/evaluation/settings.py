@@ -27,3 +27,5 @@ class EvaluationSettings(Settings):
     epsilon: Share = 0.01
     probe_states: Whole = 1000
     """States for the plasticity probes. 0 turns them off."""
+    probes: list[str] = Field(default_factory=list)
+    """Your own probes, each by its registered name or as `module:function`."""

@@ -1,6 +1,8 @@
 """What an agent saw and did."""
 
-from dataclasses import dataclass
+from collections.abc import Sequence
+from dataclasses import dataclass, field, replace
+from typing import Any
 
 import numpy as np
 from torch import Tensor
@@ -25,6 +27,17 @@ class Experience:
     """The return ends, so there is no value to bootstrap from. After a lost life the episode may go on."""
     ended: np.ndarray
     """The episode stopped here, for any reason."""
+    notes: dict[str, Any] = field(default_factory=dict)
+    """What the agent noted as it acted, with a row for each transition."""
+    source: int = 0
+    """Tells the env batches of a joint run apart, and a buffer's task where the agent is not told it."""
+
+    @staticmethod
+    def joined(parts: Sequence["Experience"]) -> "Experience":
+        """Successive stretches from the same envs as one, without their notes."""
+        columns = ("observations", "actions", "rewards", "next_observations", "terminated", "ended")
+        arrays: dict[str, Any] = {name: np.concatenate([getattr(part, name) for part in parts]) for name in columns}
+        return replace(parts[0], notes={}, **arrays)
 
     def __len__(self) -> int:
         return len(self.rewards)

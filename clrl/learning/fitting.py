@@ -4,7 +4,8 @@ import torch
 from torch import Tensor, nn
 
 from clrl.learning.flat import FlatParameters
-from clrl.learning.optimizer import Optimizer, OptimizerSettings
+from clrl.learning.optimizers.base import OptimizerSettings
+from clrl.learning.optimizers.fused import FusedOptimizer
 
 
 class Fitter:
@@ -13,7 +14,7 @@ class Fitter:
     def __init__(self, module: nn.Module, learning_rate: float, betas: tuple[float, float] = (0.9, 0.999)) -> None:
         self.parameters = FlatParameters(module)
         settings = OptimizerSettings(learning_rate=learning_rate, betas=betas)
-        self.optimizer = Optimizer(settings, self.parameters, [slice(None)])
+        self.optimizer = FusedOptimizer(settings, self.parameters, [slice(None)])
 
     def descend(self, loss: Tensor) -> None:
         self.parameters.gradient.zero_()

@@ -1,60 +1,66 @@
 """The one place where the agent's network is updated."""
 
 from collections.abc import Callable, Iterable, Sequence
-from dataclasses import dataclass
+from typing import NoReturn
 
 import numpy as np
 import torch
 from torch import Tensor
 
 from clrl.common.state import State
+from clrl.learning.costs import TRAINING_PASSES, Costs
 from clrl.learning.experience import Replay
 from clrl.learning.ledger import Ledger
 from clrl.learning.method import Edit, Method, Step, Visit
 from clrl.learning.model import Model
-from clrl.learning.optimizer import Optimizer, OptimizerSettings
+from clrl.learning.objective import Objective
+from clrl.learning.optimizers.base import Optimizer, OptimizerSettings
+from clrl.learning.optimizers.fused import FusedOptimizer
+from clrl.learning.optimizers.stock import StockOptimizer, stock_factory, try_optimizer
 from clrl.nets.blueprint import Blueprint
-from clrl.nets.network import Network, Prediction
+from clrl.nets.network import Network, Prediction, has_modes
 from clrl.nets.outputs import Outputs
 from clrl.nets.tracing import count_multiplications
 
-TRAINING_PASSES = 3
-"""A forward and a backward pass together cost about three forward passes."""
+NetworkFactory = Callable[[np.random.Generator], Network]
+ReplayLoss = Callable[[Replay, Outputs], Tensor]
 
 
-@dataclass(frozen=True)
-class Objective:
-    """An agent's loss on a batch from one task."""
-
-    task: int
-    observations: Tensor
-    gradients: Callable[[Outputs], dict[str, Tensor]]
-    """Gives the loss's gradient with respect to each output's `raw`."""
+def _not_offered(*_: object) -> NoReturn:
+    raise NotImplementedError("this learner does not offer that; a method declares what it calls in `needs`")
 
 
 class Learner(Model):
     """A network, its optimizer and the methods that are attached to it."""
 
-    fresh_network: Callable[[np.random.Generator], Network]
-    """Builds an untrained network like this one. A method that calls it declares the need."""
-    replay_loss: Callable[[Replay, Outputs], Tensor]
-    """The agent's off-policy loss on each stored transition, given the present outputs on its observation."""
-
     def __init__(
-        self, network: Network, blueprint: Blueprint, settings: OptimizerSettings, device: torch.device
+        self,
+        network: Network,
+        blueprint: Blueprint,
+        settings: OptimizerSettings,
+        device: torch.device,
+        fresh_network: NetworkFactory = _not_offered,
+        replay_loss: ReplayLoss = _not_offered,
     ) -> None:
+        frozen = [parameter for parameter in network.parameters() if not parameter.requires_grad]
         super().__init__(network, blueprint, device, trained=True)
+        self.fresh_network = fresh_network
+        """Builds an untrained network like this one."""
+        self.replay_loss = replay_loss
+        """The agent's off-policy loss on each stored transition, given the present outputs on its observation."""
         span = self.parameters.span
         self._spans = [slice(span(block[0]).start, span(block[-1]).stop) for block in self.blocks.values()]
-        self.optimizer = Optimizer(settings, self.parameters, self._spans)
+        self._unfrozen = 1 - self.parameters.mask(frozen) if frozen else None
+        self._has_modes = has_modes(network)
+        self._max_grad_norm = settings.max_grad_norm
+        self.optimizer = self._build_optimizer(settings)
         self.methods: dict[str, Method] = {}
-        self.edit_listeners: list[Callable[[Edit], None]] = []
+        self.critic: Learner | None = None
+        """A second network that the agent trains, which follows this one through boundaries and checkpoints."""
+        self._sharing_resets: list[Model] = []
         self.ledger = Ledger()
         self.updates = 0
-        self.operations = 0
-        """Multiply-accumulates spent on learning: by updates, and whatever agents and methods add."""
-        self.forward_operations = count_multiplications(lambda: self.network(self.blank(), 0))
-        self._one_pass = self._costed_steps = 0
+        self.costs = Costs(self._forward_operations(0))
         self._trained_tasks: set[int] = set()
         self._step = Step()
         self._step_mobility: Tensor | None = None
@@ -62,33 +68,68 @@ class Learner(Model):
         self._reads_step = False
         self._selections: dict[frozenset[int], tuple[list[int], list[slice]]] = {}
 
+    def _build_optimizer(self, settings: OptimizerSettings) -> Optimizer:
+        if FusedOptimizer.fits(settings):
+            return FusedOptimizer(settings, self.parameters, self._spans)
+        build, blocks = stock_factory(settings), list(self.blocks.values())
+        reset_fault = try_optimizer(build)
+        return StockOptimizer(build(self.parameters.order), self.parameters, blocks, reset_fault)
+
+    def _forward_operations(self, task: int) -> int:
+        return count_multiplications(lambda: self.network(self.blank(), task))
+
     def attach(self, name: str, method: Method) -> None:
         # Sums of floats depend on their order, so the order of a config must not reach them.
         self.methods = dict(sorted((self.methods | {name: method}).items()))
         self._reads_step |= method.reads_step
 
+    def with_critic(self) -> list["Learner"]:
+        return [self] if self.critic is None else [self, self.critic]
+
+    def share_resets(self, target: Model) -> Model:
+        """Make each reset in a target network too, which would otherwise go on teaching the unit's old job."""
+        self._sharing_resets.append(target)
+        return target
+
     def start_visit(self, visit: Visit) -> None:
-        # A network that grows costs more on a later task.
-        self.forward_operations = count_multiplications(lambda: self.network(self.blank(), visit.task))
-        for method in self.methods.values():
-            method.task_start(visit)
+        for learner in self.with_critic():
+            # A network that grows costs more on a later task.
+            learner.costs.forward = learner._forward_operations(visit.task)
+            for method in learner.methods.values():
+                method.task_start(visit)
 
     def end_visit(self, visit: Visit) -> None:
-        for method in self.methods.values():
-            method.task_end(visit)
-        self.ledger.settle()
+        for learner in self.with_critic():
+            for method in learner.methods.values():
+                method.task_end(visit)
+        self.settle()
 
-    def costs(self, steps: int, kept_bytes: int = 0) -> State:
-        """The raw quantities behind the cost metrics, as totals after `steps` env steps. Call at each boundary."""
-        self._one_pass += (steps - self._costed_steps) * TRAINING_PASSES * self.forward_operations
-        self._costed_steps = steps
+    def settle(self) -> None:
+        """Raise if any figure of the latest updates was not finite."""
+        for learner in reversed(self.with_critic()):
+            learner.ledger.settle()
+
+    def scalars(self) -> dict[str, float]:
+        """The means since the last call, and the methods' figures."""
+        values = self.ledger.take_means()
+        for method in self.methods.values():
+            values |= method.scalars()
+        return values | (
+            {f"critic/{tag}": value for tag, value in self.critic.scalars().items()} if self.critic else {}
+        )
+
+    def totals(self, steps: int, kept_bytes: int = 0) -> State:
+        """The raw quantities behind the cost metrics, after `steps` env steps. Call at each boundary."""
+        learners, layout = self.with_critic(), self.blueprint.observations
+        for learner in learners:
+            learner.costs.reach(steps)
         return {
-            "parameters": self.network.size(self._trained_tasks or {0}),
-            "stored_bytes": kept_bytes + sum(method.stored_bytes() for method in self.methods.values()),
-            "experience_bytes": steps * self.blueprint.observations.nbytes // self.blueprint.observations.frame_stack,
+            "parameters": sum(each.network.size(each._trained_tasks or {0}) for each in learners),
+            "stored_bytes": kept_bytes + sum(m.stored_bytes() for each in learners for m in each.methods.values()),
+            "experience_bytes": steps * layout.nbytes // layout.frame_stack,
             "updates": self.updates,
-            "operations": self.operations,
-            "one_pass_operations": self._one_pass,
+            "operations": sum(each.costs.operations for each in learners),
+            "one_pass_operations": sum(each.costs.one_pass for each in learners),
         }
 
     def fresh_values(self, rng: np.random.Generator) -> Tensor:
@@ -111,7 +152,7 @@ class Learner(Model):
         """Predict with gradients, inside a method's `loss`. This update may then move that task's head."""
         prediction = (forward or self.network)(observations, task)
         self._step.rehearsed.append((task, prediction))
-        self.operations += TRAINING_PASSES * len(observations) * self.forward_operations
+        self.costs.add_passes(len(observations), TRAINING_PASSES)
         return prediction
 
     def gradient_of(self, scalar: Tensor) -> Tensor:
@@ -122,6 +163,15 @@ class Learner(Model):
             if gradient is not None:
                 self.parameters.view(flat, parameter).copy_(gradient)
         return flat
+
+    def minimize(self, observations: Tensor, task: int, loss: Callable[[Outputs], Tensor]) -> None:
+        """One update on a plain loss of the network's outputs, with every attached method taking part."""
+
+        def recorded(outputs: Outputs) -> Tensor:
+            self.ledger.record("loss/agent", (value := loss(outputs)).detach())
+            return value
+
+        self.update([Objective.from_loss(task, observations, recorded)])
 
     def update(self, objectives: Sequence[Objective]) -> None:
         self.parameters.gradient.zero_()
@@ -175,24 +225,35 @@ class Learner(Model):
             self.parameters.values[edit.indices] = edit.values
             if edit.is_reset:
                 self.optimizer.forget(edit.indices)
-            for listener in (*(method.on_edit for method in self.methods.values()), *self.edit_listeners):
-                listener(edit)
+                for target in self._sharing_resets:
+                    target.parameters.values[edit.indices] = edit.values
+            for method in self.methods.values():
+                method.on_edit(edit)
 
     def deployed_model(self) -> Model:
         return next(filter(None, (method.deployed() for method in self.methods.values())), self)
 
     def _backward(self, objective: Objective) -> Prediction:
         observations, task = objective.observations, objective.task
-        self.operations += TRAINING_PASSES * observations.shape[0] * self.forward_operations
+        self.costs.add_passes(observations.shape[0], TRAINING_PASSES)
         if self._direct is not None:
             prediction = self._direct.forward(observations, task)
             self._direct.backward(observations, task, prediction, objective.gradients(prediction.outputs))
             return prediction
-        prediction = self.network(observations, task)
+        prediction = self._training_pass(observations, task)
         outputs = prediction.outputs
         gradients = objective.gradients({name: output.like(output.raw.detach()) for name, output in outputs.items()})
         torch.autograd.backward([outputs[name].raw for name in gradients], list(gradients.values()))
         return prediction
+
+    def _training_pass(self, observations: Tensor, task: int) -> Prediction:
+        """The only pass in training mode, so nothing else moves a BatchNorm's statistics or meets dropout."""
+        if not self._has_modes or len(observations) < 2:
+            return self.network(observations, task)
+        try:
+            return self.network.train()(observations, task)
+        finally:
+            self.network.eval()
 
     def _add_methods(self, gradient: Tensor) -> None:
         for name, method in self.methods.items():
@@ -205,7 +266,7 @@ class Learner(Model):
             method.project(gradient)
 
     def mobility(self) -> Tensor | None:
-        product = None
+        product = self._unfrozen
         for method in self.methods.values():
             if (mobility := method.mobility()) is not None:
                 product = mobility if product is None else product * mobility
@@ -230,7 +291,7 @@ class Learner(Model):
     def _clip(self, gradient: Tensor) -> None:
         norm = gradient.dot(gradient).sqrt_()
         self.ledger.record("train/gradient_norm", norm)
-        if (limit := self.optimizer.settings.max_grad_norm) is None:
+        if (limit := self._max_grad_norm) is None:
             return
         if not self._on_cpu:
             gradient.mul_((limit / (norm + 1e-6)).clamp_(max=1))
@@ -242,14 +303,13 @@ class Learner(Model):
             "optimizer": self.optimizer.state_dict(),
             "ledger": self.ledger.state_dict(),
             "updates": self.updates,
-            "operations": self.operations,
-            "forward_operations": self.forward_operations,
-            "one_pass": [self._one_pass, self._costed_steps],
+            **self.costs.state_dict(),
             "trained_tasks": sorted(self._trained_tasks),
             "methods": {
                 name: {"rng": method.rng.bit_generator.state, "state": method.state_dict()}
                 for name, method in self.methods.items()
             },
+            **({"critic": self.critic.state_dict()} if self.critic else {}),
         }
 
     def load_state_dict(self, state: State) -> None:
@@ -259,6 +319,7 @@ class Learner(Model):
         for name, method in self.methods.items():
             method.load_state_dict(state["methods"][name]["state"])
             method.rng.bit_generator.state = state["methods"][name]["rng"]
-        self.updates, self.operations = state["updates"], state["operations"]
-        self._one_pass, self._costed_steps = state["one_pass"]
-        self.forward_operations, self._trained_tasks = state["forward_operations"], set(state["trained_tasks"])
+        if self.critic is not None:
+            self.critic.load_state_dict(state["critic"])
+        self.costs.load_state_dict(state)
+        self.updates, self._trained_tasks = state["updates"], set(state["trained_tasks"])

@@ -7,7 +7,7 @@ import numpy as np
 from torch import Tensor
 
 from clrl.common.settings import Settings
-from clrl.common.state import State
+from clrl.common.state import State, split_state
 from clrl.learning.experience import Experience
 from clrl.learning.model import Model
 from clrl.nets.blueprint import Blueprint
@@ -16,7 +16,9 @@ from clrl.nets.network import Network, Prediction
 if TYPE_CHECKING:
     from clrl.learning.learner import Learner
 
-Need = Literal["boundaries", "identity", "units", "fresh_network", "replay_loss", "standard_network"]
+Need = Literal[
+    "boundaries", "identity", "units", "fresh_network", "replay_loss", "standard_network", "plain_layers", "resets"
+]
 Trait = Literal["multiple_models", "episodic_memory", "generative", "uncertainty", "online"]
 S = TypeVar("S", bound=Settings)
 
@@ -67,6 +69,8 @@ class Method(Generic[S]):
     neutral: ClassVar[dict[str, Any] | None] = None
     """Settings under which the method changes nothing, if there are any."""
     reads_step: ClassVar[bool] = False
+    covers_critic: ClassVar[bool] = False
+    """An agent with a critic of its own, such as SAC, gives that critic a second instance of this method."""
     traits: ClassVar[frozenset[Trait]] = frozenset()
     """How the method works, in the terms of the CLEVA-Compass (Mundt et al. 2022)."""
 
@@ -129,8 +133,10 @@ class Method(Generic[S]):
         return None
 
     def stored_bytes(self) -> int:
-        """The size of what the method carries from task to task."""
-        return 0
+        """The size of what the method carries from task to task. By default, of the arrays in its state."""
+        arrays: list[np.ndarray] = []
+        split_state(self.state_dict(), arrays)
+        return sum(array.nbytes for array in arrays)
 
     def peak_bytes(self) -> int:
         """An estimate of the most memory that the method will need during the run."""

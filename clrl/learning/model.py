@@ -19,7 +19,7 @@ class Model:
     """By itself, a frozen network: a teacher or a target. `Learner` adds training."""
 
     def __init__(self, network: Network, blueprint: Blueprint, device: torch.device, trained: bool = False) -> None:
-        self.network, self.blueprint, self.device = network.to(device), blueprint, device
+        self.network, self.blueprint, self.device = network.to(device).eval(), blueprint, device
         self.blocks = _blocks(network, blueprint.n_tasks)
         """The parameters, grouped by the set of tasks that train them. Each group is contiguous."""
         self.parameters = FlatParameters(network, (p for block in self.blocks.values() for p in block), trained)

@@ -33,7 +33,7 @@ def gradient_moment(
         with Trace() as trace:
             outputs: Outputs = learner.network(states, task).outputs
         columns = terms(outputs, *parts)
-        learner.operations += (1 + 2 * columns.shape[1]) * len(states) * learner.forward_operations
+        learner.costs.add_passes(len(states), 1 + 2 * columns.shape[1])
         layers = [product for product in trace.products if _is_plain(product, trace, len(states))]
         covered = {parameter for layer in layers for parameter in _own_parameters(layer, trace)}
         _add_layers(total, learner, layers, covered, columns, power)
@@ -42,7 +42,11 @@ def gradient_moment(
             for parameter in learner.network.trainable(task)
             if trace.uses[parameter] and parameter not in covered
         ]:
-            _add_by_vmap(total, learner, rest, (states, *parts), task, terms, power)
+            try:
+                total = _add_by_vmap(total.clone(), learner, rest, (states, *parts), task, terms, power)
+            except RuntimeError:
+                # vmap cannot follow every layer: not PReLU, nor one that branches on its input.
+                _add_one_by_one(total, learner, rest, columns, power)
     return total / len(observations)
 
 
@@ -94,7 +98,7 @@ def _add_layers(
 
 def _add_by_vmap(
     total: Tensor, learner: Learner, rest: list[Tensor], rows: tuple[Tensor, ...], task: int, terms: Terms, power: int
-) -> None:
+) -> Tensor:
     """Any other parameter, such as a gain or a log standard deviation, gets its gradients sample by sample."""
     names: dict[Tensor, str] = {parameter: name for name, parameter in learner.network.named_parameters()}
 
@@ -111,3 +115,11 @@ def _add_by_vmap(
             for parameter in rest:
                 moment = gradients[names[parameter]].abs().pow(power).sum((0, 1))
                 learner.parameters.view(total, parameter).add_(moment)
+    return total
+
+
+def _add_one_by_one(total: Tensor, learner: Learner, rest: list[Tensor], columns: Tensor, power: int) -> None:
+    for term in columns.flatten():
+        gradients = torch.autograd.grad(term, rest, retain_graph=True, materialize_grads=True)
+        for parameter, gradient in zip(rest, gradients, strict=True):
+            learner.parameters.view(total, parameter).add_(gradient.abs().pow(power))

@@ -1,13 +1,14 @@
-"""Methods by name: clrl's own, registered ones, and those of installed packages."""
+"""Methods by name."""
 
-import importlib
-from importlib.metadata import entry_points
-from typing import Any
+from typing import TYPE_CHECKING
 
-from clrl.common.errors import ConfigError, unknown
+from clrl.common.registry import Registry
 
-# Paths rather than classes, so that listing the methods does not import torch.
-_BUILT_IN = {
+if TYPE_CHECKING:
+    from clrl.learning.method import Method
+
+# Users cannot register these names. They may take any that came later, since their programs may be older.
+_FIRST_RELEASED = {
     "ewc": ("regularization.ewc:EWC", "Anchors weights by their Fisher information"),
     "si": ("regularization.si:SynapticIntelligence", "Anchors weights by how much they lowered the loss"),
     "mas": ("regularization.mas:MemoryAwareSynapses", "Anchors weights by their effect on the outputs"),
@@ -30,43 +31,16 @@ _BUILT_IN = {
     "xdg": ("structure.xdg:XdG", "Silences a fixed random share of the units for each task"),
     "vcl": ("structure.vcl:VCL", "Gaussian weights, with each posterior as the next task's prior"),
 }
-_registered: dict[str, Any] = {}
+_BUILT_IN = {**_FIRST_RELEASED}
+METHODS = Registry["type[Method]"](
+    "method",
+    "clrl.Method",
+    {name: (f"clrl.methods.{path}", summary) for name, (path, summary) in _BUILT_IN.items()},
+    reserved=_FIRST_RELEASED,
+)
+find_method = METHODS.find
 
 
-def register_method(name: str, method: type) -> None:
+def register_method(name: str, method: "type[Method]") -> None:
     """Make a subclass of `clrl.Method` available under `name` in a config's `methods`."""
-    if name in _BUILT_IN:
-        raise ConfigError(f"{name!r} is the name of a built-in method; choose another")
-    if not name.isidentifier():
-        raise ConfigError(f"a method's name may only hold letters, digits and underscores, not {name!r}")
-    _registered[name] = _checked(name, method)
-
-
-def method_summaries() -> dict[str, str]:
-    return (
-        {point.name: f"From {point.value}" for point in entry_points(group="clrl.methods")}
-        | {name: (method.__doc__ or "").strip().split("\n")[0] for name, method in _registered.items()}
-        | {name: summary for name, (_, summary) in _BUILT_IN.items()}
-    )
-
-
-def find_method(name: str) -> Any:
-    if name in _BUILT_IN:
-        module, _, attribute = _BUILT_IN[name][0].partition(":")
-        return getattr(importlib.import_module(f"clrl.methods.{module}"), attribute)
-    if name in _registered:
-        return _registered[name]
-    for point in entry_points(group="clrl.methods", name=name):
-        try:
-            return _checked(name, point.load())
-        except (ImportError, AttributeError) as error:
-            raise ConfigError(f"the method {name!r} could not be loaded: {error}") from error
-    raise ConfigError(unknown("method", name, method_summaries()))
-
-
-def _checked(name: str, method: Any) -> Any:
-    from clrl.learning.method import Method
-
-    if not (isinstance(method, type) and issubclass(method, Method)):
-        raise ConfigError(f"the method {name!r} must be a subclass of clrl.Method, not {method!r}")
-    return method
+    METHODS.register(name, method)

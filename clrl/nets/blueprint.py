@@ -1,27 +1,38 @@
 """What a network is built from: the user's settings, and what the agent is told of its tasks."""
 
-from dataclasses import dataclass
-from typing import Annotated, Literal
+import re
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from typing import Annotated, Literal, Self
 
 from pydantic import BeforeValidator, Field
 
 from clrl.common.settings import Count, Positive, Real, Settings
+from clrl.envs.schedule import Schedule
 from clrl.envs.spaces import ActionSpace, ObservationFormat
+from clrl.nets.registry import ACTIVATIONS
 
 Identity = Literal["head", "input", "none"]
 Init = Literal["orthogonal", "lecun_uniform", "torch"]
+HeadKind = Literal["policy", "squashed_policy", "value", "q"]
+
+
+def _activation_name(name: object) -> str:
+    """torch's spellings of its own classes mean clrl's names."""
+    plain = re.sub(r"^(torch\.)?nn[.:]", "", str(name)).lower().replace("leakyrelu", "leaky_relu")
+    return plain if plain in ACTIVATIONS.built_in else str(name)
 
 
 class NetworkSettings(Settings):
     network: str | None = None
     """Your own subclass of `clrl.Network`, as `module:Class`, in place of the standard one."""
-    encoder: Literal["auto", "mlp", "nature_cnn", "small_cnn", "ewc_cnn", "minatar_cnn", "patch_cnn"] = "auto"
+    encoder: str = "auto"
     """`auto` picks by the observations: an MLP for vectors, else a CNN that fits the image."""
     net_arch: Annotated[list[Count], Field(max_length=64)] | None = None
     """The widths of the dense layers, after any convolutions. By default, the encoder's own."""
-    activation_fn: Annotated[Literal["relu", "tanh"], BeforeValidator(lambda name: str(name).lower())] = "relu"
+    activation_fn: Annotated[str, BeforeValidator(_activation_name)] = "relu"
     layer_norm: bool | Literal["dense"] = False
-    """Normalise each hidden layer before its activation."""
+    """Normalise each hidden layer, or each dense one, before its activation."""
     init: Init = "orthogonal"
     share_features_extractor: bool | None = None
     """One trunk for actor and critic. By default, for images only."""
@@ -49,6 +60,26 @@ class Blueprint:
     """The task number of each visit, in order, so that capacity can be set aside ahead."""
     boundaries: bool = True
     """Whether methods are told that a task has ended."""
+    heads: Mapping[str, HeadKind] = field(default_factory=dict)
+    """The kind of each output that is not named after its kind."""
+    towers: Mapping[str, tuple[str, ...]] | None = None
+    """The outputs of each stack of hidden layers, in place of an actor and a critic or one trunk."""
+
+    @classmethod
+    def of(
+        cls, schedule: Schedule, settings: NetworkSettings, heads: Mapping[str, HeadKind], identity: Identity
+    ) -> Self:
+        boundary = getattr(settings, "boundary", None)
+        return cls(
+            *(settings, schedule.sequence.observations, schedule.action_spaces(), tuple(heads), identity),
+            per_task_normalizers=boundary is not None and boundary.normalizers == "per_task",
+            visits=schedule.visits(),
+            boundaries=schedule.tells_boundaries,
+            heads=heads,
+        )
+
+    def kinds(self) -> dict[str, str]:
+        return {name: self.heads.get(name, name) for name in self.outputs}
 
     def ranks(self) -> list[int]:
         """Each task's place in the order of first visits. Tasks that are never trained come last."""

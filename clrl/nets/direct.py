@@ -7,6 +7,7 @@ from typing import Any
 
 from torch import Tensor
 
+from clrl.nets.encoders import is_module
 from clrl.nets.kernels import NumpyKernels, TorchKernels
 from clrl.nets.layers import Hidden
 from clrl.nets.network import Network, Prediction
@@ -95,6 +96,8 @@ class DirectPass:
         return (
             type(network) is StandardNetwork
             and not network.blueprint.observations.is_image
+            and network.blueprint.settings.activation_fn in ("relu", "tanh")
+            and not is_module(network.blueprint.settings.encoder)
             and not network.blueprint.settings.layer_norm
             and not network.blueprint.settings.task_gains
         )

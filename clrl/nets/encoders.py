@@ -1,27 +1,41 @@
-"""The shapes of the standard encoders."""
+"""The lower part of the standard network: a stack of plain layers, or any torch module."""
 
 import math
 from dataclasses import dataclass
 
-from clrl.common.errors import ConfigError
+import numpy as np
+import torch
+from torch import Tensor, nn
+
+from clrl.common.errors import ConfigError, located
+from clrl.common.seeding import draw_seed
+from clrl.nets.activations import response_of
 from clrl.nets.blueprint import Blueprint
+from clrl.nets.global_generators import seeded_generators
+from clrl.nets.network import Units
+from clrl.nets.registry import ENCODERS
+
+LayerShapes = dict[str, tuple[tuple[int, ...], int]]
+"""Each hidden layer's weight shape and stride (0 if dense), by name."""
 
 
 @dataclass(frozen=True)
-class Encoder:
+class Stack:
+    """Layers that clrl builds itself, so that every method can reach into them."""
+
     convolutions: tuple[tuple[int, int, int], ...]
     """Channels, kernel and stride."""
     dense: tuple[int, ...]
 
 
-ENCODERS = {
-    "mlp": Encoder((), (64, 64)),
-    "nature_cnn": Encoder(((32, 8, 4), (64, 4, 2), (64, 3, 1)), (512,)),  # Mnih et al. 2015
-    "small_cnn": Encoder(((32, 5, 5), (64, 5, 5)), (256,)),
-    "patch_cnn": Encoder(((32, 3, 3), (32, 2, 2)), (256,)),
-    "ewc_cnn": Encoder(((32, 8, 4), (64, 4, 2), (128, 3, 1)), (1024,)),  # Kirkpatrick et al. 2017
-    "minatar_cnn": Encoder(((16, 3, 1),), (128,)),  # Young and Tian 2019
-}
+MLP = Stack((), (64, 64))
+NATURE_CNN = Stack(((32, 8, 4), (64, 4, 2), (64, 3, 1)), (512,))  # Mnih et al. 2015
+EWC_CNN = Stack(((32, 8, 4), (64, 4, 2), (128, 3, 1)), (1024,))  # Kirkpatrick et al. 2017
+MINATAR_CNN = Stack(((16, 3, 1),), (128,))  # Young and Tian 2019
+# No kernels overlap in these two, so each layer is one matrix product.
+PATCH_CNN = Stack(((32, 3, 3), (32, 2, 2)), (256,))
+SMALL_CNN = Stack(((32, 5, 5), (64, 5, 5)), (256,))
+_ABOVE_A_MODULE = Stack((), (256,))
 _SMALLEST_NATURE_IMAGE = 36
 
 
@@ -34,22 +48,89 @@ def _encoder_name(blueprint: Blueprint) -> str:
     return "nature_cnn" if min(observations.shape[1:]) >= _SMALLEST_NATURE_IMAGE else "minatar_cnn"
 
 
-def layer_shapes(blueprint: Blueprint) -> tuple[dict[str, tuple[tuple[int, ...], int]], int]:
-    """Each hidden layer's weight shape and stride (0 if dense) by name, and the width that the heads read."""
-    name, shape = _encoder_name(blueprint), blueprint.observations.shape
-    encoder, widths = ENCODERS[name], blueprint.settings.net_arch
-    layers: dict[str, tuple[tuple[int, ...], int]] = {}
-    for number, (channels, kernel, stride) in enumerate(encoder.convolutions, 1):
+def is_module(name: str) -> bool:
+    """Whether the encoder of this name is a torch module rather than a stack."""
+    with located("agent.encoder"):
+        return name != "auto" and not isinstance(ENCODERS.find(name), Stack)
+
+
+def _stack(blueprint: Blueprint) -> Stack:
+    name = _encoder_name(blueprint)
+    return _ABOVE_A_MODULE if is_module(name) else ENCODERS.find(name)
+
+
+def layer_shapes(blueprint: Blueprint, features: int | None = None) -> tuple[LayerShapes, int]:
+    """The plain layers, and the width that the heads read. `features` is the width of a module below them."""
+    stack, widths = _stack(blueprint), blueprint.settings.net_arch
+    shape = blueprint.observations.shape if features is None else (features,)
+    with located("agent.activation_fn"):
+        outputs_a_unit = response_of(blueprint.settings.activation_fn).width
+    layers: LayerShapes = {}
+    for number, (channels, kernel, stride) in enumerate(stack.convolutions, 1):
         if len(shape) != 3 or min(shape[1:]) < kernel:
             raise ConfigError(
-                f"agent.encoder: {name} cannot read observations of shape {blueprint.observations.shape}; "
-                "choose another agent, or encoder: auto"
+                f"agent.encoder: {_encoder_name(blueprint)} cannot read observations of shape "
+                f"{blueprint.observations.shape}; choose another agent, or encoder: auto"
             )
         layers[f"conv{number}"] = ((channels, shape[0], kernel, kernel), stride)
-        shape = (channels, *((side - kernel) // stride + 1 for side in shape[1:]))
+        shape = (channels * outputs_a_unit, *((side - kernel) // stride + 1 for side in shape[1:]))
     inputs = math.prod(shape)
-    for number, width in enumerate(encoder.dense if widths is None else widths, 1):
-        layers[f"dense{number}"], inputs = ((width, inputs), 0), width
+    for number, width in enumerate(stack.dense if widths is None else widths, 1):
+        layers[f"dense{number}"], inputs = ((width, inputs), 0), width * outputs_a_unit
     if not layers:
         raise ConfigError("agent.net_arch: the network needs at least one hidden layer")
     return layers, inputs
+
+
+def unread_pixels(blueprint: Blueprint) -> str | None:
+    """A warning, if the strides leave the image's last rows or columns out."""
+    convolutions, sides = _stack(blueprint).convolutions, np.array(blueprint.observations.shape[1:])
+    read = sides
+    for _, kernel, stride in convolutions:
+        read = (read - kernel) // stride + 1
+    for _, kernel, stride in reversed(convolutions):
+        read = (read - 1) * stride + kernel
+    if (read == sides).all():
+        return None
+    rows, columns = sides - read
+    return (
+        f"The encoder {_encoder_name(blueprint)} never reads the last {rows} rows and {columns} columns of the "
+        f"{sides[0]}×{sides[1]} image. Choose another encoder or image size if anything happens there."
+    )
+
+
+class OpenEncoder(nn.Module):
+    """A module that shows some of its hidden layers to the probes and to the methods that reset units."""
+
+    def units(self, tower: str) -> list[Units]:
+        raise NotImplementedError
+
+    def encode(self, inputs: Tensor, tower: str, activations: dict[str, Tensor]) -> Tensor:
+        raise NotImplementedError
+
+
+class ModuleEncoder(nn.Module):
+    """Any module that is built from the observations' space, and maps a batch of floats to features."""
+
+    def __init__(self, tower: str, blueprint: Blueprint, rng: np.random.Generator) -> None:
+        super().__init__()
+        settings, layout = blueprint.settings, blueprint.observations
+        self._tower, self._peak = tower, 1.0 if settings.normalize_observations else layout.peak
+        try:
+            with seeded_generators(draw_seed(rng)), torch.no_grad():
+                self.module = ENCODERS.find(settings.encoder)(layout.space()).eval()
+                self.features = self(torch.zeros(2, *layout.shape), {}).shape[1]
+        except Exception as error:
+            raise ConfigError(
+                f"agent.encoder: {settings.encoder} must be built from the observations' space, {layout.space()}, "
+                f"and map a batch of them to a tensor. It raised {type(error).__name__}: {error}"
+            ) from error
+
+    def forward(self, observations: Tensor, activations: dict[str, Tensor]) -> Tensor:
+        inputs = observations / self._peak
+        if isinstance(self.module, OpenEncoder):
+            return self.module.encode(inputs, self._tower, activations).flatten(1)
+        return self.module(inputs).flatten(1)
+
+    def units(self) -> list[Units]:
+        return self.module.units(self._tower) if isinstance(self.module, OpenEncoder) else []

@@ -12,6 +12,7 @@ from clrl.common.seeding import draw_seed
 from clrl.nets.blueprint import Blueprint, Init
 from clrl.nets.convolution import convolve
 from clrl.nets.network import Units
+from clrl.nets.registry import ACTIVATIONS
 
 RELU_GAIN = math.sqrt(2)
 
@@ -67,6 +68,8 @@ class Affine(nn.Module):
 
 def by_channel(values: Tensor, activations: Tensor) -> Tensor:
     """A value for each unit, shaped to multiply a dense or a convolutional layer's activations."""
+    if len(values) != activations.shape[1]:
+        values = values.repeat_interleave(activations.shape[1] // len(values))
     return values if activations.dim() == 2 else values[:, None, None]
 
 
@@ -84,11 +87,13 @@ class Hidden(Affine):
         blueprint: Blueprint,
         rng: np.random.Generator,
         first: bool,
+        reads_observations: bool,
     ) -> None:
         settings, size = blueprint.settings, shape[0]
-        peak = blueprint.observations.peak if first and not settings.normalize_observations else 1.0
+        peak = blueprint.observations.peak if reads_observations and not settings.normalize_observations else 1.0
         super().__init__(Initializer(settings.init, shape, RELU_GAIN), rng, stride, peak)
         self.name, self.activation = name, settings.activation_fn
+        self.function = ACTIVATIONS.find(self.activation)()
         gains = settings.task_gains and blueprint.identity != "none"
         told = first and blueprint.identity == "input"
         self.task_scale = settings.identity_scale if told else 1.0
@@ -113,15 +118,21 @@ class Hidden(Affine):
             summed = summed * by_channel(self.task_gains[task], summed)
         if self.norm is not None:
             summed = self.norm(summed)
-        if self.activation == "tanh":
-            return summed.tanh()
+        if self.activation != "relu":
+            return self.function(summed)
         # In place spares a large block of memory, but autograd pays for that with copies if it is a view.
         return summed.relu() if summed.requires_grad and summed._is_view() else summed.relu_()
 
     def of_task(self, task: int) -> list[Tensor]:
         """The parameters that `task` uses."""
         own = [each[task] for each in (self.task_biases, self.task_gains) if each]
-        return [self.weight, self.bias, *own, *(self.norm.parameters() if self.norm else ())]
+        return [
+            self.weight,
+            self.bias,
+            *own,
+            *(self.norm.parameters() if self.norm else ()),
+            *self.function.parameters(),
+        ]
 
     def units(self, consumers: list[Tensor]) -> Units:
         biases = [self.bias, *self.task_biases, *([self.norm.bias] if self.norm else [])]

@@ -2,7 +2,6 @@
 
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, field
-from typing import Literal
 
 import numpy as np
 from torch import Tensor, nn
@@ -13,7 +12,7 @@ from clrl.nets.outputs import Outputs
 @dataclass
 class Prediction:
     outputs: Outputs
-    """`policy` and `value` for PPO; `q` for DQN."""
+    """Under the names that the agent declares, such as `policy` and `value` for PPO."""
     activations: dict[str, Tensor] = field(default_factory=dict)
     """Each hidden layer's output, under the name that `Network.units` gives it."""
 
@@ -23,7 +22,7 @@ class Units:
     """One hidden layer. A convolution's unit is a channel."""
 
     name: str
-    activation: Literal["relu", "tanh"]
+    activation: str
     weight: Tensor
     """The incoming weights, a row for each unit."""
     consumers: Sequence[Tensor]
@@ -43,9 +42,16 @@ class Units:
         """A consumer as (its outputs, units, weights a unit). After a flatten, a channel owns H×W columns."""
         return consumer.reshape(consumer.shape[0], self.size, -1)
 
+    def signal(self, activations: Tensor) -> Tensor:
+        """One activation for each unit. Where a unit has several outputs, as under CReLU, it is their sum."""
+        return activations if activations.shape[1] == self.size else activations.unflatten(1, (self.size, -1)).sum(2)
+
 
 class Network(nn.Module):
     """Subclass this to bring your own network. Only `forward` is required."""
+
+    gates_units = False
+    """Whether it silences units on purpose, so that dormant ones are no sign of trouble."""
 
     def forward(self, observations: Tensor, task: int) -> Prediction:
         """Predict from a batch of raw observations: float32 vectors, or channels-first images."""
@@ -72,3 +78,12 @@ def top_layers(network: Network) -> list[str]:
     layers = network.units()
     hidden_weights = {units.weight for units in layers}
     return [units.name for units in layers if not any(consumer in hidden_weights for consumer in units.consumers)]
+
+
+def has_modes(network: Network) -> bool:
+    """Whether any layer may act otherwise in training mode. Switching takes as long as a small layer does."""
+    steady = ("clrl.", *(f"torch.nn.modules.{name}" for name in ("container", "normalization", "linear", "conv")))
+    return any(
+        not (type(module).__module__.startswith(steady) or type(module) in (nn.ReLU, nn.Tanh))
+        for module in network.modules()
+    )

@@ -80,7 +80,7 @@ class PixelNormalizer(Normalizer):
 
     def forward(self, observations: Tensor, task: int) -> Tensor:
         mean, factor = self.affine(task)
-        return observations.to(torch.float32, copy=True).sub_(mean).mul_(factor).clamp_(-CLIP, CLIP)
+        return observations.to(torch.float32, copy=True).sub_(mean).mul_(factor).clamp(-CLIP, CLIP)
 
     def track(self, observations: np.ndarray, task: int) -> None:
         self.count.clamp_(max=_FRAMES_REMEMBERED)

@@ -188,6 +188,17 @@ class Gaussian(Output):
         return (0.5 * ((2 * log_ratio).exp() + shift - 1) - log_ratio).sum(1)
 
 
+class BoundedGaussian(Gaussian):
+    """A Gaussian whose spread is predicted for each state, and kept within stable-baselines3's bounds for SAC."""
+
+    @_derived
+    def log_std(self) -> Tensor:
+        return self.raw[:, self.raw.shape[1] // 2 :].clamp(-20, 2)
+
+    def sample(self, rng: Randomness) -> np.ndarray:
+        return Gaussian(torch.cat((self.mean, self.log_std), 1)).sample(rng)
+
+
 class Value(Output):
     """`raw` holds one column of state values. Their likelihood is a unit Gaussian."""
 

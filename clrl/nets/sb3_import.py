@@ -18,6 +18,7 @@ from clrl.nets.sb3_layout import Route, routes
 from clrl.nets.standard import StandardNetwork
 
 _log = logging.getLogger("clrl")
+_ALL_ATARI_ACTIONS = 18
 _STOCK_POLICIES = ("stable_baselines3.common.policies", "stable_baselines3.dqn.policies")
 _STOCK_EXTRACTORS = ("torch_layers.NatureCNN'>", "torch_layers.FlattenExtractor'>")
 
@@ -121,6 +122,11 @@ def _fitted(name: str, values: Tensor | None, like: Tensor, route: Route, own_sh
         if values.shape == like[:, :inputs].shape:
             # This task's padding is always zero, so the weights that read it keep their fresh values.
             return torch.cat((values, like.detach()[:, inputs:].cpu()), 1)
+    if name.startswith(route.head) and len(like) == _ALL_ATARI_ACTIONS > len(values):
+        raise ConfigError(
+            f"the zip's policy has {len(values)} actions, and this task {len(like)}. stable-baselines3 plays an Atari "
+            "game with its minimal actions: give the task kwargs: {full_action_space: false}."
+        )
     raise _mismatch(name, tuple(values.shape), tuple(like.shape))
 
 
@@ -133,7 +139,7 @@ def _check_settings(settings: State, network: StandardNetwork, route: Route) -> 
     options, own = settings.get("policy_kwargs", {}), network.blueprint.settings
     activation = str(options.get("activation_fn", "ReLU" if route.output == "q" else "Tanh"))
     activation = activation.removesuffix("'>").rpartition(".")[2]
-    if route.dense and activation.lower() != own.activation_fn:
+    if route.dense and activation.lower() != own.activation_fn.replace("_", ""):
         raise ConfigError(f"the zip's activation is {activation}, and agent.activation_fn is {own.activation_fn}")
     layout = network.blueprint.observations
     if layout.is_image:

@@ -3,7 +3,7 @@
 from dataclasses import dataclass
 
 from clrl.common.errors import ConfigError
-from clrl.nets.encoders import ENCODERS
+from clrl.nets.encoders import NATURE_CNN
 from clrl.nets.layers import Hidden
 from clrl.nets.network import Network
 from clrl.nets.standard import StandardNetwork, Tower
@@ -14,6 +14,7 @@ _NAMES = {
     "value": ("vf_features_extractor", "mlp_extractor.value_net", "value_net"),
     "q": ("q_net.features_extractor", "q_net.q_net", None),
 }
+STOCK_ACTIVATIONS = ("relu", "tanh", "leaky_relu", "elu", "gelu", "silu")
 _NATURE_CNN = ("cnn.0", "cnn.2", "cnn.4", "linear.0")
 
 
@@ -44,8 +45,19 @@ def routes(network: Network) -> list[Route]:
         )
     if network.blueprint.settings.layer_norm:
         raise ConfigError("agent.layer_norm: stable-baselines3's policies have no layer normalisation")
+    if network.blueprint.observations.is_image and network.normalizer is not None:
+        raise ConfigError(
+            "agent.normalize_observations: stable-baselines3's policies cannot standardise each pixel, and a "
+            "convolution's shared weights cannot take that over"
+        )
+    if network.blueprint.settings.activation_fn not in STOCK_ACTIVATIONS:
+        raise ConfigError(f"agent.activation_fn: stable-baselines3 can be given {', '.join(STOCK_ACTIVATIONS)}")
+    if network.blueprint.kinds() not in ({"policy": "policy", "value": "value"}, {"q": "q"}):
+        raise ConfigError("agent.algorithm: only the heads of PPO and of Q-learning map onto stable-baselines3's")
     found = []
     for tower in network.towers.values():
+        if tower.encoder is not None:
+            raise ConfigError("agent.encoder: only mlp and nature_cnn map onto stable-baselines3's policies")
         layers = list(tower.layers)
         depth = _extractor_depth(layers)
         for output in tower.heads:
@@ -62,7 +74,7 @@ def _extractor_depth(layers: list[Hidden]) -> int:
     convolutions = tuple((len(layer.weight), layer.weight.shape[2], layer.stride) for layer in layers if layer.stride)
     if not convolutions:
         return 0
-    if convolutions != ENCODERS["nature_cnn"].convolutions:
+    if convolutions != NATURE_CNN.convolutions:
         raise ConfigError("agent.encoder: of the convolutional encoders, stable-baselines3 has only nature_cnn")
     if layers[0].activation != "relu":
         raise ConfigError("agent.activation_fn: stable-baselines3's Nature CNN always uses relu")

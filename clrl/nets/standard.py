@@ -11,25 +11,31 @@ from torch import Tensor, nn
 
 from clrl.envs.spaces import ActionSpace, action_size
 from clrl.nets.blueprint import Blueprint
-from clrl.nets.encoders import layer_shapes
+from clrl.nets.encoders import ModuleEncoder, is_module, layer_shapes
 from clrl.nets.layers import Affine, Hidden, Initializer
 from clrl.nets.network import Network, Prediction, Units
 from clrl.nets.normalizer import Normalizer, PixelNormalizer
-from clrl.nets.outputs import Categorical, Gaussian, Output, QValues, Value
+from clrl.nets.outputs import BoundedGaussian, Categorical, Gaussian, Output, QValues, Value
 
 # A small policy head starts every action equally likely.
-_HEAD_GAINS = {"policy": 0.01, "value": 1.0, "q": 1.0}
+_HEAD_GAINS = {"policy": 0.01, "squashed_policy": 0.01, "value": 1.0, "q": 1.0}
+
+
+def output_type(kind: str, actions: ActionSpace) -> type[Output]:
+    policy = Gaussian if isinstance(actions, Box) else Categorical
+    return {"policy": policy, "squashed_policy": BoundedGaussian, "value": Value, "q": QValues}[kind]
 
 
 class Head(Affine):
     def __init__(
-        self, output: str, inputs: int, actions: ActionSpace, blueprint: Blueprint, rng: np.random.Generator
+        self, kind: str, inputs: int, actions: ActionSpace, blueprint: Blueprint, rng: np.random.Generator
     ) -> None:
-        size = 1 if output == "value" else action_size(actions)
-        super().__init__(Initializer(blueprint.settings.init, (size, inputs), _HEAD_GAINS[output]), rng)
-        continuous = output == "policy" and isinstance(actions, Box)
-        self.kind: type[Output] = {"value": Value, "q": QValues}.get(output, Gaussian if continuous else Categorical)
-        self.log_std = nn.Parameter(torch.full((size,), blueprint.settings.log_std_init)) if continuous else None
+        size = {"value": 1, "squashed_policy": 2 * action_size(actions)}.get(kind, action_size(actions))
+        super().__init__(Initializer(blueprint.settings.init, (size, inputs), _HEAD_GAINS[kind]), rng)
+        self.kind, log_std = output_type(kind, actions), blueprint.settings.log_std_init
+        self.log_std = nn.Parameter(torch.full((size,), log_std)) if self.kind is Gaussian else None
+        if self.kind is BoundedGaussian:
+            self.bias.data[size // 2 :] = log_std
 
     def forward(self, inputs: Tensor) -> Output:  # type: ignore[override]
         return as_output(self.kind, super().forward(inputs), self.log_std)
@@ -55,16 +61,19 @@ class Tower(nn.Module):
 
     def __init__(self, name: str, outputs: tuple[str, ...], blueprint: Blueprint, rng: np.random.Generator) -> None:
         super().__init__()
-        shapes, width = layer_shapes(blueprint)
+        self.encoder = ModuleEncoder(name, blueprint, rng) if is_module(blueprint.settings.encoder) else None
+        shapes, width = layer_shapes(blueprint, None if self.encoder is None else self.encoder.features)
         self.head_of = head_numbers(blueprint)
         self.layers: Any = nn.ModuleList(
-            Hidden(f"{name}.{layer}", shape, stride, blueprint, rng, first=position == 0)
+            Hidden(f"{name}.{layer}", shape, stride, blueprint, rng, position == 0, position == 0 and not self.encoder)
             for position, (layer, (shape, stride)) in enumerate(shapes.items())
         )
         spaces = dict(zip(self.head_of, blueprint.actions, strict=True)).values()
         self.heads: Any = nn.ModuleDict(
             {
-                output: nn.ModuleList(Head(output, width, actions, blueprint, rng) for actions in spaces)
+                output: nn.ModuleList(
+                    Head(blueprint.kinds()[output], width, actions, blueprint, rng) for actions in spaces
+                )
                 for output in outputs
             }
         )
@@ -75,7 +84,8 @@ class Tower(nn.Module):
     def units(self) -> list[Units]:
         head_weights = [head.weight for heads in self.heads.values() for head in heads]
         consumers = [[layer.weight] for layer in self.layers[1:]] + [head_weights]
-        return [layer.units(readers) for layer, readers in zip(self.layers, consumers, strict=True)]
+        below = self.encoder.units() if self.encoder else []
+        return below + [layer.units(readers) for layer, readers in zip(self.layers, consumers, strict=True)]
 
 
 class StandardNetwork(Network):
@@ -86,7 +96,9 @@ class StandardNetwork(Network):
         self.blueprint = blueprint
         settings, observations, outputs = blueprint.settings, blueprint.observations, blueprint.outputs
         share = settings.share_features_extractor
-        if len(outputs) == 1 or (observations.is_image if share is None else share):
+        if blueprint.towers is not None:
+            layout = dict(blueprint.towers)
+        elif len(outputs) == 1 or (observations.is_image if share is None else share):
             layout = {"trunk": outputs}
         else:
             layout = {"actor": outputs[:1], "critic": outputs[1:]}
@@ -120,6 +132,8 @@ class StandardNetwork(Network):
         """The forward pass above the first `depth` layers, from an input for each tower."""
         prediction = Prediction({})
         for tower, hidden in zip(self.towers.values(), inputs, strict=True):
+            if tower.encoder is not None:
+                hidden = tower.encoder(hidden, prediction.activations)
             for layer in islice(tower.layers, depth, None):
                 hidden = prediction.activations[layer.name] = self.run_layer(layer, hidden, task)
             for output, head in tower.heads_for(task).items():
@@ -132,6 +146,7 @@ class StandardNetwork(Network):
     def trainable(self, task: int) -> list[Tensor]:
         parameters: list[Tensor] = []
         for tower in self.towers.values():
+            parameters += tower.encoder.parameters() if tower.encoder else []
             parameters += [parameter for layer in tower.layers for parameter in layer.of_task(task)]
             parameters += [parameter for head in tower.heads_for(task).values() for parameter in head.parameters()]
         return parameters

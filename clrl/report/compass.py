@@ -11,7 +11,7 @@ from matplotlib.patches import Wedge
 from clrl.analysis.comparison import Row
 from clrl.common.errors import ConfigError
 from clrl.common.state import State
-from clrl.methods.registry import find_method, method_summaries
+from clrl.methods.registry import METHODS, find_method
 from clrl.report.escaping import latex
 from clrl.report.style import COLOURS, GREY, Picture, Style, picture, short
 
@@ -43,7 +43,7 @@ _TOOL_COLOURS = dict(zip(COLOURS, ("blue", "brown", "green", "magenta", "orange"
 
 def loaded_methods(config: State) -> dict[str, Any]:
     """A config's methods, with None for each that could only be known by importing someone's code."""
-    safe = method_summaries().keys() - {point.name for point in entry_points(group="clrl.methods")}
+    safe = METHODS.summaries().keys() - {point.name for point in entry_points(group="clrl.methods")}
     return {name: find_method(name) if name in safe else None for name in config.get("methods") or ()}
 
 

@@ -38,7 +38,9 @@ def sample_figures(run: Run, name: str, title: str) -> Iterator[Picture]:
             pairs: list[Pair] = []
             for segment in visited.values():
                 task = segment.tasks[0]
-                generated = method.samples(experiment.told(task, segment), count, stream(seed, "report", task.index))
+                generated = method.samples(
+                    experiment.schedule.task_number(task, segment), count, stream(seed, "report", task.index)
+                )
                 if generated is not None and len(pairs) < _MOST_TASKS:
                     sample = StateSample(count, task, stream(seed, "report", "real", task.index))
                     with EnvPool() as pool:

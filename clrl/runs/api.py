@@ -15,8 +15,8 @@ from clrl.config.experiment import MACHINE_KEYS, ExperimentConfig
 from clrl.config.overrides import Overrides
 from clrl.config.resolve import ConfigSource, check_fits_file, resolve_config, source_name
 from clrl.evaluation.blind import ActionLog
-from clrl.evaluation.episodes import play_episodes
-from clrl.evaluation.scoreboard import Scoreboard, mean_and_error
+from clrl.evaluation.evaluator import Evaluator
+from clrl.evaluation.scoreboard import mean_and_error
 from clrl.evaluation.video import prepare_video, record_episode
 from clrl.runs.experiment import Experiment
 from clrl.runs.loading import Run, load_run
@@ -92,24 +92,24 @@ def evaluate(path: str | Path, *, episodes: int | None = None, video: bool = Fal
     with claim_machine(), in_project(folder):
         experiment, state = restore(folder.path, {} if episodes is None else {"evaluation.episodes": episodes})
         config, tasks = experiment.config, experiment.sequence.tasks
-        settings, cap = config.evaluation, config.evaluation.max_episode_steps
-        scoreboard = Scoreboard(experiment.sequence)
-        scoreboard.load_state_dict(state["recorder"]["scoreboard"])
         results = {}
         with experiment.env_pool() as pool:
-            scoreboard.measure_random_policy(settings, config.seed, pool)
+            evaluator = Evaluator(experiment.schedule, config.evaluation, config.seed, pool)
+            scoreboard = evaluator.scoreboard
+            scoreboard.load_state_dict(state["recorder"]["scoreboard"])
+            scoreboard.measure_random_policy(config.evaluation, config.seed, pool)
             for task, slug in zip(tasks, slugs([task.name for task in tasks]), strict=True):
                 policy, sighted = experiment.policy(task), {}
                 if blind:
                     log = ActionLog(policy)
-                    played = play_episodes(task, log, settings.episodes, config.seed, cap, pool)
+                    played = evaluator.play(task, log)
                     policy, sighted = log.blind_policy(), {"sighted_return": mean_and_error(played)[0]}
-                played = play_episodes(task, policy, settings.episodes, config.seed, cap, pool)
+                played = evaluator.play(task, policy)
                 mean, error = mean_and_error(played)
                 film = folder.path / "videos" / f"{slug}.mp4" if video else None
                 if film is not None:
                     film.parent.mkdir(exist_ok=True)
-                    record_episode(task, policy, config.seed, cap, film)
+                    record_episode(task, policy, config.seed, config.evaluation.max_episode_steps, film)
                 results[task.name] = {
                     "return": mean,
                     "standard_error": error if len(played) > 1 else None,

@@ -1,17 +1,31 @@
-"""Whether a config's methods can work on its sequence, and with each other. It goes by what they declare."""
+"""Whether an agent, a sequence and some methods can work together. It goes by what each declares."""
 
 from collections.abc import Mapping
 from itertools import permutations
+from typing import get_args
 
-from clrl.common.errors import ConfigError
+from gymnasium.spaces import Box, Discrete
+
+from clrl.agents.agent import Agent
+from clrl.common.errors import ConfigError, located
+from clrl.common.seeding import derive_seed, stream
+from clrl.common.settings import Settings
 from clrl.config.experiment import ExperimentConfig
+from clrl.envs.config import SequenceConfig
+from clrl.envs.sequence import Sequence
+from clrl.learning.learner import Learner
 from clrl.learning.method import Method
-from clrl.nets.blueprint import Identity
+from clrl.methods.registry import find_method
+from clrl.nets.activations import response_of
+from clrl.nets.blueprint import HeadKind, Identity
+from clrl.nets.encoders import is_module
+from clrl.nets.global_generators import seeded_generators
+from clrl.nets.trial import unreadable_layers
 
 Methods = Mapping[str, type[Method]]
 
 
-def _overrides(method: type[Method], hook: str) -> bool:
+def overrides(method: type[Method], hook: str) -> bool:
     return any(hook in vars(kind) for kind in method.__mro__[: method.__mro__.index(Method)])
 
 
@@ -23,36 +37,101 @@ def identity_under(config: ExperimentConfig, methods: Methods) -> Identity:
     return "head" if needed else config.agent.task_identity
 
 
-def check_combination(config: ExperimentConfig, methods: Methods) -> None:
+def check_heads(config: ExperimentConfig, agent: type[Agent], sequence: Sequence) -> Mapping[str, HeadKind]:
+    """The kind of each of the agent's outputs, once it is known that they can act in every task."""
+    declared, name = getattr(agent, "outputs", None), agent.__name__
+    heads = declared if isinstance(declared, Mapping) else {kind: kind for kind in declared or ()}
+    if not heads or not set(heads.values()) <= set(get_args(HeadKind)) or next(iter(heads.values())) == "value":
+        raise ConfigError(
+            f"agent.algorithm: {name}.outputs must list its heads, the one that acts first, as in ('policy', 'value'). "
+            f"The kinds are {', '.join(get_args(HeadKind))}."
+        )
+    for task in sequence.tasks:
+        actions = task.actions
+        if "q" in heads.values() and not isinstance(actions, Discrete):
+            raise ConfigError(
+                f"agent: {name} needs discrete actions, and task {task.name!r} has {actions}. "
+                "Use PPO, or the SelectActions wrapper."
+            )
+        if "squashed_policy" in heads.values() and not (isinstance(actions, Box) and actions.is_bounded()):
+            raise ConfigError(
+                f"agent: {name} needs bounded continuous actions, and task {task.name!r} has {actions}. Use PPO."
+            )
+    return heads
+
+
+def check_combination(config: ExperimentConfig, agent: type[Agent], methods: Methods) -> None:
     for name in methods:
-        if reason := _unmet_need(config, name, methods):
+        if reason := _unmet_by_agent(config, agent, name, methods):
             raise ConfigError(f"methods.{name}: {reason}")
-    for (name, method), (other_name, other) in permutations(methods.items(), 2):
-        if reason := _clash(method, other):
-            raise ConfigError(f"methods: {name} cannot be combined with {other_name}: {reason}")
+    check_methods(config.methods, config.sequence)
     if config.agent.task_gains and identity_under(config, methods) == "none":
         raise ConfigError("agent.task_gains: needs the task's identity, which this agent is not told")
 
 
-def _unmet_need(config: ExperimentConfig, name: str, methods: Methods) -> str | None:
-    sequence, needs = config.sequence, methods[name].needs_under(config.methods[name])
+def check_methods(chosen: Mapping[str, Settings], sequence: SequenceConfig) -> None:
+    """The checks that hold whatever the agent."""
+    methods = {name: find_method(name) for name in chosen}
+    for name, method in methods.items():
+        if reason := _unmet_by_sequence(method.needs_under(chosen[name]), sequence):
+            raise ConfigError(f"methods.{name}: {reason}")
+    for (name, method), (other_name, other) in permutations(methods.items(), 2):
+        if reason := _clash(method, other):
+            raise ConfigError(f"methods: {name} cannot be combined with {other_name}: {reason}")
+
+
+def attach_methods(learner: Learner, chosen: Mapping[str, Settings], seed: int) -> None:
+    """Build each method, once the checks that need the network and the optimizer have passed."""
+    for name, settings in chosen.items():
+        method = find_method(name)
+        with located(f"methods.{name}"), seeded_generators(derive_seed(seed, "method", name)):
+            if reason := _unmet_by_learner(method.needs_under(settings), learner):
+                raise ConfigError(reason)
+            learner.attach(name, method(settings, learner, stream(seed, "method", name)))
+            if learner.critic is not None and method.covers_critic:
+                learner.critic.attach(name, method(settings, learner.critic, stream(seed, "method", name, "critic")))
+
+
+def _unmet_by_sequence(needs: frozenset[str], sequence: SequenceConfig) -> str | None:
     if "identity" in needs and sequence.hide_identity:
         return "needs the task's identity, which sequence.hide_identity hides"
     if "boundaries" in needs and sequence.hide_boundaries:
         return "needs task boundaries, which sequence.hide_boundaries hides"
     if "boundaries" in needs and sequence.joint:
         return "needs task boundaries, and sequence.joint leaves none"
-    if config.agent.network and ("standard_network" in needs or _overrides(methods[name], "build_network")):
+    return None
+
+
+def _unmet_by_agent(config: ExperimentConfig, agent: type[Agent], name: str, methods: Methods) -> str | None:
+    settings, needs = config.agent, methods[name].needs_under(config.methods[name])
+    if "replay_loss" in needs and agent.replay_loss is Agent.replay_loss:
+        return f"needs a loss on transitions from an older policy, and {agent.__name__} has no replay_loss"
+    if settings.network and ("standard_network" in needs or overrides(methods[name], "build_network")):
         return "works on the standard network only, which agent.network replaces"
     for other_name, other in methods.items():
-        if "standard_network" in needs and _overrides(other, "build_network"):
+        if "standard_network" in needs and overrides(other, "build_network"):
             return f"with these settings it works on the standard network only, which {other_name} replaces"
+    if "plain_layers" in needs and is_module(settings.encoder):
+        return f"reaches into every layer, and cannot into those of the encoder {settings.encoder}"
+    with located("agent.activation_fn"):
+        if "plain_layers" in needs and response_of(settings.activation_fn).width > 1:
+            return f"needs one output for each unit, and {settings.activation_fn} has more"
+    return None
+
+
+def _unmet_by_learner(needs: frozenset[str], learner: Learner) -> str | None:
+    if "units" in needs and not learner.network.units():
+        return "needs a network whose units() lists its hidden layers"
+    for layer, fault in unreadable_layers(learner.network, learner.blueprint).items() if "units" in needs else ():
+        return f"cannot tell the units of the layer {layer} apart: {fault}"
+    if "resets" in needs and learner.optimizer.reset_fault:
+        return f"resets weights, and {learner.optimizer.reset_fault}. Choose another agent.optimizer."
     return None
 
 
 def _clash(method: type[Method], other: type[Method]) -> str | None:
-    if _overrides(method, "build_network") and _overrides(other, "build_network"):
+    if overrides(method, "build_network") and overrides(other, "build_network"):
         return "both change the forward pass, and a run allows only one that does"
-    if _overrides(method, "deployed") and (_overrides(other, "deployed") or _overrides(other, "build_network")):
+    if overrides(method, "deployed") and (overrides(other, "deployed") or overrides(other, "build_network")):
         return "each decides which network is evaluated"
     return method.conflict_with(other)

@@ -1,30 +1,35 @@
 """Everything that a config describes, built and checked before any training."""
 
+import copy
 import math
 from functools import partial
 
 import numpy as np
+from torch import Tensor
 
-from clrl.agents.agent import Agent
-from clrl.agents.dqn import DQN
-from clrl.agents.ppo import PPO
+from clrl.agents.registry import AGENTS
 from clrl.common.errors import ConfigError, located
 from clrl.common.imports import import_subclass
-from clrl.common.seeding import stream
+from clrl.common.seeding import derive_seed, draw_seed, stream
 from clrl.config.experiment import ExperimentConfig
 from clrl.envs.batch import EnvPool
-from clrl.envs.sequence import Segment, Sequence, Task
+from clrl.envs.schedule import Schedule
+from clrl.envs.sequence import Sequence, Task
 from clrl.evaluation.episodes import Policy
+from clrl.evaluation.user_probes import find_probes
+from clrl.learning.experience import Replay
 from clrl.learning.learner import Learner
 from clrl.methods.registry import find_method
 from clrl.nets.blueprint import Blueprint
-from clrl.nets.encoders import layer_shapes
+from clrl.nets.encoders import layer_shapes, unread_pixels
+from clrl.nets.global_generators import seeded_generators
 from clrl.nets.network import Network
+from clrl.nets.outputs import Outputs
 from clrl.nets.standard import StandardNetwork
-from clrl.runs.combination import check_combination, identity_under
+from clrl.nets.trial import try_network, unreadable_layers
+from clrl.runs.combination import attach_methods, check_combination, check_heads, identity_under
 from clrl.runs.machine import choose_device, format_bytes, memory_limit
 
-_AGENTS: dict[str, type[Agent]] = {"ppo": PPO, "dqn": DQN}
 # Weights, gradient and Adam's two moments, in float32.
 _BYTES_PER_WEIGHT = 16
 
@@ -33,42 +38,41 @@ class Experiment:
     def __init__(self, config: ExperimentConfig) -> None:
         self.config = config
         methods = self._methods = {name: find_method(name) for name in config.methods}
-        check_combination(config, methods)
-        self.identity = identity_under(config, methods)
+        agent_type = AGENTS.find(config.agent.algorithm)
+        check_combination(config, agent_type, methods)
+        find_probes(config.evaluation)
+        identity = identity_under(config, methods)
         with located("sequence"):
-            self.sequence = Sequence(config.sequence, config.seed, self.identity == "none", config.env_timeout)
-        agent_type = _AGENTS[config.agent.algorithm]
-        blueprint = self._blueprint(agent_type.outputs)
-        network = self._network(blueprint, stream(config.seed, "network"))
-        self.learner = Learner(network, blueprint, config.agent, choose_device(config.device))
-        self.learner.fresh_network = partial(self._network, blueprint)
-        self.agent = agent_type(config.agent, self.learner, self.sequence, stream(config.seed, "agent"))
+            self.sequence = Sequence(config.sequence, config.seed, identity == "none", config.env_timeout)
+        self.schedule = Schedule(self.sequence, tells_identity=identity != "none")
+        blueprint = Blueprint.of(self.schedule, config.agent, check_heads(config, agent_type, self.sequence), identity)
+        build = partial(self._network, blueprint)
+        with seeded_generators(derive_seed(config.seed, "agent")):
+            network, device = build(stream(config.seed, "network")), choose_device(config.device)
+            self.learner = Learner(network, blueprint, config.agent, device, build, self._replay_loss)
+            self.agent = agent_type(config.agent, self.learner, stream(config.seed, "agent"))
+        self.agent.plan(self.schedule)
+
+    def _replay_loss(self, replay: Replay, outputs: Outputs) -> Tensor:
+        return self.agent.replay_loss(replay, outputs)
 
     def attach_methods(self) -> None:
         """A step of its own, so that methods first meet the weights that training really starts from."""
-        config = self.config
-        for name, method in self._methods.items():
-            with located(f"methods.{name}"):
-                if "units" in method.needs_under(config.methods[name]) and not self.learner.network.units():
-                    raise ConfigError("needs a network whose units() lists its hidden layers")
-                rng = stream(config.seed, "method", name)
-                self.learner.attach(name, method(config.methods[name], self.learner, rng))
+        attach_methods(self.learner, self.config.methods, self.config.seed)
 
-    def _blueprint(self, outputs: tuple[str, ...]) -> Blueprint:
-        sequence, settings = self.sequence, self.config.agent
-        if self.identity != "none":
-            actions = tuple(task.actions for task in sequence.tasks)
-        else:
-            actions = (sequence.tasks[0].actions,) * (1 if sequence.config.hide_boundaries else len(sequence.segments))
-        per_task = settings.boundary.normalizers == "per_task"
-        boundaries = not (sequence.config.hide_boundaries or sequence.config.joint)
-        visits = tuple(self.told(segment.tasks[0], segment) for segment in sequence.segments)
-        return Blueprint(settings, sequence.observations, actions, outputs, self.identity, per_task, visits, boundaries)
+    @property
+    def warnings(self) -> list[str]:
+        """What may mislead in the network as it was built."""
+        network, blueprint = self.learner.network, self.learner.blueprint
+        if self.config.agent.network is None:
+            return list(filter(None, [unread_pixels(blueprint)]))
+        unreadable = unreadable_layers(network, blueprint)
+        return [f"The plasticity probes leave out the layer {name}: {reason}." for name, reason in unreadable.items()]
 
     def _network(self, blueprint: Blueprint, rng: np.random.Generator) -> Network:
         if blueprint.settings.network is not None:
             with located("agent.network"):
-                return import_subclass(blueprint.settings.network, Network)(blueprint, rng)
+                return _users_network(import_subclass(blueprint.settings.network, Network), blueprint, rng)
         weights = sum(math.prod(shape) for shape, _ in layer_shapes(blueprint)[0].values())
         _check_fits({"the network (agent.net_arch)": _BYTES_PER_WEIGHT * weights})
         for name, method in self._methods.items():
@@ -77,15 +81,9 @@ class Experiment:
                     return network
         return StandardNetwork(blueprint, rng)
 
-    def told(self, task: Task, segment: Segment | None = None) -> int:
-        """The task number that the agent and its methods are given, while training in `segment` or otherwise."""
-        if self.identity != "none":
-            return task.identity
-        return 0 if segment is None or self.sequence.config.hide_boundaries else segment.index
-
     def policy(self, task: Task) -> Policy:
         settings = self.config.evaluation
-        return self.agent.policy(self.told(task), settings.greedy, settings.epsilon)
+        return self.agent.policy(self.schedule.task_number(task), settings.greedy, settings.epsilon)
 
     def env_pool(self) -> EnvPool:
         config = self.config
@@ -96,14 +94,27 @@ class Experiment:
     def memory(self) -> dict[str, int]:
         """The bytes that each part will need at most, beyond those of Python and its libraries."""
         buffer = "agent.buffer_size" if hasattr(self.config.agent, "buffer_size") else "agent.n_steps"
+        weights = sum(each.parameters.values.numel() for each in self.learner.with_critic())
         return {
-            "network and optimizer": _BYTES_PER_WEIGHT * self.learner.parameters.values.numel(),
+            "network and optimizer": _BYTES_PER_WEIGHT * weights,
             f"experience ({buffer})": self.agent.buffer_bytes(),
             "probes (evaluation.probe_states)": self.config.evaluation.probe_states * self.sequence.observations.nbytes,
         } | {f"methods.{name}": method.peak_bytes() for name, method in self.learner.methods.items()}
 
     def check_memory(self) -> None:
         _check_fits(self.memory())
+
+
+def _users_network(kind: type[Network], blueprint: Blueprint, rng: np.random.Generator) -> Network:
+    """torch's own layers draw their weights from its global generator, which is seeded from `rng` meanwhile."""
+    before = rng.bit_generator.state
+    with seeded_generators(draw_seed(copy.deepcopy(rng))):
+        network = kind(blueprint, rng)
+        try_network(network, blueprint)
+    # The next network must differ, yet one that draws from `rng` itself must find it untouched.
+    if rng.bit_generator.state == before:
+        draw_seed(rng)
+    return network
 
 
 def _check_fits(parts: dict[str, int]) -> None:

@@ -1,19 +1,17 @@
-"""Evaluating a run as it goes, and writing down everything that it reports."""
+"""Writing down everything that a run reports."""
 
 import logging
-from collections.abc import Callable, Mapping
+from collections.abc import Mapping
 
 import numpy as np
 
 from clrl.common.seeding import stream
 from clrl.common.state import State
-from clrl.envs.batch import EnvPool
 from clrl.envs.sequence import Segment, Sequence, Task
-from clrl.evaluation.episodes import Episode, Policy, StateSample, play_episodes
+from clrl.evaluation.episodes import Episode
+from clrl.evaluation.evaluator import Evaluation
 from clrl.evaluation.metrics import RETENTION_METRICS
-from clrl.evaluation.probes import probe
 from clrl.evaluation.scoreboard import Scoreboard, mean_and_error
-from clrl.evaluation.settings import EvaluationSettings
 from clrl.learning.learner import Learner
 from clrl.runs import dashboard
 from clrl.runs.storage.folder import FORMAT_VERSION, RunFolder, write_json
@@ -24,13 +22,10 @@ _MOST_MATRIX_IMAGES = 10
 
 
 class Recorder:
-    """It knows nothing of how the agent is trained, so any training loop can report through it."""
-
     logs: Logs
 
-    def __init__(self, folder: RunFolder, sequence: Sequence, settings: EvaluationSettings, seed: int) -> None:
-        self.folder, self.sequence, self.settings, self.seed = folder, sequence, settings, seed
-        self.scoreboard = Scoreboard(sequence)
+    def __init__(self, folder: RunFolder, sequence: Sequence, scoreboard: Scoreboard, seed: int) -> None:
+        self.folder, self.sequence, self.scoreboard, self.seed = folder, sequence, scoreboard, seed
         self.tags = slugs([task.name for task in sequence.tasks])
         self.warnings: list[str] = []
         self.costs: list[State] = []
@@ -47,24 +42,11 @@ class Recorder:
             self.scoreboard.load_state_dict(state["scoreboard"])
             self.warnings, self.costs, self._episodes = state["warnings"], state["costs"], state["episodes"]
 
-    def interval(self) -> int:
-        """Steps between periodic evaluations, or 0."""
-        if self.settings.every == "auto":
-            return -(-self.sequence.total_steps // (2 * len(self.sequence.segments)))
-        return self.settings.every
-
-    def warn_once(self, message: str) -> None:
-        if message not in self.warnings:
-            self.warnings.append(message)
-            _log.warning("%s", message)
-
-    def warn_of_untrained_identities(self) -> None:
-        """For an agent that is told the task."""
-        for task in self.sequence.tasks:
-            if task.config.eval_only and task.identity == task.index:
-                self.warn_once(
-                    f"Task {task.name!r} is evaluated under an identity that is never trained. See evaluate_as."
-                )
+    def warn_once(self, *messages: str) -> None:
+        for message in messages:
+            if message not in self.warnings:
+                self.warnings.append(message)
+                _log.warning("%s", message)
 
     def add_costs(self, segment: Segment, costs: State) -> None:
         if costs["updates"] == (self.costs[-1]["updates"] if self.costs else 0):
@@ -89,36 +71,12 @@ class Recorder:
             values |= {f"sequence/{name}": value for name, value in task.recipe.physics.items()}
         self.logs.scalars(step, values)
 
-    def evaluate(
-        self,
-        step: int,
-        at_boundary: bool,
-        policy_for: Callable[[Task], Policy],
-        pool: EnvPool,
-        learner: Learner,
-        current: Task,
-        told: int,
-    ) -> None:
-        """Play every task, and probe `learner` on the states of `current`, which it knows as task `told`.
-
-        Nothing is written until all is played, so an evaluation that is abandoned leaves no trace.
-        """
-        settings, tasks = self.settings, self.sequence.tasks
-        self.scoreboard.measure_random_policy(settings, self.seed, pool)
-        sample = StateSample(settings.probe_states, current, stream(self.seed, "probes"))
-        played = [
-            play_episodes(
-                *(task, policy_for(task), settings.episodes, self.seed, settings.max_episode_steps, pool),
-                sample=sample if task is current and settings.probe_states else None,
-            )
-            for task in tasks
-        ]
-        values = probe(learner, sample.states, told) if settings.probe_states else {}
-        if at_boundary:
-            self.scoreboard.add_row(played)
+    def log_evaluation(self, step: int, at_boundary: bool, evaluation: Evaluation) -> None:
+        """At a boundary, the scoreboard has its row already."""
+        values = dict(evaluation.probes)
         # Evaluations at a boundary carry the number of the segment that has just ended.
         segment = len(self.scoreboard.returns) - at_boundary
-        for task, episodes in zip(tasks, played, strict=True):
+        for task, episodes in zip(self.sequence.tasks, evaluation.episodes, strict=True):
             values |= self._record_task((step, segment, int(at_boundary)), task, episodes)
         self.logs.scalars(step, values)
         if at_boundary and step:
@@ -155,9 +113,9 @@ class Recorder:
             if known := {f"metrics/{name}": v for name, v in results["metrics"].items() if v is not None}:
                 self.logs.scalars(step, known)
 
-    def log_samples(self, step: int, learner: Learner, task: Task, told: int) -> None:
+    def log_samples(self, step: int, learner: Learner, task: Task, number: int) -> None:
         for name, method in learner.methods.items():
-            states = method.samples(told, dashboard.SAMPLES, stream(self.seed, "samples"))
+            states = method.samples(number, dashboard.SAMPLES, stream(self.seed, "samples"))
             if states is not None:
                 tag = f"samples/{name}/{self.tags[task.index]}"
                 self.logs.summary(step, dashboard.samples_summary(tag, states, task.observations))
@@ -174,6 +132,7 @@ class Recorder:
             "physics": [task.recipe.physics for task in sequence.tasks],
             "boundaries": [segment.start + segment.steps for segment in sequence.segments],
             "costs": self.costs,
+            "notes": sequence.notes,
             "warnings": self.warnings,
             "weights_sha256": weights_sha256,
         }

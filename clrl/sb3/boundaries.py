@@ -1,14 +1,12 @@
 """What happens to a stable-baselines3 model's schedules, optimizers and replay buffer when the task changes."""
 
-from collections import Counter
 from typing import Any, Literal
 
 from stable_baselines3 import DQN, SAC
 from stable_baselines3.common.buffers import ReplayBuffer
 
-from clrl.agents.settings import Clock
 from clrl.common.settings import Settings
-from clrl.envs.sequence import Segment, Sequence
+from clrl.envs.schedule import Clock
 
 
 class PPOBoundary(Settings):
@@ -29,26 +27,6 @@ def parse_boundary(model: Any, data: object) -> PPOBoundary:
     """A setting that the algorithm would never read is an unknown key."""
     kind = DQNBoundary if isinstance(model, DQN) else SACBoundary if isinstance(model, SAC) else PPOBoundary
     return kind.parse(data, "boundary")
-
-
-class Clocks:
-    def __init__(self, sequence: Sequence) -> None:
-        self._total_steps = sequence.total_steps
-        self._task_steps = Counter[int]()
-        self._task_steps_before: list[int] = []
-        for segment in sequence.segments:
-            self._task_steps_before.append(self._task_steps[segment.tasks[0].index])
-            self._task_steps[segment.tasks[0].index] += segment.steps
-
-    def remaining(self, clock: Clock, segment: Segment, step: int) -> float:
-        """The share of a clock's span that is left, which is what stable-baselines3's schedules read."""
-        into = step - segment.start
-        passed, span = {
-            "restart": (into, segment.steps),
-            "per_task": (self._task_steps_before[segment.index] + into, self._task_steps[segment.tasks[0].index]),
-            "continue": (step, self._total_steps),
-        }[clock]
-        return 1.0 - passed / span
 
 
 def reset_optimizers(model: Any) -> None:

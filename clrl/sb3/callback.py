@@ -91,7 +91,7 @@ class ContinualCallback(BaseCallback):
         run, model = self._run, self._run.model
         with self._guarded():
             run.settle()
-            with run.timed():
+            with run.session.timed():
                 if run.buffers is None:
                     kwargs["n_rollout_steps"] = model.rollout_buffer.buffer_size = min(model.n_steps, run.steps_left)
                     result = going = stock(*args, **kwargs)
@@ -115,20 +115,20 @@ class ContinualCallback(BaseCallback):
         if run.buffers is not None and self.model.num_timesteps <= run.buffers.learning_starts:
             return
         run.set_progress("learning_rate")
-        with self._guarded(), run.timed(), run.partner.training(run.env.told(run.segment.tasks[0], run.segment)):
+        with self._guarded(), run.session.timed(), run.partner.training(run.task_number):
             stock(*args, **kwargs)
 
     def _on_training_end(self) -> None:
         with self._guarded():
             if not self._stopped:
                 self._run.settle()
-            is_complete = not self._stopped and self._run.step == self._run.sequence.total_steps
-            self._run.write_results("complete" if is_complete else "interrupted")
+            session = self._run.finish()
+            session.write_results("complete" if session.is_over else "interrupted")
         self._close()
 
     def _learn_again(self, stock: Callable[..., Any], *args: Any, **kwargs: Any) -> Any:
         """Only reached if an error elsewhere, such as in another callback, ended the last `learn` unseen."""
-        self._run.write_results("interrupted")
+        self._run.finish().write_results("interrupted")
         self._close()
         return stock(*args, **kwargs)
 
@@ -138,7 +138,7 @@ class ContinualCallback(BaseCallback):
             yield
         except BaseException as error:
             try:
-                self._run.record_failure(error)
+                self._run.finish().record_failure(error)
             finally:
                 self._close()
             raise

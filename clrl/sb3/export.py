@@ -53,9 +53,11 @@ def export_policy(path: str | Path, out: Path, task_name: str | None = None) -> 
     model = _blank_model(experiment.config, found, observations, actions)
     weights: dict[str, Tensor] = {}
     for route in found:
-        weights |= _folded(route, network, experiment.told(task), observations, gym.spaces.flatdim(actions))
+        weights |= _folded(
+            route, network, experiment.schedule.task_number(task), observations, gym.spaces.flatdim(actions)
+        )
     model.policy.load_state_dict(_with_copies(weights))
-    _check_agreement(model, network, experiment.told(task))
+    _check_agreement(model, network, experiment.schedule.task_number(task))
     file = io.BytesIO()
     model.save(file)
     _write(out, file.getvalue())

@@ -8,76 +8,39 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from clrl.learning.flat import FlatParameters
-from clrl.learning.learner import Learner
-from clrl.learning.method import Edit, Method
+from clrl.learning.learner import Learner, NetworkFactory
+from clrl.learning.method import Method
 from clrl.learning.model import Model
-from clrl.learning.optimizer import Optimizer, OptimizerSettings
+from clrl.learning.optimizers.base import OptimizerSettings
+from clrl.learning.optimizers.stock import StockOptimizer
 from clrl.nets.network import Prediction
 from clrl.sb3.networks import PolicyNetwork, QNetwork
-
-_SECOND_MOMENTS = ("exp_avg_sq", "max_exp_avg_sq", "square_avg")
-
-
-def _histories(optimizer: torch.optim.Optimizer, parameter: Tensor) -> dict[str, Tensor]:
-    """What the optimizer remembers of each entry of a parameter."""
-    state = optimizer.state.get(parameter, {})
-    return {name: held for name, held in state.items() if isinstance(held, Tensor) and held.shape == parameter.shape}
-
-
-def _match_layout(optimizer: torch.optim.Optimizer, parameters: list[Tensor]) -> None:
-    """Fused kernels take for granted that a parameter and its moments lie alike in memory."""
-    for parameter in parameters:
-        for name, held in _histories(optimizer, parameter).items():
-            optimizer.state[parameter][name] = torch.empty_like(parameter).copy_(held)
-
-
-class _StockOptimizer(Optimizer):
-    """Stands in for clrl's optimizer, so that a reset reaches the moments of the one that really steps."""
-
-    def __init__(self, settings: OptimizerSettings, parameters: FlatParameters, stock: torch.optim.Optimizer) -> None:
-        self.settings, self.learning_rate = settings, settings.learning_rate
-        self._parameters, self._stock = parameters, stock
-
-    def forget(self, indices: Tensor) -> None:
-        chosen = torch.zeros_like(self._parameters.values, dtype=torch.bool)
-        chosen[indices] = True
-        for parameter in self._parameters.order:
-            own = self._parameters.view(chosen, parameter)
-            for name, held in _histories(self._stock, parameter).items():
-                # As in clrl's own optimizer: a second moment of zero would make the next steps far too large.
-                held.masked_fill_(own, held.mean() if name in _SECOND_MOMENTS else 0)
-
-    def reset(self) -> None:
-        self._stock.state.clear()
 
 
 class AttachedLearner(Learner):
     """Moves the policy's own parameters into the flat vector, until `release`."""
 
     network: PolicyNetwork
+    optimizer: StockOptimizer
 
-    def __init__(self, model: Any, network: PolicyNetwork) -> None:
-        limit = model.max_grad_norm
+    def __init__(self, model: Any, network: PolicyNetwork, fresh_network: NetworkFactory) -> None:
+        self._model, self._stock, limit = model, model.policy.optimizer, model.max_grad_norm
         settings = OptimizerSettings.parse({"max_grad_norm": limit if math.isfinite(limit) else None})
-        super().__init__(network, network.blueprint, settings, model.device)
-        self._model, self._stock = model, model.policy.optimizer
-        self.optimizer = _StockOptimizer(settings, self.parameters, self._stock)
+        super().__init__(network, network.blueprint, settings, model.device, fresh_network)
         self._gradients = [self.parameters.view(self.parameters.gradient, each) for each in self.parameters.order]
-        _match_layout(self._stock, self.parameters.order)
         self._rows = 0
         self.target: Model | None = None
         if isinstance(network, QNetwork):
             self.target = Model(QNetwork(model.q_net_target, self.blueprint, None), self.blueprint, self.device)
-            self.edit_listeners.append(self._edit_target)
+            self.share_resets(self.target)
+
+    def _build_optimizer(self, settings: OptimizerSettings) -> StockOptimizer:
+        """The model steps it. Through this one, a reset reaches its moments."""
+        return StockOptimizer(self._stock, self.parameters, list(self.blocks.values()), reset_fault=None)
 
     @property
     def batch_rows(self) -> int:
         return self._rows
-
-    def _edit_target(self, edit: Edit) -> None:
-        if self.target is not None and edit.is_reset:
-            self.target.parameters.values[edit.indices] = edit.values
 
     @contextmanager
     def taking_part(self, task: int, batches: list[Tensor]) -> Iterator[None]:
@@ -116,4 +79,4 @@ class AttachedLearner(Learner):
             parameter.data = parameter.data.clone(memory_format=torch.contiguous_format)
             parameter.grad = None
             parameter.requires_grad_()
-        _match_layout(self._stock, self.parameters.order)
+        self.optimizer.match_layout()

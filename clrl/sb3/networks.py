@@ -13,7 +13,7 @@ from stable_baselines3.common.vec_env import VecNormalize
 from stable_baselines3.sac.policies import LOG_STD_MAX, LOG_STD_MIN
 from torch import Tensor, nn
 
-from clrl.learning.learner import TRAINING_PASSES
+from clrl.learning.costs import TRAINING_PASSES
 from clrl.nets.blueprint import Blueprint, Init
 from clrl.nets.layers import RELU_GAIN, Initializer
 from clrl.nets.network import Network, Prediction, Units

@@ -10,17 +10,16 @@ import torch
 from stable_baselines3 import DQN, PPO, SAC
 from torch import Tensor
 
-from clrl.common.errors import located
-from clrl.common.seeding import draw_seed, stream
+from clrl.common.seeding import draw_seed
 from clrl.common.settings import Settings
 from clrl.envs.sequence import Task
 from clrl.evaluation.episodes import Policy
 from clrl.evaluation.settings import EvaluationSettings
 from clrl.learning.learner import Learner
-from clrl.learning.optimizer import OptimizerSettings
-from clrl.methods.registry import find_method
-from clrl.nets.blueprint import Blueprint, NetworkSettings
+from clrl.learning.optimizers.base import OptimizerSettings
+from clrl.nets.blueprint import Blueprint, HeadKind, NetworkSettings
 from clrl.nets.outputs import Randomness
+from clrl.runs.combination import attach_methods
 from clrl.sb3 import support
 from clrl.sb3.learner import AttachedLearner
 from clrl.sb3.networks import ActorCriticNetwork, PolicyNetwork, QNetwork, SoftActorCriticNetwork
@@ -35,6 +34,7 @@ _TAGS: dict[type, dict[str, str]] = {
         "train/entropy_loss": "train/entropy",
         "train/approx_kl": "train/approx_kl",
         "train/clip_fraction": "train/clip_fraction",
+        "train/std": "train/std",
     },
     DQN: {"train/loss": "loss/td"},
     SAC: {"train/actor_loss": "loss/policy", "train/critic_loss": "loss/td", "train/ent_coef": "train/ent_coef"},
@@ -69,27 +69,15 @@ class Partner:
         return network
 
     def _blueprint(self) -> Blueprint:
-        sequence, own = self._env.sequence, self._env.settings
-        if own.task_identity == "input":
-            n_tasks = len(sequence.tasks)
-        else:
-            n_tasks = 1 if sequence.config.hide_boundaries else len(sequence.segments)
+        own = self._env.settings
         settings = NetworkSettings(
             init="orthogonal" if getattr(self.model.policy, "ortho_init", False) else "torch",
             log_std_init=getattr(self.model.policy, "log_std_init", 0.0),
             task_identity=own.task_identity,
             identity_scale=own.identity_scale,
         )
-        outputs = ("q",) if self.algorithm is DQN else ("policy", "value")
-        actions = (sequence.tasks[0].actions,) * n_tasks
-        visits = tuple(self._env.told(segment.tasks[0], segment) for segment in sequence.segments)
-        boundaries = not (sequence.config.hide_boundaries or sequence.config.joint)
-        return Blueprint(
-            *(settings, sequence.observations, actions, outputs, own.task_identity),
-            per_task_normalizers=False,
-            visits=visits,
-            boundaries=boundaries,
-        )
+        heads: dict[str, HeadKind] = {"q": "q"} if self.algorithm is DQN else {"policy": "policy", "value": "value"}
+        return Blueprint.of(self._env.schedule, settings, heads, own.task_identity)
 
     @contextmanager
     def joined(self) -> Iterator[None]:
@@ -97,18 +85,14 @@ class Partner:
         self.model.policy.set_training_mode(False)
         with ExitStack() as undo:
             if self._methods:
-                self.learner = AttachedLearner(self.model, self.network)
+                self.learner = AttachedLearner(self.model, self.network, self._fresh_network)
                 undo.callback(self.learner.release)
-                self.learner.fresh_network = self._fresh_network
             else:
                 mirror = copy.deepcopy(self.network).eval()
                 self.learner = Learner(mirror, self.network.blueprint, OptimizerSettings(), self.model.device)
             self.refresh()
-            self._operations = self.network.update_operations(self.learner.forward_operations)
-            for name, settings in self._methods.items():
-                with located(f"methods.{name}"):
-                    rng = stream(self._env.run_seed, "method", name)
-                    self.learner.attach(name, find_method(name)(settings, self.learner, rng))
+            self._operations = self.network.update_operations(self.learner.costs.forward)
+            attach_methods(self.learner, self._methods, self._env.run_seed)
             yield
 
     def refresh(self) -> None:
@@ -161,27 +145,26 @@ class Partner:
         hooks.callback(delattr, policy, "evaluate_actions")
 
     def _count_update(self, batches: list[Tensor]) -> None:
-        self.learner.operations += len(batches[-1]) * self._operations
+        self.learner.costs.add(len(batches[-1]) * self._operations)
         if not isinstance(self.learner, AttachedLearner):
             self.learner.updates += 1
 
     def policy(self, task: Task, settings: EvaluationSettings) -> Policy:
-        learner, told = self.learner, self._env.told(task)
+        learner, number = self.learner, self._env.schedule.task_number(task)
 
         def act(observations: np.ndarray, rng: Randomness) -> np.ndarray:
-            output = learner.infer(learner.tensor(observations), told).outputs[learner.blueprint.outputs[0]]
+            output = learner.infer(learner.tensor(observations), number).outputs[learner.blueprint.outputs[0]]
             return self.network.actions(output, rng, settings.greedy, settings.epsilon)
 
         return act
 
     def scalars(self) -> dict[str, float]:
+        self.refresh()
         model = self.model
         optimizer = model.actor.optimizer if self.algorithm is SAC else model.policy.optimizer
-        scalars = self.learner.ledger.take_means() | {"train/learning_rate": optimizer.param_groups[0]["lr"]}
+        scalars = {"train/learning_rate": optimizer.param_groups[0]["lr"]}
         if self.algorithm is DQN:
             scalars["train/epsilon"] = model.exploration_rate
-        for method in self.learner.methods.values():
-            scalars |= method.scalars()
         return scalars
 
     @contextmanager

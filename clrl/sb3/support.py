@@ -2,7 +2,6 @@
 
 import inspect
 from collections.abc import Mapping
-from itertools import permutations
 from typing import Any
 
 from stable_baselines3 import DQN, PPO, SAC, dqn, ppo, sac
@@ -17,6 +16,7 @@ from clrl.envs.config import SequenceConfig
 from clrl.evaluation.settings import EvaluationSettings
 from clrl.learning.method import Method
 from clrl.methods.registry import find_method
+from clrl.runs import combination
 from clrl.sb3.networks import PolicyNetwork
 from clrl.sb3.vec_env import SequenceVecEnv
 
@@ -36,11 +36,12 @@ _HOOK_REASONS = {
     "deployed": "deploys another network than the one that is trained, and a stable-baselines3 model has only its own",
     "build_network": "builds its own network, and a stable-baselines3 model brings one",
 }
-_PROVIDED = {"boundaries", "units", "fresh_network"}
+_PROVIDED = {"boundaries", "units", "fresh_network", "resets"}
 _NEED_REASONS = {
     "identity": "needs a head for each task, and a stable-baselines3 policy has one",
     "replay_loss": "needs the agent's loss on stored transitions, which stable-baselines3 keeps inside train()",
     "standard_network": "with these settings it needs clrl's standard network, which the model's own replaces",
+    "plain_layers": "with these settings it needs clrl's standard network, which the model's own replaces",
 }
 
 
@@ -110,33 +111,27 @@ def check_training(model: Any, env: SequenceVecEnv, evaluation: EvaluationSettin
 
 def check_methods(model: Any, chosen: Mapping[str, Settings], sequence: SequenceConfig, network: PolicyNetwork) -> None:
     """Decided by what each method declares and overrides, so that it holds for a user's methods too."""
-    methods = {name: find_method(name) for name in chosen}
-    for name, method in methods.items():
+    for name, settings in chosen.items():
+        method = find_method(name)
         with located(f"methods.{name}"):
             _check_attachable(model, network)
             _check_hooks(method)
             if sequence.joint and "episodic_memory" in method.traits:
                 raise ConfigError("cannot tell old tasks from current ones in the model's batches on a joint sequence")
-            _check_needs(method.needs_under(chosen[name]), sequence, network)
-    for (name, method), (other_name, other) in permutations(methods.items(), 2):
-        if reason := method.conflict_with(other):
-            raise ConfigError(f"methods: {name} cannot be combined with {other_name}: {reason}")
+            _check_needs(method.needs_under(settings), network)
+    combination.check_methods(chosen, sequence)
 
 
 def _check_hooks(method: type[Method]) -> None:
     for hook, inherited in vars(Method).items():
         is_hook = not hook.startswith("_") and inspect.isroutine(inherited)
-        if is_hook and hook not in _HONOURED and _overrides(method, hook):
+        if is_hook and hook not in _HONOURED and combination.overrides(method, hook):
             raise ConfigError(_HOOK_REASONS.get(hook, f"overrides {hook}, which only clrl's own agents call"))
 
 
-def _check_needs(needs: frozenset[str], sequence: SequenceConfig, network: PolicyNetwork) -> None:
+def _check_needs(needs: frozenset[str], network: PolicyNetwork) -> None:
     for need in sorted(needs - _PROVIDED):
         raise ConfigError(_NEED_REASONS.get(need, f"needs {need!r}, which only clrl's own agents provide"))
-    if "boundaries" in needs and sequence.hide_boundaries:
-        raise ConfigError("needs task boundaries, which sequence.hide_boundaries hides")
-    if "boundaries" in needs and sequence.joint:
-        raise ConfigError("needs task boundaries, and sequence.joint leaves none")
     if "units" in needs and (unseen := network.unseen_layers()):
         raise ConfigError(
             f"needs every hidden layer, and clrl cannot list the units of {', '.join(unseen)}. "
@@ -146,16 +141,12 @@ def _check_needs(needs: frozenset[str], sequence: SequenceConfig, network: Polic
         raise ConfigError("needs hidden units, and this policy has no hidden layer")
 
 
-def _overrides(method: type, hook: str) -> bool:
-    return next(base for base in method.__mro__ if hook in vars(base)) is not Method
-
-
 def _check_attachable(model: Any, network: PolicyNetwork) -> None:
     """Whether any method at all can take part in this model's updates."""
     if isinstance(model, SAC):
         raise ConfigError(
             "methods attach to one loss and one optimizer, and SAC steps its actor and its critics separately. "
-            "Run it without methods, or use PPO."
+            "Run it without methods, or use clrl's own SAC (algorithm: sac)."
         )
     if model.use_sde:
         raise ConfigError("methods need a policy's Fisher and divergence, which clrl does not know for use_sde=True")

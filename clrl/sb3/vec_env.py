@@ -13,10 +13,10 @@ from stable_baselines3.common.vec_env.base_vec_env import VecEnv, VecEnvIndices,
 
 from clrl.common.errors import ConfigError, located
 from clrl.common.presets import expand
-from clrl.common.seeding import derive_seed
 from clrl.common.settings import Count, Positive, Settings
-from clrl.envs.batch import EnvBatch, EnvPool
+from clrl.envs.batch import EnvBatch, EnvPool, training_batches
 from clrl.envs.config import SequenceConfig
+from clrl.envs.schedule import Schedule
 from clrl.envs.sequence import Segment, Sequence, Task
 from clrl.learning.experience import Experience
 
@@ -59,9 +59,9 @@ class SequenceVecEnv(VecEnv):
         self.settings = settings.model_copy(update={"task_identity": "none"}) if config.hide_identity else settings
         self.is_seeded = False
         # Unseeded runs must differ from each other, as they do in any other env.
-        self.run_seed = self._next_seed = secrets.randbelow(2**31)
+        self._next_seed = secrets.randbelow(2**31)
         with located("sequence"):
-            self.sequence = Sequence(config, self.run_seed, one_action_space=True)
+            self._resolve(config)
         self._check_budgets()
         self.segment = self.sequence.segments[0]
         self.steps = 0
@@ -73,6 +73,11 @@ class SequenceVecEnv(VecEnv):
         self._started = time.time()
         super().__init__(self.settings.n_envs, self._observation_space(), self.sequence.tasks[0].actions)
         self.pool = EnvPool(self.settings.env_workers)
+
+    def _resolve(self, config: SequenceConfig) -> None:
+        self.sequence = Sequence(config, self._next_seed, one_action_space=True)
+        self.schedule = Schedule(self.sequence, tells_identity=self.settings.task_identity != "none")
+        self.run_seed = self._next_seed
 
     @property
     def total_steps(self) -> int:
@@ -98,12 +103,6 @@ class SequenceVecEnv(VecEnv):
             raise ConfigError("task_identity: a one-hot input can only be appended to vectors, not to images")
         return Box(-np.inf, np.inf, (layout.shape[0] + len(self.sequence.tasks),), np.float32)
 
-    def told(self, task: Task, segment: Segment | None = None) -> int:
-        """The task number that methods are given, while training in `segment` or otherwise."""
-        if self.settings.task_identity != "none":
-            return task.identity
-        return 0 if segment is None or self.sequence.config.hide_boundaries else segment.index
-
     def seed(self, seed: int | None = None) -> list[int | None]:
         """From the next reset on, the seed decides the episodes, the drawn physics and a shuffled order."""
         self.is_seeded = seed is not None
@@ -112,8 +111,7 @@ class SequenceVecEnv(VecEnv):
 
     def reset(self) -> np.ndarray:
         if self._next_seed != self.run_seed:
-            self.sequence = Sequence(self.sequence.config, self._next_seed, one_action_space=True)
-            self.run_seed = self._next_seed
+            self._resolve(self.sequence.config)
         self.steps = 0
         self._open(self.sequence.segments[0])
         return self._observations()
@@ -160,17 +158,13 @@ class SequenceVecEnv(VecEnv):
         batch.finished.clear()
         infos += own
         rewards = task.learning_rewards(board.rewards).astype(np.float32)
-        told = self.told(task, self.segment)
-        return Experience(told, batch.size, before, actions, rewards, reached, terminated, ended)
+        number = self.schedule.task_number(task, self.segment)
+        return Experience(number, batch.size, before, actions, rewards, reached, terminated, ended, source=task.index)
 
     def _open(self, segment: Segment) -> None:
-        """New envs for each segment, so that nothing of one task leaks into the next."""
         self._close_batches()
-        self.segment, size = segment, self.num_envs // len(segment.tasks)
-        for task in segment.tasks:
-            batch = EnvBatch(task, size, self.pool)
-            batch.reset({row: derive_seed(self.run_seed, "train", task.index, self.steps, row) for row in range(size)})
-            self._batches.append(batch)
+        self.segment = segment
+        self._batches += training_batches(segment, self.num_envs, self.pool, self.run_seed, self.steps)
 
     def _observations(self) -> np.ndarray:
         return np.concatenate([self._shown(batch.board.observations, batch.task) for batch in self._batches])

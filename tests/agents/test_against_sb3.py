@@ -1,5 +1,7 @@
 """Given the same weights and the same batch, an update equals that of stable-baselines3."""
 
+import copy
+
 import gymnasium as gym
 import numpy as np
 import pytest
@@ -9,8 +11,9 @@ from stable_baselines3.common.buffers import RolloutBuffer
 from stable_baselines3.common.logger import Logger
 from stable_baselines3.common.type_aliases import ReplayBufferSamples
 
-from clrl.agents.ppo import Rollout, generalized_advantages
+from clrl.agents.ppo import Rollout
 from clrl.agents.replay import Transitions
+from clrl.agents.returns import generalized_advantages
 from clrl.learning.experience import Experience
 from tests.helpers import build, random_states, scramble, toy
 
@@ -112,3 +115,61 @@ def test_advantages():
     experience = Experience(0, n_envs, None, None, rewards.ravel(), None, done.ravel(), done.ravel())
     ours = generalized_advantages(experience, values[:-1].ravel(), values[1:].ravel(), 0.95, 0.9)
     np.testing.assert_allclose(ours, buffer.advantages.ravel(), atol=1e-5)
+
+
+def test_sac_update(monkeypatch):
+    shared = {"learning_rate": 1e-3, "tau": 0.1, "buffer_size": 100}
+    experiment = build(toy("sac", tasks=1, settings=shared | {"adam_eps": 1e-5, "n_envs": 1}))
+    agent, actor, critic = experiment.agent, experiment.learner, experiment.learner.critic
+    kwargs = {"net_arch": [16, 16], "optimizer_kwargs": {"eps": 1e-5}}
+    env = gym.make("tests.toys:Drift-v0", continuous=True)
+    model = sb3.SAC("MlpPolicy", env, policy_kwargs=kwargs, device="cpu", **shared)
+    model.set_logger(Logger(None, []))
+    for seed, each in enumerate((actor, critic, agent.target)):
+        scramble(each, 0.2, seed)
+
+    def weights_of(network):
+        layers = [layer for tower in network.towers.values() for layer in (*tower.layers, *tower.heads_for(0).values())]
+        return [parameter.detach() for layer in layers for parameter in (layer.weight, layer.bias)]
+
+    *hidden, head, bias = weights_of(actor.network)
+    ours = [*hidden, head[:3], bias[:3], head[3:], bias[3:], *weights_of(critic.network)]
+    ours += weights_of(agent.target.network)
+    theirs = [each for part in (model.actor, model.critic, model.critic_target) for each in part.parameters()]
+    for mine, other in zip(ours, theirs, strict=True):
+        other.data.copy_(mine)
+    rng, before = np.random.default_rng(0), [each.clone() for each in ours]
+    states, following = (random_states(actor, ROWS, seed) for seed in (0, 1))
+    unsquashed, rewards = rng.normal(size=(ROWS, 3)).astype(np.float32), rng.normal(size=ROWS).astype(np.float32)
+    done = (rng.random(ROWS) < 0.3).astype(np.float32)
+    columns = [torch.from_numpy(column) for column in (np.tanh(unsquashed), done[:, None], rewards[:, None])]
+    model.replay_buffer.sample = lambda *_, **__: ReplayBufferSamples(states, columns[0], following, *columns[1:])
+    batch = Transitions(np.zeros(ROWS, int), states.numpy(), unsquashed, rewards, following.numpy(), 0.99 * (1 - done))
+    # The second update shows the entropy's weight and the target at work.
+    for _ in range(2):
+        # They draw for the present states first, and clrl for the next ones.
+        noise = list(torch.from_numpy(copy.deepcopy(agent.rng).standard_normal((2, ROWS, 3), np.float32)))
+        monkeypatch.setattr("torch.distributions.normal._standard_normal", lambda *_, left=noise, **__: left.pop())
+        model.train(gradient_steps=1, batch_size=ROWS)
+        agent.optimize([batch])
+    for mine, other, start in zip(ours, theirs, before, strict=True):
+        assert (mine - start).abs().max() > 1e-4
+        torch.testing.assert_close(mine, other.detach(), atol=2e-6, rtol=0)
+    assert agent.log_ent_coefs[0].item() == pytest.approx(model.log_ent_coef.item(), abs=1e-7) != 0
+
+
+@pytest.mark.parametrize("target_kl", [1e-4, 3e-3, 10.0])
+def test_target_kl_stops_after_as_many_updates(target_kl):
+    shared = {"n_steps": ROWS, "batch_size": ROWS, "n_epochs": 12, "learning_rate": 3e-3, "target_kl": target_kl}
+    experiment, model, _, theirs = pair("ppo", {}, shared)
+    rng, states = np.random.default_rng(0), random_states(experiment.learner, ROWS)
+    policy = experiment.learner.infer(states, 0).outputs["policy"]
+    actions = torch.from_numpy(policy.sample(rng))
+    log_probs, (advantages, returns) = policy.log_prob(actions), torch.from_numpy(rng.normal(size=(2, ROWS))).float()
+    buffer = model.rollout_buffer
+    buffer.observations[:, 0], buffer.actions[:, 0], buffer.full = states, actions[:, None], True
+    buffer.log_probs[:, 0], buffer.advantages[:, 0], buffer.returns[:, 0] = log_probs, advantages, returns
+    model.train()
+    experiment.agent.optimize([Rollout(0, states, actions, log_probs, advantages, returns)])
+    updates = experiment.learner.updates
+    assert updates == model.policy.optimizer.state[theirs[0]]["step"] and (updates == 12) == (target_kl > 1)

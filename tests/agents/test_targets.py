@@ -1,16 +1,19 @@
+from dataclasses import replace
+from functools import partial
+
 import numpy as np
 import pytest
 import torch
 
-from clrl.agents.agent import Feed
+from clrl.agents.collector import Collector
+from clrl.agents.ppo import Rollout, ppo_loss
 from clrl.agents.replay import Transitions
+from clrl.agents.returns import vtrace
 from clrl.agents.rewards import RewardNormalizer
-from clrl.agents.vtrace import vtrace
-from clrl.envs.batch import EnvBatch, EnvPool
+from clrl.envs.batch import EnvPool
 from clrl.learning.experience import Experience
-from tests.helpers import build, random_states, scramble, toy
-
-START = dict.fromkeys(("restart", "per_task", "continue"), 0.0)
+from clrl.learning.objective import Objective
+from tests.helpers import build, random_experience, random_states, scramble, toy
 
 
 @pytest.mark.parametrize("bootstrap", [True, False])
@@ -20,11 +23,11 @@ def test_ppo_bootstraps_a_time_limit_from_the_true_last_observation(bootstrap):
     experiment = build(toy(sequence=sequence, settings=settings))
     scramble(experiment.learner)
     with EnvPool() as pool:
-        envs = EnvBatch(experiment.sequence.tasks[0], 2, pool)
-        envs.reset({0: 0, 1: 1})
+        collector = Collector(experiment.agent, experiment.schedule, pool, 0)
+        collector.open(experiment.sequence.segments[0], 0)
         # An odd budget leaves the second env a step behind.
-        (experience,) = experiment.agent.collect([Feed(0, envs)], 9, START)
-    returns = experiment.agent._rollout(experience, experiment.agent._acted[0]).returns
+        (experience,) = collector.collect(9)
+    returns = experiment.agent._rollout(experience).returns
     times = torch.tensor([1.0, 1, 2, 2, 3, 3, 1, 1, 2])
     values = experiment.learner.infer(torch.stack((0 * times, times), 1), 0).outputs["value"].raw[:, 0]
     torch.testing.assert_close(returns, 1 + 0.9 * values * (bootstrap | (times < 3)))
@@ -67,6 +70,38 @@ def test_vtrace_equals_its_definition():
 def test_rewards_are_divided_by_the_spread_of_the_discounted_return():
     rewards = np.random.default_rng(0).normal(0, 5, 400).astype(np.float32)
     never = np.zeros(400, bool)
-    scaled = RewardNormalizer(0.9, True).normalize(Experience(0, 1, None, None, rewards, None, never, never), 0).rewards
+    scaled = RewardNormalizer(0.9, True).normalize(Experience(0, 1, None, None, rewards, None, never, never)).rewards
     returns = [np.polyval(rewards[: end + 1], 0.9) for end in range(400)]
     assert scaled[-1] == pytest.approx(rewards[-1] / np.std(returns), rel=1e-3)
+
+
+@pytest.mark.parametrize("continuous", [False, True])
+def test_ppos_closed_form_is_the_gradient_of_its_plain_loss(continuous):
+    experiment = build(toy(env={"continuous": continuous}, settings={"ent_coef": 0.05}))
+    agent, learner, rng = experiment.agent, experiment.learner, np.random.default_rng(0)
+    scramble(learner)
+    states = random_states(learner, 32)
+    outputs = learner.infer(states, 0).outputs
+    actions = torch.from_numpy(outputs["policy"].sample(rng))
+    noise, advantages, returns = torch.from_numpy(rng.normal(size=(3, 32))).float()
+    batch = Rollout(0, states, actions, outputs["policy"].log_prob(actions) + 0.4 * noise, advantages, returns[:, None])
+    expected = Objective.from_loss(0, states, partial(ppo_loss, agent.settings, batch)).gradients(outputs)
+    torch.testing.assert_close(agent._gradients(batch, 32, False, outputs), expected)
+
+
+def test_pqns_targets_follow_pengs_recursion():
+    experiment = build(toy("pqn", settings={"gamma": 0.9, "q_lambda": 0.7}))
+    learner = experiment.learner
+    scramble(learner)
+    played = random_experience(learner, 6)
+    best, following = (
+        learner.infer(learner.tensor(states), 0).outputs["q"].numpy().max(1)
+        for states in (played.observations, played.next_observations)
+    )
+    ends = np.arange(6) == 2
+    expected, later = [], following[-1]
+    for time in reversed(range(6)):
+        later = played.rewards[time] + (0 if ends[time] else 0.9 * (0.7 * later + 0.3 * following[time]))
+        expected.insert(0, later)
+    played = replace(played, terminated=ends, ended=ends, notes={"values": best})
+    np.testing.assert_allclose(experiment.agent.lambda_returns(played), expected, atol=1e-5)

@@ -7,6 +7,7 @@ import pytest
 from tensorboard.backend.event_processing.event_accumulator import EventAccumulator
 
 import clrl
+from clrl.cli.retention import print_retention
 from clrl.common.yaml_files import dump_yaml, parse_yaml
 from clrl.config.resolve import resolve_config
 from tests.helpers import METHODS, command, small, toy
@@ -96,5 +97,18 @@ def test_help_and_list_do_not_import_torch(argument):
     )
     assert result.returncode == 0 and "torch" not in result.stderr and "numpy" not in result.stderr
     assert all(
-        name in result.stdout for name in ([*METHODS, "atari-mini", "ppo-ant"] if argument == "list" else ["train"])
+        name in result.stdout
+        for name in (
+            [*METHODS, "atari-quick", "ppo-ant", "sac", "radam", "impala", "crelu"] if argument == "list" else ["train"]
+        )
     )
+
+
+@pytest.mark.parametrize(("low", "is_learned"), [(11, False), (-100, True)])
+def test_the_closing_line_gives_forgetting_only_if_something_was_learned(low, is_learned, out, capsys):
+    config = toy()
+    for task in config["sequence"]["tasks"]:
+        task["low"] = low
+    print_retention(clrl.train(config, out()))
+    printed = capsys.readouterr().out
+    assert ("forgetting" in printed, "No task was learned" in printed) == (is_learned, not is_learned)

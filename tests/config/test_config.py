@@ -3,7 +3,7 @@ import sys
 import pytest
 
 import clrl
-from clrl.common.presets import catalogue
+from clrl.common.presets import _say_superseded, catalogue
 from clrl.common.settings import parse_integer
 from clrl.common.yaml_files import dump_yaml, parse_yaml
 from clrl.config.resolve import resolve_config
@@ -235,3 +235,21 @@ def test_infinite_and_tuple_kwargs_survive_the_stored_config(tmp_path):
     assert loaded(tmp_path, dump_yaml(config.to_dict())).sequence.tasks[0].kwargs == {
         "healthy_z_range": [0.7, float("inf")]
     }
+
+
+def test_a_superseded_preset_loads_and_says_once_what_replaces_it(caplog):
+    _say_superseded.cache_clear()
+    with caplog.at_level("INFO", "clrl"):
+        resolve_config("ant-friction")
+        assert "superseded" not in caplog.text
+        configs = [resolve_config("atari-mini") for _ in range(2)]
+    assert configs[0].agent.encoder == "small_cnn"
+    assert caplog.text.count("atari-mini is superseded by atari-quick") == 1
+    assert caplog.text.count("ppo-atari-small is superseded by ppo-atari-fast") == 1
+
+
+def test_a_users_sequence_keeps_a_name_that_clrl_has_since_shipped(monkeypatch, tmp_path):
+    monkeypatch.chdir(tmp_path)
+    monkeypatch.setattr("clrl.common.presets._registered_sequences", {})
+    clrl.register_sequence("atari-quick", {"tasks": ["CartPole-v1"], "steps_per_task": 10})
+    assert resolve_config({"sequence": "atari-quick", "agent": "ppo-classic"}).sequence.tasks[0].env == "CartPole-v1"

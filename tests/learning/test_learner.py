@@ -76,7 +76,8 @@ def test_an_edit_spares_frozen_weights_and_listeners_hear_only_of_real_changes(i
     learner, heard = build(toy()).learner, []
     values, before = learner.parameters.values, learner.parameters.values.clone()
     monkeypatch.setattr(learner, "mobility", lambda: (torch.arange(len(values)) != 1).float())
-    learner.edit_listeners.append(heard.append)
+    learner.attach("listener", Method(None, learner, None))
+    learner.methods["listener"].on_edit = heard.append
     learner.apply([Edit(torch.arange(3), torch.full((3,), 7.0), is_reset)])
     assert values[:3].tolist() == [7, before[1].item(), 7]
     (edit,) = heard

@@ -1,5 +1,6 @@
-"""What must hold for every registered method, on both agents."""
+"""What must hold for every registered method, on every agent."""
 
+import functools
 import itertools
 
 import pytest
@@ -8,8 +9,8 @@ import torch
 import clrl
 from clrl.learning.method import Visit
 from clrl.methods.registry import find_method
+from clrl.runs.combination import attach_methods
 from tests.helpers import (
-    AGENTS,
     CASES,
     IMAGE,
     METHODS,
@@ -25,18 +26,16 @@ from tests.helpers import (
 )
 
 pytestmark = pytest.mark.usefixtures("no_pictures")
-every_agent = pytest.mark.parametrize("agent", AGENTS)
+every_agent = pytest.mark.parametrize("agent", ["ppo", "dqn"])
 every_method = pytest.mark.parametrize("name", METHODS)
 
 
 @pytest.fixture(scope="module")
 def baseline(tmp_path_factory):
-    known = {}
-
-    def weights(agent, images=False):
-        if (agent, images) not in known:
-            known[agent, images] = digest(toy(agent, env=IMAGE if images else None), tmp_path_factory.mktemp("base"))
-        return known[agent, images]
+    @functools.cache
+    def weights(agent, images=False, continuous=False):
+        env = IMAGE if images else {"continuous": True} if continuous else None
+        return digest(toy(agent, env=env), tmp_path_factory.mktemp("base"))
 
     return weights
 
@@ -54,11 +53,30 @@ def test_neutral_setting_gives_the_baseline_exactly(name, agent, baseline, out):
     assert digest(toy(agent, {name: SMALL.get(name, {}) | find_method(name).neutral}), out()) == baseline(agent)
 
 
-@every_agent
+def test_methods_run_in_one_order_however_they_were_attached():
+    def trained(names):
+        learner = build(toy(tasks=3)).learner
+        attach_methods(learner, {name: find_method(name).settings_type.parse(SMALL.get(name)) for name in names}, 0)
+        visit_three_tasks(learner)
+        return learner.parameters.digest()
+
+    names = ["si", "l2_init", "ewc", "lwf", "shrink_perturb", "rehearsal"]
+    assert trained(names) == trained(names[::-1]) != trained(names[1:])
+
+
+@pytest.mark.parametrize("agent", ["pqn", "sac"])
 @every_method
-def test_order_in_the_config_is_irrelevant(name, agent, out):
-    names = list(dict.fromkeys([name, "shrink_perturb", "l2_init"]))
-    assert digest(toy(agent, names), out()) == digest(toy(agent, names[::-1]), out())
+def test_acts_and_resumes_exactly_under_the_other_agents(name, agent, baseline, out):
+    config, whole, broken = toy(agent, [name]), out(), out()
+    refusals = {("sac", "clear"): "SAC has no replay_loss", ("pqn", "hat"): "layer_norm ties a layer's units"}
+    if (agent, name) in refusals:
+        with pytest.raises(clrl.ConfigError, match=refusals[agent, name]):
+            build(config)
+        return
+    assert digest(config, whole) != baseline(agent)
+    train_until(config, broken, 100)
+    clrl.resume(broken)
+    assert outcome(broken) == outcome(whole)
 
 
 @every_agent
@@ -75,8 +93,8 @@ def test_resumed_run_equals_an_unbroken_one(methods, agent, out):
 
 
 @pytest.mark.parametrize("methods", CASES)
-def test_works_with_continuous_actions(methods, out):
-    assert clrl.train(toy("ppo", methods, env={"continuous": True}), out()).status == "complete"
+def test_changes_the_weights_with_continuous_actions(methods, baseline, out):
+    assert digest(toy("ppo", methods, env={"continuous": True}), out()) != baseline("ppo", continuous=True)
 
 
 @every_agent
@@ -89,13 +107,24 @@ def test_the_three_main_methods_work_together_in_any_order(agent, images, out):
         assert digest(toy(agent, [name for name in names if name != dropped], env=env), out()) != together
 
 
+def clashes(pair):
+    """The pairs that cannot share a run, written out apart from the code that decides it."""
+    own_network = {"separate", "progressive", "packnet", "hat", "xdg", "vcl"}
+    deploying = {"repr", "gdumb"}
+    return set(pair) <= own_network | deploying
+
+
 @pytest.mark.parametrize("pair", list(itertools.combinations(METHODS, 2)), ids="+".join)
-def test_every_pair_trains_or_is_refused_with_a_reason(pair):
-    try:
-        learner = build(toy("ppo", pair, tasks=3)).learner
-    except clrl.ConfigError as error:
-        assert all(name in str(error) for name in pair) and len(str(error).rpartition(": ")[2]) > 20
+def test_every_pair_trains_unless_it_is_known_to_clash(pair):
+    if not clashes(pair):
+        visit_three_tasks(build(toy("ppo", pair, tasks=3)).learner)
         return
+    with pytest.raises(clrl.ConfigError, match=r"cannot be combined with \w+: .{20}") as refusal:
+        build(toy("ppo", pair, tasks=3))
+    assert all(name in str(refusal.value) for name in pair)
+
+
+def visit_three_tasks(learner):
     for task in range(3):
         visit, before = Visit(task, 48, is_last=task == 2), learner.parameters.values.clone()
         learner.start_visit(visit)

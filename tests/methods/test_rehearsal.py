@@ -130,7 +130,7 @@ def test_the_feature_loss_costs_three_passes_of_the_agent_for_each_state():
             toy("ppo", {"pseudo_rehearsal": {"generator_steps": 2, "feature_weight": feature_weight}})
         ).learner
         visit(learner, 0)
-        return learner.operations, learner.forward_operations
+        return learner.costs.operations, learner.costs.forward
 
     (plain, forward), (more, _) = operations(0), operations(1)
     assert more - plain == 3 * forward * 2 * BATCH
@@ -292,7 +292,7 @@ def test_the_deployed_network_imitates_the_teacher_of_each_task(name):
         return kl_divergence(policy(teachers[task], states, task), policy(model, states, task)).mean()
 
     assert max(error(learner.deployed_model(), task) for task in (0, 1)) < 0.2 * error(learner, 0)
-    assert learner.operations >= 200 * 2 * 64 * 3 * learner.forward_operations, "the transfer counts as cost"
+    assert learner.costs.operations >= 200 * 2 * 64 * 3 * learner.costs.forward, "the transfer counts as cost"
 
 
 GENERATIVE = {
@@ -317,7 +317,7 @@ def test_no_real_observation_outlives_its_task(case, agent, env, out, monkeypatc
             for states in (experience.observations, experience.next_observations):
                 real[experience.task].update(state.tobytes() for state in states)
 
-    monkeypatch.setattr("clrl.methods.registry._registered", {"witness": Witness})
+    monkeypatch.setattr("clrl.methods.registry.METHODS.registered", {"witness": Witness})
     methods = {name: SMALL[name] | changes, "witness": {}}
     run = clrl.train(toy(agent, methods, env=env, tasks=3, steps=32, checkpoint={"every": 16, "keep": 99}), out())
     leaks = 0

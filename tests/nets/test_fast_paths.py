@@ -4,7 +4,7 @@ import pytest
 import torch
 import torch.nn.functional as F
 
-from clrl.learning.learner import Objective
+from clrl.learning.objective import Objective
 from clrl.nets.convolution import convolve
 from clrl.nets.direct import DirectPass
 from clrl.runs.machine import torch_threads

@@ -18,7 +18,7 @@ every_problem = pytest.mark.parametrize(
     ("agent", "env"),
     [
         *(pytest.param(agent, None, id=f"{agent}-vectors") for agent in AGENTS),
-        *(pytest.param(agent, IMAGE, id=f"{agent}-images") for agent in AGENTS),
+        *(pytest.param(agent, IMAGE, id=f"{agent}-images") for agent in AGENTS if agent != "sac"),
         pytest.param("ppo", {"continuous": True}, id="ppo-continuous"),
     ],
 )

@@ -10,6 +10,7 @@ from tests.helpers import AGENTS, build, digest, outcome, toy
 
 pytestmark = pytest.mark.usefixtures("no_pictures")
 every_agent = pytest.mark.parametrize("agent", AGENTS)
+discrete_agents = pytest.mark.parametrize("agent", ["ppo", "dqn", "pqn"])
 
 
 def counters(*labels, **keys):
@@ -35,11 +36,11 @@ def seen(monkeypatch):
             notes["tasks"].append({task for task, _ in step.predictions})
             return []
 
-    monkeypatch.setattr("clrl.methods.registry._registered", {"witness": Witness})
+    monkeypatch.setattr("clrl.methods.registry.METHODS.registered", {"witness": Witness})
     return notes
 
 
-@every_agent
+@discrete_agents
 def test_a_budget_holds_exactly_and_nothing_leaks_across_a_switch(agent, seen, out):
     run = clrl.train(toy(agent, ["witness"], sequence=counters(1, 2), steps=37), out())
     for task in (0, 1):
@@ -99,10 +100,19 @@ CHANGES = {
         **{"net_arch": [8], "activation_fn": "tanh", "layer_norm": True, "init": "lecun_uniform", "task_gains": True},
         **{"task_identity": "input", "normalize_observations": True, "normalize_rewards": True},
         **{"bootstrap_time_limits": False, "boundary": {"optimizer": "reset"}},
+        "optimizer_kwargs": {"maximize": True},
     },
     "ppo": {
         **{"n_epochs": 3, "gae_lambda": 0.1, "clip_range": 1e-4, "ent_coef": 1, "vf_coef": 5},
-        **{"normalize_advantage": "rollout", "share_features_extractor": True},
+        **{"normalize_advantage": "rollout", "share_features_extractor": True, "target_kl": 1e-6},
+    },
+    "pqn": {
+        **{"n_epochs": 3, "q_lambda": 0.1, "layer_norm": False, "init": "torch", "learning_rate_end_factor": 1},
+        **{"exploration_fraction": 1, "exploration_initial_eps": 0, "exploration_final_eps": 1},
+    },
+    "sac": {
+        **{"buffer_size": 30, "learning_starts": 40, "train_freq": 2, "gradient_steps": 2, "tau": 0.1},
+        **{"ent_coef": 0.1, "target_entropy": 10},
     },
     "dqn": {
         **{
@@ -212,9 +222,8 @@ def test_without_a_high_scores_are_raw_and_a_task_that_was_not_learned_is_named(
 
 @every_agent
 def test_the_agent_learns_and_retention_is_reported(agent, out):
-    results = clrl.train(
-        toy(agent, tasks=1, steps=1000, settings={"gamma": 0}, evaluation={"episodes": 30}), out()
-    ).results
+    settings = {"gamma": 0} | {"pqn": {"optimizer": "adam"}, "sac": {"ent_coef": 0.01}}.get(agent, {})
+    results = clrl.train(toy(agent, tasks=1, steps=1000, settings=settings, evaluation={"episodes": 30}), out()).results
     untrained, learned = np.ravel(results["returns"])
     assert learned > 1.4 * untrained and results["retention"] == [1]
 

@@ -107,7 +107,7 @@ def _no_pictures(monkeypatch):
 @pytest.fixture
 def register(monkeypatch):
     """Registers a method for one test."""
-    monkeypatch.setattr("clrl.methods.registry._registered", {})
+    monkeypatch.setattr("clrl.methods.registry.METHODS.registered", {})
     return clrl.register_method
 
 

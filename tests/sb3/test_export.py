@@ -71,7 +71,7 @@ def test_stable_baselines3_gives_the_same_distribution(train, tmp_path, caplog, 
     task = experiment.sequence.tasks[-1]
     plain, standardized = gym.make("Sb3Noise-v0", **tasks[-1]["kwargs"]), task.make_env()
     raw, states = (np.array([env.reset(seed=seed)[0] for seed in range(16)]) for env in (plain, standardized))
-    outputs = experiment.learner.infer(torch.from_numpy(states), experiment.told(task)).outputs
+    outputs = experiment.learner.infer(torch.from_numpy(states), experiment.schedule.task_number(task)).outputs
     # Loading with an env makes stable-baselines3 check the spaces.
     model = (DQN if "q" in outputs else PPO).load(tmp_path / "policy.zip", None if padded_actions else plain)
     inputs = model.policy.obs_to_tensor(raw)[0]

@@ -67,7 +67,7 @@ def test_a_run_starts_as_the_zips_policy(save, start, algorithm, tasks, options,
     outputs = experiment.learner.infer(states, 0).outputs
     if algorithm is DQN:
         pairs = [(outputs["q"].raw, model.q_net(inputs))]
-        experiment.agent.start_segment([])
+        experiment.agent.start_segment(experiment.sequence.segments[0])
         pairs += [(experiment.agent.target.infer(states, 0).outputs["q"].raw, model.q_net(inputs))]
     else:
         actions, values, log_probs = model.policy(inputs)

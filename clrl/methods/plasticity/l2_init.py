@@ -16,6 +16,7 @@ class L2InitSettings(PenaltySettings):
 class L2Init(QuadraticPenalty[L2InitSettings]):
     settings_type = L2InitSettings
     traits = frozenset({"online"})
+    covers_critic = True
     tag = "loss/l2_init"
 
     def __init__(self, settings: L2InitSettings, learner: Learner, rng: np.random.Generator) -> None:

@@ -15,6 +15,7 @@ class ShrinkAndPerturb(Method[ShrinkAndPerturbSettings]):
     settings_type = ShrinkAndPerturbSettings
     needs = frozenset({"fresh_network"})
     traits = frozenset({"online"})
+    covers_critic = True
     neutral = {"shrink": 1, "perturb": 0}
 
     def after_step(self, step: Step) -> list[Edit]:

@@ -25,7 +25,8 @@ S = TypeVar("S", bound=UnitResetSettings)
 
 
 class UnitReset(Method[S]):
-    needs = frozenset({"units"})
+    needs = frozenset({"units", "resets"})
+    covers_critic = True
     traits = frozenset({"online"})
 
     def __init__(self, settings: S, learner: Learner, rng: np.random.Generator) -> None:
@@ -40,7 +41,11 @@ class UnitReset(Method[S]):
         if not batches:
             return None
         hidden = batches[0] if len(batches) == 1 else torch.cat(batches)
-        hidden = hidden if self.layers[layer].activation == "relu" else hidden.abs()
+        return self.mean_magnitude(hidden, layer)
+
+    def mean_magnitude(self, activations: Tensor, layer: str) -> Tensor:
+        units = self.layers[layer]
+        hidden = activations if units.activation == "relu" else units.signal(activations).abs()
         return hidden.mean((0, *range(2, hidden.dim())))
 
     def protected(self, units: Units) -> np.ndarray:

@@ -7,7 +7,8 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from clrl.learning.learner import TRAINING_PASSES, Learner
+from clrl.learning.costs import TRAINING_PASSES
+from clrl.learning.learner import Learner
 from clrl.learning.per_sample import gradient_moment
 from clrl.nets.outputs import Outputs, Value
 
@@ -54,5 +55,5 @@ def diagonal_fisher(
     for states, *batch_labels in batches:
         for mean in log_likelihoods(learner.network(states, task).outputs, *batch_labels).mean(0):
             total += learner.gradient_of(mean).square()
-    learner.operations += TRAINING_PASSES * len(observations) * learner.forward_operations
+    learner.costs.add_passes(len(observations), TRAINING_PASSES)
     return total / len(batches)

@@ -41,7 +41,7 @@ class Clear(Method[ClearSettings]):
     def observe(self, experience: Experience) -> None:
         learner, task, n_envs = self.learner, experience.task, experience.n_envs
         outputs = learner.outputs(learner.tensor(experience.observations), task)
-        learner.operations += len(experience) * learner.forward_operations
+        learner.costs.add_passes(len(experience))
         columns = {name: getattr(experience, name) for name in _TRANSITION}
         # One column serves tasks with discrete and with continuous actions.
         columns["actions"] = columns["actions"].astype(np.float32)

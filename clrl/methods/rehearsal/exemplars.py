@@ -74,7 +74,7 @@ class Exemplars:
         if not len(slots):
             return
         outputs = self._learner.outputs(self._learner.tensor(states), task)
-        self._learner.operations += len(states) * self._learner.forward_operations
+        self._learner.costs.add_passes(len(states))
         entries = {"states": states} | {name: output.numpy() for name, output in outputs.items()}
         self.memory.write(slots, task, entries if weights is None else entries | {"weights": weights[:, None]})
 

@@ -7,8 +7,8 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from clrl.learning.costs import TRAINING_PASSES
 from clrl.learning.fitting import Fitter
-from clrl.learning.learner import TRAINING_PASSES
 from clrl.methods.rehearsal.feature_loss import FeatureLoss
 from clrl.methods.rehearsal.generators import BATCH, Draw, LearnedGenerator, uniform
 from clrl.nets.tracing import count_multiplications

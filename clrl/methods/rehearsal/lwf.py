@@ -24,5 +24,5 @@ class LearningWithoutForgetting(TeacherDistillation[LwFSettings]):
         assert self.teacher is not None
         seen, learner = self.sample.observations, self.learner
         states = learner.tensor(seen[self.rng.integers(len(seen), size=self.settings.batch_size)])
-        learner.operations += len(states) * learner.forward_operations
+        learner.costs.add_passes(len(states))
         return Lesson.taught_by(self.teacher, states, task)

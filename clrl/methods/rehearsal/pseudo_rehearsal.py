@@ -58,7 +58,7 @@ class PseudoRehearsal(TeacherDistillation[PseudoRehearsalSettings]):
     def needs_under(cls, settings: PseudoRehearsalSettings) -> frozenset[Need]:
         if settings.feature_weight:
             return cls.needs.union(["units"])
-        return cls.needs.union(["standard_network"]) if settings.replay == "features" else cls.needs
+        return cls.needs.union(["standard_network", "plain_layers"]) if settings.replay == "features" else cls.needs
 
     def task_end(self, visit: Visit) -> None:
         if not visit.is_last:
@@ -66,7 +66,7 @@ class PseudoRehearsal(TeacherDistillation[PseudoRehearsalSettings]):
             states = self._features.encode(states, visit.task) if self._features else states
             weight = self.settings.feature_weight
             feature_loss = FeatureLoss(self.learner.copy(), visit.task, weight) if weight else None
-            self.learner.operations += self.generators.learn(visit.task, states, self.rng, feature_loss)
+            self.learner.costs.add(self.generators.learn(visit.task, states, self.rng, feature_loss))
         super().task_end(visit)
         self._pools, self._pool_uses, self._mobility = {}, {}, None
 
@@ -75,7 +75,7 @@ class PseudoRehearsal(TeacherDistillation[PseudoRehearsalSettings]):
         if task not in self._pool_uses or self._pool_uses[task][1] >= settings.pool_size * settings.pool_reuse:
             self._pool_uses[task] = [draw_seed(self.rng), 0]
             self._pools.pop(task, None)
-            self.learner.operations += settings.pool_size * self.learner.forward_operations
+            self.learner.costs.add_passes(settings.pool_size)
         if task not in self._pools:
             self._pools[task] = self._generate(task, stream(self._pool_uses[task][0]))
         self._pool_uses[task][1] += settings.batch_size

@@ -27,7 +27,7 @@ class RePRSettings(GeneratorSettings, TransferSettings):
 
 class RePR(Method[RePRSettings]):
     settings_type = RePRSettings
-    needs = frozenset({"boundaries", "fresh_network"})
+    needs = frozenset({"boundaries", "fresh_network", "resets"})
     traits = frozenset({"generative", "multiple_models"})
 
     def __init__(self, settings: RePRSettings, learner: Learner, rng: np.random.Generator) -> None:
@@ -65,7 +65,7 @@ class RePR(Method[RePRSettings]):
             weights = dict.fromkeys(older, (1 - self.settings.alpha) / len(older)) | {visit.task: self.settings.alpha}
             self._long_term = transfer(self._long_term.network, lessons, weights, self.settings, learner, self.rng)
         if not visit.is_last:
-            learner.operations += self.generators.learn(visit.task, states, self.rng)
+            learner.costs.add(self.generators.learn(visit.task, states, self.rng))
         self._sample.clear()
 
     def deployed(self) -> Model | None:

@@ -6,8 +6,9 @@ import numpy as np
 import torch
 
 from clrl.common.settings import Count, NonNegative, Positive, Settings
+from clrl.learning.costs import TRAINING_PASSES
 from clrl.learning.fitting import Fitter
-from clrl.learning.learner import TRAINING_PASSES, Learner
+from clrl.learning.learner import Learner
 from clrl.learning.model import Model
 from clrl.methods.rehearsal.distillation import Lesson, distillation_loss
 from clrl.nets.network import Network
@@ -33,7 +34,7 @@ def transfer(
     rng: np.random.Generator,
 ) -> Model:
     """Fit `student` to the weighted sum of each task's distillation loss. The work counts as the run's."""
-    student.to(learner.device)
+    student.to(learner.device).eval()
     for ours, theirs in zip(student.buffers(), learner.network.buffers(), strict=True):
         ours.copy_(theirs)
     fitter = Fitter(student, settings.learning_rate)
@@ -48,5 +49,5 @@ def transfer(
         fitter.descend(total := torch.stack(losses).sum())
     learner.ledger.record("loss/transfer", total.detach())
     states = settings.transfer_steps * settings.batch_size * len(lessons)
-    learner.operations += TRAINING_PASSES * states * learner.forward_operations
+    learner.costs.add_passes(states, TRAINING_PASSES)
     return Model(student, learner.blueprint, learner.device)

@@ -8,8 +8,8 @@ import torch.nn.functional as F
 from torch import Tensor, nn
 
 from clrl.envs.spaces import ObservationFormat
+from clrl.learning.costs import TRAINING_PASSES
 from clrl.learning.fitting import Fitter
-from clrl.learning.learner import TRAINING_PASSES
 from clrl.methods.rehearsal.feature_loss import FeatureLoss
 from clrl.methods.rehearsal.generators import BATCH, Draw, LearnedGenerator, normal, uniform
 from clrl.nets.tracing import count_multiplications

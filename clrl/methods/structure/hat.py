@@ -38,6 +38,7 @@ def compensation(embedding: Tensor, sharpness: Tensor, max_sharpness: float) -> 
 
 
 class AttentionNetwork(StandardNetwork):
+    gates_units = True
     sharpness: Tensor
 
     def __init__(self, blueprint: Blueprint, rng: np.random.Generator) -> None:
@@ -67,6 +68,7 @@ class HAT(Isolation[HATSettings]):
     sharpen once, geometrically. A task that returns keeps its gates, and trains its head."""
 
     settings_type = HATSettings
+    needs = Isolation.needs | {"plain_layers"}
     _claimed: dict[Hidden, Tensor]
     """Each unit's largest gate among the finished tasks."""
 

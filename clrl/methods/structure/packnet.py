@@ -52,6 +52,7 @@ class PackNet(Isolation[PackNetSettings]):
     """Biases and norms belong to the first task. A task that returns is played but not trained."""
 
     settings_type = PackNetSettings
+    needs = Isolation.needs | {"plain_layers", "resets"}
 
     @classmethod
     def build_network(cls, settings: PackNetSettings, blueprint: Blueprint, rng: np.random.Generator) -> Network:

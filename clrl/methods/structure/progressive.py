@@ -74,6 +74,8 @@ class LinkedColumns(Columns):
 class Progressive(Separate):
     """A task that returns is played but not trained, since later columns depend on its own."""
 
+    needs = Separate.needs | {"plain_layers"}
+
     @classmethod
     def build_network(cls, settings: Settings, blueprint: Blueprint, rng: np.random.Generator) -> Network:
         return LinkedColumns(blueprint, rng)

@@ -53,7 +53,7 @@ class VCL(Method[VCLSettings]):
     """A task that returns is treated as new evidence."""
 
     settings_type = VCLSettings
-    needs = frozenset({"boundaries", "identity"})
+    needs = frozenset({"boundaries", "identity", "plain_layers"})
     traits = frozenset({"uncertainty"})
 
     def __init__(self, settings: VCLSettings, learner: Learner, rng: np.random.Generator) -> None:

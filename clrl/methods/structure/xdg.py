@@ -25,6 +25,8 @@ class XdGSettings(Settings):
 
 
 class GatedNetwork(StandardNetwork):
+    gates_units = True
+
     def __init__(self, blueprint: Blueprint, rng: np.random.Generator, gated: float) -> None:
         super().__init__(blueprint, rng)
         for layer in self.hidden_layers():
@@ -43,7 +45,7 @@ class XdG(Method[XdGSettings]):
     """Nothing is frozen, so tasks still interfere where their units overlap. It combines with EWC or SI."""
 
     settings_type = XdGSettings
-    needs = frozenset({"identity"})
+    needs = frozenset({"identity", "plain_layers"})
     neutral = {"gated": 0}
 
     def __init__(self, settings: XdGSettings, learner: Learner, rng: np.random.Generator) -> None:

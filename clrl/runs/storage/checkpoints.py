@@ -19,7 +19,8 @@ from clrl.runs.storage.checksums import checksum
 from clrl.runs.storage.folder import FORMAT_VERSION, PARTIAL, check_version, replacing, sync
 
 _STATE, _ARRAYS, _MANIFEST = "state.json", "arrays.safetensors", "manifest.json"
-_NAME = re.compile(r"(\d+)-step-\d+")
+_STOPGAP = "-unevaluated"
+_NAME = re.compile(rf"(\d+)-step-\d+({_STOPGAP})?")
 _log = logging.getLogger("clrl")
 
 
@@ -80,9 +81,12 @@ class Checkpoints:
         matches = ((_NAME.fullmatch(entry.name), entry) for entry in self.path.glob("*"))
         return sorted((int(match[1]), entry) for match, entry in matches if match)
 
-    def save(self, state: State, step: int, keep: int) -> None:
-        existing = self._numbered()
-        final = self.path / f"{existing[-1][0] + 1 if existing else 0:06d}-step-{step}"
+    def save(self, state: State, step: int, keep: int, is_stopgap: bool = False) -> None:
+        """A stopgap lasts only until the next save, which takes over its number."""
+        stopgaps = [entry for entry in self._numbered() if entry[1].name.endswith(_STOPGAP)]
+        existing = [entry for entry in self._numbered() if entry not in stopgaps]
+        name = f"{existing[-1][0] + 1 if existing else 0:06d}-step-{step}"
+        final = self.path / (name + _STOPGAP if is_stopgap else name)
         partial = final.with_name(final.name + PARTIAL)
         arrays: list[np.ndarray] = []
         tree = split_state(state, arrays)
@@ -98,7 +102,7 @@ class Checkpoints:
             sync(self.path)
         finally:
             shutil.rmtree(partial, ignore_errors=True)
-        for _, old in existing[: max(0, len(existing) + 1 - keep)]:
+        for _, old in stopgaps + ([] if is_stopgap else existing[: max(0, len(existing) + 1 - keep)]):
             _discard(old)
 
     def newest(self, suits: Callable[[State], bool] = lambda _: True) -> State | None:

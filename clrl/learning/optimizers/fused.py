@@ -1,39 +1,24 @@
-"""Adam and SGD on a flat vector."""
+"""Adam, AdamW and SGD on the flat vector, in one operation a block."""
 
 from collections.abc import Sequence
-from typing import Annotated, Literal
 
 import torch
 import torch.nn.functional as F
-from pydantic import Field
 from torch import Tensor
 
-from clrl.common.settings import NonNegative, Positive, Real, Settings
 from clrl.common.state import State
 from clrl.learning.flat import FlatParameters
-
-Beta = Annotated[Real, Field(ge=0, lt=1)]
+from clrl.learning.optimizers.base import Optimizer, OptimizerSettings
 
 # Dead units decay towards denormal numbers, which many processors compute a hundred times more slowly.
 _NEGLIGIBLE = 1e-30
 _FLUSH_EVERY = 128
 
 
-class OptimizerSettings(Settings):
-    optimizer: Literal["adam", "sgd"] = "adam"
-    learning_rate: NonNegative = 3e-4
-    betas: tuple[Beta, Beta] = (0.9, 0.999)
-    adam_eps: Positive = 1e-8
-    weight_decay: NonNegative = 0.0
-    """Coupled: added to the gradient after clipping, as in `torch.optim.Adam`."""
-    max_grad_norm: Positive | None = None
-
-
-class Optimizer:
-    """Steps only the blocks that are in use, each with its own step count.
-
-    An idle head therefore stays still, and a new head's first steps are of normal size.
-    """
+class FusedOptimizer(Optimizer):
+    @staticmethod
+    def fits(settings: OptimizerSettings) -> bool:
+        return settings.optimizer in ("adam", "adamw", "sgd") and not settings.optimizer_kwargs
 
     def __init__(self, settings: OptimizerSettings, parameters: FlatParameters, blocks: Sequence[slice]) -> None:
         self.settings, self.learning_rate = settings, settings.learning_rate
@@ -55,7 +40,7 @@ class Optimizer:
             return
         torch._foreach_add_(counts, 1)
         # The kernel behind torch.optim.Adam(fused=True), whose wrapper takes longer than a small network's step.
-        torch._fused_adam_(
+        (torch._fused_adam_ if settings.optimizer == "adam" else torch._fused_adamw_)(
             *(values, gradients, means, squares, (), counts),
             lr=self.learning_rate,
             beta1=settings.betas[0],
@@ -71,11 +56,6 @@ class Optimizer:
                 vector.copy_(F.hardshrink(vector, _NEGLIGIBLE))
 
     def forget(self, indices: Tensor) -> None:
-        """Drop the history of weights that were reset.
-
-        A zero second moment under an old step count would make their first steps several times too large,
-        so they take the mean of their own parameter's instead.
-        """
         typical = torch.empty_like(self.square)
         for span in map(self._parameters.span, self._parameters.order):
             typical[span] = self.square[span].mean()

@@ -1,0 +1,110 @@
+"""Steps the training envs for any agent."""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+import torch
+
+from clrl.agents.agent import Agent, Notes
+from clrl.agents.rewards import RewardNormalizer
+from clrl.common.errors import RunError
+from clrl.envs.batch import EnvBatch, EnvPool, training_batches
+from clrl.envs.schedule import Schedule
+from clrl.envs.sequence import Segment, Task
+from clrl.learning.experience import Experience
+from clrl.nets.outputs import Output
+
+
+@dataclass(frozen=True)
+class Feed:
+    """Envs to train on, and the task number that the agent is given for them. A joint run has several."""
+
+    task: int
+    envs: EnvBatch
+
+
+class Collector:
+    def __init__(self, agent: Agent, schedule: Schedule, pool: EnvPool, seed: int) -> None:
+        self._agent, self._schedule, self._pool, self._seed = agent, schedule, pool, seed
+        settings = agent.settings
+        per_task = settings.boundary.normalizers == "per_task" and schedule.tells_identity
+        self.rewards = RewardNormalizer(settings.gamma, per_task) if settings.normalize_rewards else None
+        self.feeds: list[Feed] = []
+
+    def open(self, segment: Segment, step: int) -> None:
+        for envs in training_batches(segment, self._agent.settings.n_envs, self._pool, self._seed, step):
+            self.feeds.append(Feed(self._schedule.task_number(envs.task, segment), envs))
+
+    def close(self) -> None:
+        while self.feeds:
+            self.feeds.pop().envs.close()
+        self.cut_episodes()
+
+    def cut_episodes(self) -> None:
+        if self.rewards is not None:
+            self.rewards.cut_episodes()
+
+    @property
+    def steps_played(self) -> int:
+        """Since the envs were opened."""
+        return sum(feed.envs.steps for feed in self.feeds)
+
+    def take_episodes(self) -> Iterator[tuple[Task, float, int]]:
+        """The task, the raw return and the length of each episode that has ended since the last call."""
+        for feed in self.feeds:
+            yield from ((feed.envs.task, *episode) for episode in feed.envs.finished)
+            feed.envs.finished.clear()
+
+    def collect(self, budget: int) -> list[Experience]:
+        """Play one round, of at most `budget` steps."""
+        return [self._play(feed, steps) for feed, steps in self._shares(budget)]
+
+    def _shares(self, budget: int) -> Iterator[tuple[Feed, int]]:
+        for feed in self.feeds:
+            if steps := min(budget, self._agent.steps_per_round * feed.envs.size):
+                yield feed, steps
+                budget -= steps
+
+    def _play(self, feed: Feed, steps: int) -> Experience:
+        agent, task, envs, board = self._agent, feed.task, feed.envs, feed.envs.board
+        observations = np.empty((steps, *board.observations.shape[1:]), board.observations.dtype)
+        following = np.empty_like(observations)
+        actions = np.empty((steps, *board.actions.shape[1:]), board.actions.dtype)
+        rewards, terminated, ended = np.empty(steps), np.empty(steps, bool), np.zeros(steps, bool)
+        notes: list[Notes] = []
+        for start in range(0, steps, envs.size):
+            count = min(envs.size, steps - start)
+            now = slice(start, start + count)
+            observations[now] = board.observations[:count]
+            acted = agent.act(agent.learner.tensor(observations[now]), task)
+            if not start:
+                _check_acted(acted, actions[now].shape)
+            actions[now] = acted[0]
+            notes.append(acted[1])
+            over = envs.step(agent.playable(actions[now], task), None if count == envs.size else list(range(count)))
+            following[now], rewards[now] = board.observations[:count], board.rewards[:count]
+            terminated[now] = board.terminated[:count] | board.life_lost[:count]
+            if len(over):
+                following[start + over], ended[start + over] = board.reached[over], True
+        rewards = envs.task.learning_rewards(rewards).astype(np.float32)
+        terminated = terminated if agent.settings.bootstrap_time_limits else terminated | ended
+        joined = {name: _joined([step[name] for step in notes]) for name in notes[0]}
+        columns = (observations, actions, rewards, following, terminated, ended)
+        experience = Experience(task, envs.size, *columns, joined, envs.task.index)
+        return experience if self.rewards is None else self.rewards.normalize(experience)
+
+
+def _check_acted(acted: Any, shape: tuple[int, ...]) -> None:
+    if not (isinstance(acted, tuple) and len(acted) == 2 and isinstance(acted[1], dict)):
+        raise RunError("the agent's act must return the actions and a dict of notes, which may be empty")
+    # NumPy would hand a single action to every env.
+    if np.shape(acted[0]) != shape:
+        raise RunError(f"the agent's act must return actions of shape {shape}, not {tuple(np.shape(acted[0]))}")
+
+
+def _joined(parts: Sequence[Any]) -> Any:
+    if isinstance(parts[0], Output):
+        return parts[0].like(torch.cat([part.raw for part in parts]))
+    return torch.cat(list(parts)) if isinstance(parts[0], torch.Tensor) else np.concatenate(parts)

@@ -1,0 +1,116 @@
+"""What agents that learn from replay share: which buffer takes a task's transitions, and when updates happen."""
+
+from collections import Counter
+from collections.abc import Sequence
+from typing import Annotated, Literal, TypeVar
+
+import numpy as np
+from gymnasium.spaces import Box
+from pydantic import Field
+
+from clrl.agents.agent import Agent
+from clrl.agents.replay import ReplayBuffer, Transitions
+from clrl.agents.settings import AgentSettings, Boundary
+from clrl.common.settings import Count, Whole
+from clrl.common.state import State
+from clrl.envs.schedule import Schedule
+from clrl.learning.experience import Experience
+from clrl.learning.learner import Learner
+
+_ONE_FOR_ALL = -1
+
+
+class ReplayBoundary(Boundary):
+    replay_buffer: Literal["clear", "keep", "per_task"] = "clear"
+
+
+class ReplaySettings(AgentSettings):
+    buffer_size: Count = 100_000
+    learning_starts: Whole = 1000
+    """Transitions that a buffer must have taken before updates start."""
+    train_freq: Count = 1
+    """Steps of each env between rounds of updates."""
+    gradient_steps: Count = 1
+    """Updates in a round."""
+    n_steps: Annotated[Count, Field(le=1000)] = 1
+    """The length of the n-step return."""
+    boundary: ReplayBoundary = ReplayBoundary()
+
+
+S = TypeVar("S", bound=ReplaySettings)
+
+
+class OffPolicyAgent(Agent[S]):
+    def __init__(self, settings: S, learner: Learner, rng: np.random.Generator) -> None:
+        super().__init__(settings, learner, rng)
+        self.action_width = max((a.shape[0] for a in learner.blueprint.actions if isinstance(a, Box)), default=0)
+        self._buffers: dict[int, ReplayBuffer] = {}
+        self._joint = 1
+        self._most_steps = Counter[int]()
+        """The most transitions that each buffer will ever be given."""
+
+    def optimize(self, batches: Sequence[Transitions]) -> None:
+        """One update, from batches that each hold a single task."""
+        raise NotImplementedError
+
+    @property
+    def steps_per_round(self) -> int:
+        return self.settings.train_freq
+
+    def learn(self, experiences: Sequence[Experience]) -> None:
+        settings, sources = self.settings, [experience.source for experience in experiences]
+        buffers = [self._buffer(self._key(source)) for source in sources]
+        for buffer, experience in zip(buffers, experiences, strict=True):
+            buffer.add(experience)
+        if self.has_started(sources):
+            size = max(1, settings.batch_size // len(buffers))
+            for _ in range(settings.gradient_steps):
+                self.optimize([part for buffer in buffers for part in buffer.sample(size, self.rng).by_task()])
+
+    def has_started(self, sources: Sequence[int]) -> bool:
+        """Whether the buffers of these tasks have taken enough to learn from."""
+        keys = self._buffers.keys() & map(self._key, sources)
+        return sum(self._buffers[key].added for key in keys) >= self.settings.learning_starts
+
+    def plan(self, schedule: Schedule) -> None:
+        self._joint = len(schedule.segments[0].tasks)
+        steps, cleared = self._most_steps, self.settings.boundary.replay_buffer == "clear"
+        for segment in schedule.segments:
+            for key in (self._key(task.index) for task in segment.tasks):
+                share = -(-segment.steps // self._joint)
+                steps[key] = max(steps[key], share) if cleared else steps[key] + share
+
+    def _key(self, source: int) -> int:
+        return source if self._joint > 1 or self.settings.boundary.replay_buffer == "per_task" else _ONE_FOR_ALL
+
+    def _buffer(self, key: int) -> ReplayBuffer:
+        if key not in self._buffers:
+            settings, n_envs = self.settings, max(1, self.settings.n_envs // self._joint)
+            # A transition takes at most two slots, so a short run never needs the whole of a large buffer.
+            most = 2 * self._most_steps[key] + 16 * n_envs * settings.train_freq
+            size, layout = min(settings.buffer_size // self._joint, most), self.learner.blueprint.observations
+            self._buffers[key] = ReplayBuffer(size, n_envs, layout, settings.n_steps, settings.gamma, self.action_width)
+        return self._buffers[key]
+
+    def buffer_bytes(self) -> int:
+        slots = sum(min(self.settings.buffer_size // self._joint, steps) for steps in self._most_steps.values())
+        return slots * ReplayBuffer.slot_bytes(self.learner.blueprint.observations, self.action_width)
+
+    def kept_bytes(self) -> int:
+        return sum(buffer.nbytes for buffer in self._buffers.values())
+
+    def end_segment(self) -> None:
+        super().end_segment()
+        if self.settings.boundary.replay_buffer == "clear":
+            self._buffers = {}
+
+    def cut_episodes(self) -> None:
+        for buffer in self._buffers.values():
+            buffer.cut_episodes()
+
+    def state_dict(self) -> State:
+        return {"buffers": {key: buffer.state_dict() for key, buffer in self._buffers.items()}}
+
+    def load_state_dict(self, state: State) -> None:
+        for key, saved in state["buffers"].items():
+            self._buffer(key).load_state_dict(saved)

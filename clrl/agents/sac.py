@@ -1,0 +1,184 @@
+"""Soft actor-critic (Haarnoja et al. 2018), in stable-baselines3's order of updates.
+
+The actor is the learner that methods attach to. Actions are learned and stored before they are squashed, so a method
+meets an ordinary Gaussian policy.
+"""
+
+from collections.abc import Sequence
+from dataclasses import replace
+from functools import partial
+from typing import Annotated, Any, Literal
+
+import numpy as np
+import torch
+from pydantic import Field
+from torch import Tensor
+
+from clrl.agents.agent import Notes
+from clrl.agents.off_policy import OffPolicyAgent, ReplaySettings
+from clrl.agents.replay import Transitions
+from clrl.common.errors import ConfigError
+from clrl.common.settings import Count, NonNegative, Positive, Real, Whole
+from clrl.common.state import State
+from clrl.envs.sequence import Segment
+from clrl.envs.spaces import ObservationFormat, action_size
+from clrl.learning.costs import TRAINING_PASSES
+from clrl.learning.experience import Experience
+from clrl.learning.learner import Learner
+from clrl.learning.objective import Objective
+from clrl.nets.blueprint import Init
+from clrl.nets.outputs import Outputs
+from clrl.nets.standard import StandardNetwork
+
+_CRITICS = ("q1", "q2")
+_EDGE = 1e-6
+
+
+class SACSettings(ReplaySettings):
+    n_envs: Annotated[Count, Field(le=4096)] = 1
+    net_arch: Annotated[list[Count], Field(max_length=64)] | None = [256, 256]
+    init: Init = "torch"
+    buffer_size: Count = 1_000_000
+    learning_starts: Whole = 100
+    """Transitions that a buffer must have taken before updates start. Until then, actions are uniformly random."""
+    tau: Annotated[Positive, Field(le=1)] = 0.005
+    ent_coef: Literal["auto"] | NonNegative = "auto"
+    """The entropy's weight. `auto` learns one for each task, starting from 1."""
+    target_entropy: Literal["auto"] | Real = "auto"
+    """`auto` is minus the number of action dimensions."""
+
+
+def _twin_critics(actor: Learner, settings: SACSettings, action_width: int, rng: np.random.Generator) -> Learner:
+    """Two MLPs in one network, which reads an observation and an action side by side."""
+    layout = actor.blueprint.observations
+    if len(layout.shape) != 1:
+        raise ConfigError(f"agent: SAC's critics read vectors, not observations of shape {layout.shape}. Use PPO.")
+    blueprint = replace(
+        actor.blueprint,
+        settings=settings.model_copy(update={"network": None, "encoder": "mlp"}),
+        observations=ObservationFormat((layout.shape[0] + action_width,)),
+        outputs=_CRITICS,
+        heads=dict.fromkeys(_CRITICS, "value"),
+        towers={name: (name,) for name in _CRITICS},
+    )
+    build = partial(StandardNetwork, blueprint)
+    return Learner(build(rng), blueprint, settings, actor.device, build)
+
+
+def _lower(values: Outputs) -> Tensor:
+    return torch.minimum(*(values[name].raw[:, 0] for name in _CRITICS))
+
+
+class SAC(OffPolicyAgent[SACSettings]):
+    settings_type = SACSettings
+    outputs = {"policy": "squashed_policy"}
+
+    def __init__(self, settings: SACSettings, learner: Learner, rng: np.random.Generator) -> None:
+        super().__init__(settings, learner, rng)
+        self.critic = learner.critic = _twin_critics(learner, settings, self.action_width, rng)
+        self.target = self.critic.share_resets(self.critic.copy())
+        self.log_ent_coefs = [torch.zeros((), device=learner.device) for _ in learner.blueprint.actions]
+        self._entropy_optimizer = torch.optim.Adam(self.log_ent_coefs, fused=True)
+        self._sources: list[int] = []
+
+    def act(self, observations: Tensor, task: int) -> tuple[np.ndarray, Notes]:
+        if self.has_started(self._sources):
+            return super().act(observations, task)[0], {}
+        shape = (len(observations), action_size(self.learner.blueprint.actions[task]))
+        return np.arctanh(self.rng.uniform(_EDGE - 1, 1 - _EDGE, shape)), {}
+
+    def playable(self, actions: np.ndarray, task: int) -> np.ndarray:
+        space: Any = self.learner.blueprint.actions[task]
+        return super().playable(space.low + (np.tanh(actions) + 1) / 2 * (space.high - space.low), task)
+
+    def learn(self, experiences: Sequence[Experience]) -> None:
+        super().learn(experiences)
+        for each in experiences if self.settings.normalize_observations else ():
+            inputs = self._inputs(torch.from_numpy(each.observations), torch.from_numpy(each.actions).tanh())
+            self.critic.network.track(inputs.numpy(), each.task)
+
+    def optimize(self, batches: Sequence[Transitions]) -> None:
+        rows = sum(len(batch.actions) for batch in batches)
+        self.critic.update([self._critic_objective(batch, rows) for batch in batches])
+        self.learner.update([self._actor_objective(batch, rows) for batch in batches])
+        if self.settings.ent_coef == "auto":
+            self._entropy_optimizer.param_groups[0]["lr"] = self.learner.optimizer.learning_rate
+            self._entropy_optimizer.step()
+            self._entropy_optimizer.zero_grad()
+        self.target.follow(self.critic, self.settings.tau)
+        # The target's pass and the actor's pass through the critics, and the actor's on the next states.
+        self.critic.costs.add_passes(rows, 1 + TRAINING_PASSES)
+        self.learner.costs.add_passes(rows)
+
+    def _critic_objective(self, batch: Transitions, rows: int) -> Objective:
+        tensor, task = self.learner.tensor, int(batch.tasks[0])
+        following = tensor(batch.next_observations)
+        next_actions, log_probs = self._squashed(self.learner.infer(following, task).outputs["policy"])
+        soft_values = _lower(self.target.infer(self._inputs(following, next_actions), task).outputs)
+        soft_values -= self._ent_coef(task) * log_probs
+        targets = (tensor(batch.rewards) + tensor(batch.discounts) * soft_values)[:, None]
+
+        def loss(values: Outputs) -> Tensor:
+            error = 0.5 * (torch.cat([values[name].raw for name in _CRITICS], 1) - targets).square().sum(1)
+            self.learner.ledger.record("loss/td", error.detach().mean())
+            return error.sum() / rows
+
+        return Objective.from_loss(task, self._inputs(tensor(batch.observations), tensor(batch.actions).tanh()), loss)
+
+    def _actor_objective(self, batch: Transitions, rows: int) -> Objective:
+        task, observations = int(batch.tasks[0]), self.learner.tensor(batch.observations)
+
+        def loss(outputs: Outputs) -> Tensor:
+            actions, log_probs = self._squashed(outputs["policy"])
+            values = _lower(self.critic.network(self._inputs(observations, actions), task).outputs)
+            regret = self._ent_coef(task) * log_probs - values
+            self.learner.ledger.record("loss/policy", regret.detach().mean())
+            self._weigh_entropy(task, -log_probs.detach().mean(), actions.shape[1])
+            return regret.sum() / rows
+
+        return Objective.from_loss(task, observations, loss)
+
+    def _weigh_entropy(self, task: int, entropy: Tensor, dimensions: int) -> None:
+        """The weight falls while the entropy is above its target."""
+        target = -dimensions if self.settings.target_entropy == "auto" else self.settings.target_entropy
+        self.log_ent_coefs[task].grad = entropy - target
+        self.learner.ledger.record("train/entropy", entropy)
+        self.learner.ledger.record("train/ent_coef", self._ent_coef(task))
+
+    def _ent_coef(self, task: int) -> Tensor:
+        learned = self.log_ent_coefs[task].exp()
+        return learned if self.settings.ent_coef == "auto" else torch.full_like(learned, self.settings.ent_coef)
+
+    def _squashed(self, policy: Any) -> tuple[Tensor, Tensor]:
+        """Actions in (−1, 1) that gradients pass through, and their log probabilities."""
+        noise = self.learner.tensor(self.rng.standard_normal(policy.mean.shape, np.float32))
+        drawn = policy.mean + policy.log_std.exp() * noise
+        actions = drawn.tanh()
+        return actions, policy.log_prob(drawn) - (1 - actions.square() + _EDGE).log().sum(1)
+
+    def _inputs(self, observations: Tensor, actions: Tensor) -> Tensor:
+        padding = actions.new_zeros(len(actions), self.action_width - actions.shape[1])
+        return torch.cat((observations, actions, padding), 1)
+
+    def start_segment(self, segment: Segment) -> None:
+        super().start_segment(segment)
+        self._sources = [task.index for task in segment.tasks]
+        self.target.follow(self.critic)
+        if self.settings.boundary.optimizer == "reset":
+            self._entropy_optimizer.state.clear()
+
+    def state_dict(self) -> State:
+        return super().state_dict() | {
+            "target": self.target.state_dict(),
+            "log_ent_coefs": torch.stack(self.log_ent_coefs),
+            "entropy_optimizer": self._entropy_optimizer.state_dict(),
+            "sources": self._sources,
+        }
+
+    def load_state_dict(self, state: State) -> None:
+        super().load_state_dict(state)
+        self.target.load_state_dict(state["target"])
+        for weight, saved in zip(self.log_ent_coefs, state["log_ent_coefs"], strict=True):
+            weight.copy_(saved)
+        self._entropy_optimizer.load_state_dict(state["entropy_optimizer"])
+        self._sources = state["sources"]

@@ -1,0 +1,59 @@
+"""Playing a run's tasks and probing its network. Nothing is written here."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+
+from clrl.common.seeding import derive_seed, stream
+from clrl.envs.batch import EnvPool
+from clrl.envs.schedule import Schedule
+from clrl.envs.sequence import Task
+from clrl.evaluation.episodes import Episode, Policy, StateSample, play_episodes
+from clrl.evaluation.probes import probe
+from clrl.evaluation.scoreboard import Scoreboard
+from clrl.evaluation.settings import EvaluationSettings
+from clrl.evaluation.user_probes import find_probes, run_probes
+from clrl.learning.model import Model
+from clrl.nets.global_generators import seeded_generators
+
+
+@dataclass(frozen=True)
+class Evaluation:
+    episodes: list[list[Episode]]
+    """Of each task."""
+    probes: dict[str, float]
+    """By TensorBoard tag."""
+
+
+class Evaluator:
+    def __init__(self, schedule: Schedule, settings: EvaluationSettings, seed: int, pool: EnvPool) -> None:
+        self._schedule, self._settings, self._seed, self._pool = schedule, settings, seed, pool
+        self._probes = find_probes(settings)
+        self.scoreboard = Scoreboard(schedule.sequence)
+
+    @property
+    def interval(self) -> int:
+        """Steps between periodic evaluations, or 0."""
+        sequence = self._schedule.sequence
+        if self._settings.every == "auto":
+            return -(-sequence.total_steps // (2 * len(sequence.segments)))
+        return self._settings.every
+
+    def evaluate(self, policy_for: Callable[[Task], Policy], model: Model, current: Task) -> Evaluation:
+        """Play every task, and probe `model` on the states of `current`."""
+        settings, seed = self._settings, self._seed
+        with seeded_generators(derive_seed(seed, "evaluation")):
+            self.scoreboard.measure_random_policy(settings, seed, self._pool)
+            sample = StateSample(settings.probe_states, current, stream(seed, "probes"))
+            episodes = [
+                self.play(task, policy_for(task), sample if task is current and settings.probe_states else None)
+                for task in self._schedule.sequence.tasks
+            ]
+            if not settings.probe_states:
+                return Evaluation(episodes, {})
+            probed = (model, sample.states, self._schedule.task_number(current))
+            return Evaluation(episodes, probe(*probed) | run_probes(self._probes, *probed))
+
+    def play(self, task: Task, policy: Policy, sample: StateSample | None = None) -> list[Episode]:
+        settings, seed = self._settings, self._seed
+        with seeded_generators(derive_seed(seed, "evaluation", task.name)):
+            return play_episodes(task, policy, settings.episodes, seed, settings.max_episode_steps, self._pool, sample)

@@ -1,0 +1,30 @@
+"""What an agent asks the learner to minimise."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+
+import torch
+from torch import Tensor
+
+from clrl.nets.outputs import Outputs
+
+
+@dataclass(frozen=True)
+class Objective:
+    """An agent's loss on a batch from one task."""
+
+    task: int
+    observations: Tensor
+    gradients: Callable[[Outputs], dict[str, Tensor]]
+    """Gives the loss's gradient with respect to each output's `raw`. A closed form is quicker than autograd."""
+
+    @staticmethod
+    def from_loss(task: int, observations: Tensor, loss: Callable[[Outputs], Tensor]) -> "Objective":
+        """From a plain function of the outputs that returns a scalar."""
+
+        def gradients(outputs: Outputs) -> dict[str, Tensor]:
+            leaves = {name: output.like(output.raw.detach().requires_grad_()) for name, output in outputs.items()}
+            raws = [leaf.raw for leaf in leaves.values()]
+            return dict(zip(leaves, torch.autograd.grad(loss(leaves), raws, materialize_grads=True), strict=True))
+
+        return Objective(task, observations, gradients)

@@ -1,0 +1,70 @@
+"""An optimizer's settings, and what the learner needs of one."""
+
+import re
+from collections.abc import Sequence
+from typing import Annotated
+
+import torch
+from pydantic import BeforeValidator, Field, JsonValue
+from torch import Tensor
+
+from clrl.common.settings import NonNegative, Positive, Real, Settings
+from clrl.common.state import State
+from clrl.learning.optimizers.registry import OPTIMIZERS
+
+Beta = Annotated[Real, Field(ge=0, lt=1)]
+
+
+def _optimizer_name(name: object) -> str:
+    """A class of torch.optim has one name, however it is spelled."""
+    plain = re.sub(r"^((torch|th)\.)?optim[.:]", "", str(name)).lower()
+    if plain in OPTIMIZERS.built_in:
+        return plain
+    stock = (each for each in torch.optim.__all__ if each.lower() == plain and each[0].isupper())
+    return str(name) if name in OPTIMIZERS.registered else next((f"torch.optim:{each}" for each in stock), str(name))
+
+
+OptimizerName = Annotated[str, BeforeValidator(_optimizer_name)]
+
+
+class OptimizerSettings(Settings):
+    optimizer: OptimizerName = "adam"
+    optimizer_kwargs: dict[str, JsonValue] = Field(default_factory=dict)
+    """Further arguments of the optimizer's class."""
+    learning_rate: NonNegative = 3e-4
+    betas: tuple[Beta, Beta] = (0.9, 0.999)
+    adam_eps: Positive = 1e-8
+    weight_decay: NonNegative = 0.0
+    """Applied after clipping, as the optimizer's class in torch applies it."""
+    max_grad_norm: Positive | None = None
+
+
+class Optimizer:
+    """Steps only the blocks of parameters that are in use, each with its own step count.
+
+    An idle head therefore stays still, and a new head's first steps are of normal size.
+    """
+
+    learning_rate: float
+    reset_fault: str | None = None
+    """Why the history of single weights cannot be dropped, if it cannot."""
+
+    def step(self, blocks: Sequence[int]) -> None:
+        raise NotImplementedError
+
+    def forget(self, indices: Tensor) -> None:
+        """Drop the history of weights that were reset.
+
+        A zero second moment under an old step count would make their first steps several times too large,
+        so they take the mean of their own parameter's instead.
+        """
+        raise NotImplementedError
+
+    def reset(self) -> None:
+        raise NotImplementedError
+
+    def state_dict(self) -> State:
+        raise NotImplementedError
+
+    def load_state_dict(self, state: State) -> None:
+        raise NotImplementedError

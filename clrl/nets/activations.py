@@ -1,0 +1,53 @@
+"""What clrl needs to know of an activation. It is read off the function, so that it holds for a user's too."""
+
+import functools
+from dataclasses import dataclass
+from typing import Any
+
+import torch
+from torch import Tensor, nn
+
+from clrl.common.errors import ConfigError
+from clrl.nets.registry import ACTIVATIONS
+
+_UNSATURATED = 0.95
+_FAR = 1000.0
+
+
+class CReLU(nn.Module):
+    """Shang et al. 2016. A unit's two outputs lie side by side, so the weights that read one unit do too."""
+
+    def forward(self, inputs: Tensor) -> Tensor:
+        return torch.stack((inputs, -inputs), 2).flatten(1, 2).relu()
+
+
+@dataclass(frozen=True)
+class Response:
+    """The outputs between `low` and `high` are those at which a unit still follows its input."""
+
+    width: int
+    """Outputs for each unit."""
+    low: float
+    high: float
+
+    def responding(self, outputs: Tensor) -> Tensor:
+        return (outputs > self.low) & (outputs < self.high)
+
+
+@functools.cache
+def _measure(kind: Any) -> Response:
+    try:
+        outputs = kind().eval()(torch.tensor([[-_FAR], [0.0], [_FAR / 10], [_FAR]])).detach()
+    except Exception as error:
+        raise ConfigError(f"{kind.__name__} must take no arguments and act on each number alone: {error}") from error
+    lowest, at_zero, large, highest = outputs[:, 0].tolist()
+    middle, reach = (highest + lowest) / 2, (highest - lowest) / 2
+    if highest - large < (1 - _UNSATURATED) * reach:
+        return Response(outputs.shape[1], middle - _UNSATURATED * reach, middle + _UNSATURATED * reach)
+    return Response(outputs.shape[1], at_zero, torch.inf)
+
+
+def response_of(name: str) -> Response:
+    """A bounded activation responds within 95% of its range, and any other where its input is positive."""
+    kind: Any = ACTIVATIONS.find(name)
+    return _measure(kind)

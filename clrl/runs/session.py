@@ -1,0 +1,174 @@
+"""One pass through a sequence: its boundaries, its evaluations and its records.
+
+It knows nothing of how the agent plays and learns, so the trainer and the stable-baselines3 callback both drive one.
+"""
+
+import logging
+import time
+from collections.abc import Callable, Iterable, Iterator, Mapping
+from contextlib import contextmanager, suppress
+from dataclasses import asdict, dataclass
+from typing import Literal
+
+from clrl.common.errors import RunError
+from clrl.common.state import State
+from clrl.envs.batch import EnvPool
+from clrl.envs.schedule import Progress, Schedule
+from clrl.envs.sequence import Segment, Task
+from clrl.evaluation.episodes import Policy
+from clrl.evaluation.evaluator import Evaluator
+from clrl.evaluation.settings import EvaluationSettings
+from clrl.learning.experience import Experience
+from clrl.learning.learner import Learner
+from clrl.learning.method import Visit
+from clrl.runs.health import ailments
+from clrl.runs.recorder import Recorder
+from clrl.runs.storage.folder import RunFolder
+
+_log = logging.getLogger("clrl")
+
+
+@dataclass
+class Position:
+    step: int = 0
+    segment: int = 0
+    """How many segments have ended."""
+    due: Literal["boundary", "periodic"] | None = "boundary"
+    """The evaluation that must come before any more training."""
+    train_seconds: float = 0.0
+    restarted_episodes: bool = False
+    """A resume had to start new episodes, so this run is no longer equal to an unbroken one."""
+
+
+def crossed(before: int, after: int, every: int) -> bool:
+    return every > 0 and after // every > before // every
+
+
+class Session:
+    """A driver starts a segment, observes and ends each round, ends the segment, and evaluates when that is due."""
+
+    def __init__(
+        self,
+        folder: RunFolder,
+        schedule: Schedule,
+        learner: Learner,
+        settings: EvaluationSettings,
+        seed: int,
+        pool: EnvPool,
+        log_every: int | None = None,
+    ) -> None:
+        self.schedule, self.learner, self._pool = schedule, learner, pool
+        self.evaluator = Evaluator(schedule, settings, seed, pool)
+        self.recorder = Recorder(folder, schedule.sequence, self.evaluator.scoreboard, seed)
+        self.position = Position()
+        self._log_every = log_every or max(1000, schedule.sequence.total_steps // 2000)
+
+    def open(self, config: State, state: State | None = None, warnings: Iterable[str] = ()) -> None:
+        """Start the records, or continue them from a checkpoint's state."""
+        sequence = self.schedule.sequence
+        self.recorder.open(config, state["recorder"] if state else None)
+        if state:
+            self.position = Position(**state["position"])
+        else:
+            for note in sequence.notes:
+                _log.info("%s", note)
+        self.recorder.warn_once(*sequence.warnings, *self.schedule.warnings(), *warnings)
+
+    @property
+    def is_over(self) -> bool:
+        return not self.position.due and self.position.segment == len(self.schedule.segments)
+
+    @property
+    def segment(self) -> Segment:
+        """The one in training, or else the next. After the last, it is the last."""
+        return self.schedule.segments[min(self.position.segment, len(self.schedule.segments) - 1)]
+
+    @property
+    def steps_left(self) -> int:
+        """Before the segment ends."""
+        return self.segment.start + self.segment.steps - self.position.step
+
+    @property
+    def progress(self) -> Progress:
+        return self.schedule.progress(self.segment, self.position.step)
+
+    @contextmanager
+    def timed(self) -> Iterator[None]:
+        """Counts as training."""
+        started = time.perf_counter()
+        try:
+            yield
+        finally:
+            self.position.train_seconds += time.perf_counter() - started
+
+    def _visit(self) -> Visit | None:
+        """What the methods are told of the segment, if anything."""
+        schedule, segment = self.schedule, self.segment
+        if not schedule.tells_boundaries:
+            return None
+        return Visit(schedule.task_number(segment.tasks[0], segment), segment.steps, segment is schedule.segments[-1])
+
+    def start_segment(self) -> None:
+        if visit := self._visit():
+            self.learner.start_visit(visit)
+
+    def observe(self, experience: Experience) -> None:
+        for method in self.learner.methods.values():
+            method.observe(experience)
+
+    def end_round(self, steps: int, agent_scalars: Callable[[], Mapping[str, float]]) -> None:
+        """Call once the agent has played these steps and learned from them."""
+        position, before = self.position, self.position.step
+        position.step += steps
+        if not self.steps_left or crossed(before, position.step, self._log_every):
+            scalars = {**agent_scalars(), **self.learner.scalars()}
+            self.recorder.log_training(position.step, self.segment, scalars)
+            self.recorder.warn_once(*self._pool.warnings, *ailments(scalars, self.learner))
+        if crossed(before, position.step, self.evaluator.interval):
+            position.due = "periodic"
+
+    def end_segment(self, kept_bytes: int) -> None:
+        """`kept_bytes` is the experience that the agent carries into the next one."""
+        position, segment = self.position, self.segment
+        if visit := self._visit():
+            self.learner.end_visit(visit)
+            self.recorder.log_samples(position.step, self.learner, segment.tasks[0], visit.task)
+        self.recorder.add_costs(segment, self.learner.totals(position.step, kept_bytes))
+        position.segment += 1
+        position.due = "boundary"
+
+    def evaluate(self, policy_for: Callable[[Task], Policy]) -> None:
+        """Make the evaluation that is due. One that fails or is abandoned leaves no trace, and stays due."""
+        position, at_boundary = self.position, self.position.due == "boundary"
+        self.check_weights()
+        current = self.schedule.segments[max(0, position.segment - at_boundary)].tasks[0]
+        try:
+            evaluation = self.evaluator.evaluate(policy_for, self.learner, current)
+        except RunError as error:
+            raise RunError(f"at step {position.step:,}, during evaluation: {error}") from error
+        if at_boundary:
+            self.evaluator.scoreboard.add_row(evaluation.episodes)
+        self.recorder.log_evaluation(position.step, at_boundary, evaluation)
+        self.recorder.warn_once(
+            *self._pool.warnings, *(ailments(evaluation.probes, self.learner) if position.step else ())
+        )
+        position.due = None
+
+    def check_weights(self) -> None:
+        if not all(each.parameters.values.isfinite().all() for each in self.learner.with_critic()):
+            raise RunError(f"at step {self.position.step:,}: the weights are NaN or infinite")
+
+    def write_results(self, status: str, **more: object) -> None:
+        position, digest = self.position, self.learner.deployed_model().parameters.digest()
+        more["restarted_episodes"] = position.restarted_episodes
+        self.recorder.write_results(status, position.step, position.train_seconds, digest, **more)
+
+    def record_failure(self, error: BaseException) -> None:
+        with suppress(OSError):
+            if isinstance(error, KeyboardInterrupt):
+                self.write_results("interrupted")
+            else:
+                self.write_results("failed", error=str(error))
+
+    def state_dict(self) -> State:
+        return {"position": asdict(self.position), "recorder": self.recorder.state_dict()}

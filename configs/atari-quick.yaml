@@ -1,0 +1,8 @@
+description: PPO with EWC, pseudo-rehearsal and continual backprop on three Atari games, in minutes on a CPU
+sequence: atari-quick
+agent: ppo-atari-fast
+methods:
+  ewc: {strength: 1}
+  pseudo_rehearsal: {strength: 2, batch_size: 32, generator_steps: 500}
+  continual_backprop: {}
+evaluation: {episodes: 8, every: 0}

@@ -1,0 +1,89 @@
+import copy
+
+import pytest
+import torch
+
+import clrl
+from clrl.learning.method import Edit
+from tests.helpers import build, nudge, outcome, toy, train_until
+
+CHOICES = {
+    "adamw": (torch.optim.AdamW, {}),
+    "rmsprop": (torch.optim.RMSprop, {"momentum": 0.5}),
+    "radam": (torch.optim.RAdam, {}),
+    "sgd": (torch.optim.SGD, {"momentum": 0.9}),
+    "torch.optim.NAdam": (torch.optim.NAdam, {}),
+    "Adagrad": (torch.optim.Adagrad, {}),
+}
+every_optimizer = pytest.mark.parametrize("name", CHOICES)
+
+
+def config(name, methods=()):
+    settings = {"optimizer": name, "optimizer_kwargs": CHOICES[name][1], "weight_decay": 0.1, "max_grad_norm": None}
+    return toy("dqn", methods, settings=settings)
+
+
+@every_optimizer
+def test_steps_as_torchs_class_does_and_leaves_an_idle_head_alone(name):
+    learner = build(config(name)).learner
+    used = learner.network.trainable(0)
+    idle = [each for each in learner.network.trainable(1) if not any(each is other for other in used)]
+    nudge(learner, task=1)
+    learner.optimizer.reset()
+    twins, before = [each.detach().clone() for each in used], [each.detach().clone() for each in idle]
+    reference = CHOICES[name][0](twins, lr=3e-3, weight_decay=0.1, **CHOICES[name][1])
+    for seed in range(7):
+        nudge(learner, seed=seed)
+        for twin, parameter in zip(twins, used, strict=True):
+            twin.grad = parameter.grad.clone()
+        reference.step()
+    torch.testing.assert_close(used, twins)
+    assert idle and all(map(torch.equal, idle, before))
+
+
+@every_optimizer
+def test_a_frozen_weight_stays_still(name, monkeypatch):
+    learner = build(config(name)).learner
+    nudge(learner)
+    values, before = learner.parameters.values, learner.parameters.values.clone()
+    monkeypatch.setattr(learner, "mobility", lambda: (torch.arange(len(values)) >= 10).float())
+    nudge(learner, seed=1)
+    assert torch.equal(values[:10], before[:10]) and (values[10:20] != before[10:20]).all()
+
+
+@pytest.mark.parametrize("name", [name for name in CHOICES if name != "Adagrad"])
+def test_a_reset_weight_loses_its_momentum(name):
+    learner = build(config(name)).learner
+    for seed in range(3):
+        nudge(learner, seed=seed)
+    learner.apply([Edit(torch.arange(4), torch.zeros(4))])
+    learner.parameters.gradient.zero_()
+    before = copy.deepcopy(learner.parameters.values)
+    learner.optimizer.step([0])
+    assert not learner.parameters.values[:4].any() and (learner.parameters.values != before)[4:8].all()
+
+
+@pytest.mark.usefixtures("no_pictures")
+@every_optimizer
+def test_resumes_exactly(name, out):
+    chosen, whole, broken = config(name, ["continual_backprop", "ewc"]), out(), out()
+    clrl.train(chosen, whole)
+    train_until(chosen, broken, 100)
+    clrl.resume(broken)
+    assert outcome(broken) == outcome(whole)
+
+
+@pytest.mark.parametrize(
+    ("settings", "methods", "message"),
+    [
+        ({"optimizer": "LBFGS"}, [], "without a closure"),
+        ({"optimizer": "Adafactor"}, ["redo"], "methods.redo: resets weights"),
+        ({"optimizer": "adamm"}, [], "Did you mean 'adam"),
+        ({"optimizer": "rmsprop", "betas": [0.5, 0.9]}, [], "RMSprop would not read it"),
+        ({"optimizer_kwargs": {"amsgrd": True}}, [], "Did you mean 'amsgrad'"),
+        ({"optimizer_kwargs": {"lr": 1}}, [], "set agent.learning_rate"),
+    ],
+)
+def test_refusals_give_the_reason(settings, methods, message):
+    with pytest.raises(clrl.ConfigError, match=message):
+        build(toy("dqn", methods, settings=settings))

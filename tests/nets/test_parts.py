@@ -1,0 +1,126 @@
+"""Activations, encoders and users' networks, as people really write them."""
+
+import random
+
+import numpy as np
+import pytest
+import torch
+from torch import nn
+
+import clrl
+from clrl.evaluation.probes import probe
+from clrl.nets.registry import ACTIVATIONS
+from clrl.runs.api import restore
+from tests.helpers import IMAGE, build, digest, outcome, random_states, toy, train_until
+
+pytestmark = pytest.mark.usefixtures("no_pictures")
+
+
+class Plain(clrl.Network):
+    """torch's default initialisation, and layers that have modes and draw from all three global generators."""
+
+    def __init__(self, blueprint, rng):
+        super().__init__()
+        self.body = nn.Sequential(nn.Linear(4, 16), nn.BatchNorm1d(16), nn.ReLU(), nn.Dropout(0.2))
+        self.actor, self.critic = nn.Linear(16, 3), nn.LazyLinear(1)
+
+    def forward(self, observations, task):
+        hidden = self.body(observations) + 0.01 * (random.random() + np.random.rand() + torch.rand(()))
+        return clrl.Prediction(
+            {"policy": clrl.Categorical(self.actor(hidden)), "value": clrl.Value(self.critic(hidden))}
+        )
+
+
+class Doubling(clrl.Network):
+    def __init__(self, blueprint, rng):
+        super().__init__()
+        self.first, self.last = nn.Linear(4, 8), nn.Linear(16, 3)
+
+    def forward(self, observations, task):
+        hidden = torch.cat((before := self.first(observations), -before), 1).relu()
+        return clrl.Prediction({"q": clrl.QValues(self.last(hidden))}, {"first": hidden})
+
+    def units(self):
+        return [clrl.Units("first", "relu", self.first.weight, [self.last.weight], None)]
+
+
+class Convolution(nn.Sequential):
+    def __init__(self, space):
+        super().__init__(nn.Conv2d(space.shape[0], 3, 9, 8), nn.BatchNorm2d(3), nn.ReLU())
+
+
+def assert_resumes_exactly(config, out):
+    whole, broken = out(), out()
+    clrl.train(config, whole)
+    train_until(config, broken, 100)
+    clrl.resume(broken)
+    assert outcome(broken) == outcome(whole)
+
+
+@pytest.mark.parametrize("name", ACTIVATIONS.built_in)
+def test_a_unit_is_dormant_where_it_no_longer_follows_its_input(name):
+    learner = build(toy("dqn", settings={"activation_fn": name})).learner
+    layer = learner.network.hidden_layers()[0]
+    layer.bias.data[:4] = -50
+    layer.weight.data[4:6] = layer.bias.data[4:6] = 0
+    # CReLU answers to negative inputs too, and tanh follows its input best at zero.
+    expected = {"crelu": 2, "tanh": 4}.get(name, 6)
+    assert probe(learner, random_states(learner, 500).numpy(), 0)["plasticity/dormant/trunk.dense1"] == expected / 16
+
+
+@pytest.mark.parametrize("name", ["elu", "gelu", "silu", "leaky_relu", "crelu", "torch.nn:PReLU"])
+def test_every_activation_carries_the_three_main_methods(name, out):
+    methods, settings = (
+        ["ewc", "pseudo_rehearsal", "continual_backprop"],
+        {"activation_fn": name, "encoder": "small_cnn"},
+    )
+    assert_resumes_exactly(toy("ppo", methods, env=IMAGE, settings=settings), out)
+
+
+@pytest.mark.parametrize("encoder", ["impala", f"{__name__}:Convolution"])
+def test_a_module_as_the_encoder_is_trained_and_carries_methods(encoder, out):
+    methods = ["ewc", "pseudo_rehearsal", "continual_backprop"]
+    config = toy("ppo", methods, env=IMAGE, settings={"encoder": encoder})
+    assert_resumes_exactly(config, out)
+    with pytest.raises(clrl.ConfigError, match="reaches into every layer"):
+        build(config | {"methods": ["packnet"]})
+
+
+def test_an_encoder_that_leaves_pixels_unread_says_so(out):
+    run = clrl.train(toy(env={"image": [1, 28, 27]}, settings={"encoder": "small_cnn"}, steps=8), out())
+    assert any("never reads the last 3 rows and 2 columns" in warning for warning in run.results["warnings"])
+    assert not build(toy(env={"image": [1, 42, 42]}, settings={"encoder": "patch_cnn"})).warnings
+
+
+def test_global_generators_are_seeded_saved_and_kept_apart_from_evaluation(out):
+    config = toy("ppo", ["ewc", "shrink_perturb"], settings={"network": f"{__name__}:Plain"})
+    before = torch.get_rng_state()
+    first = digest(config, out())
+    assert torch.equal(torch.get_rng_state(), before)
+    torch.rand(3), random.random()
+    assert digest(config | {"evaluation": {"episodes": 3, "every": 20}}, out()) == first
+    assert digest(config | {"seed": 1}, out()) != first
+    assert_resumes_exactly(config, out)
+
+
+def test_only_the_agents_gradient_pass_moves_a_batchnorms_statistics(out):
+    config = toy("ppo", ["ewc", "pseudo_rehearsal"], steps=64, settings={"network": f"{__name__}:Plain"})
+    clrl.train(config, folder := out())
+    learner = restore(folder)[0].learner
+    assert learner.network.body[1].num_batches_tracked == learner.updates > 0
+
+
+def test_activations_that_are_not_one_for_each_unit_are_refused_with_a_remedy(out):
+    config = toy("dqn", ["continual_backprop"], settings={"network": f"{__name__}:Doubling"})
+    with pytest.raises(clrl.ConfigError, match=r"it has 8 units, .* side by side"):
+        build(config)
+    run = clrl.train(config | {"methods": {}, "evaluation": {"episodes": 1, "probe_states": 10}}, out())
+    assert any("leave out the layer first" in warning for warning in run.results["warnings"])
+
+
+def test_a_plugin_is_charged_for_the_arrays_in_its_state():
+    class Keeper(clrl.Method):
+        def state_dict(self):
+            return {"anchors": [torch.zeros(10), np.zeros(5)]}
+
+    assert Keeper(None, None, None).stored_bytes() == 80
