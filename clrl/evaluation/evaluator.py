@@ -8,6 +8,7 @@ from clrl.envs.batch import EnvPool
 from clrl.envs.schedule import Schedule
 from clrl.envs.sequence import Task
 from clrl.evaluation.episodes import Episode, Policy, StateSample, play_episodes
+from clrl.evaluation.plan import EvaluationPlan
 from clrl.evaluation.probes import probe
 from clrl.evaluation.scoreboard import Scoreboard
 from clrl.evaluation.settings import EvaluationSettings
@@ -18,8 +19,8 @@ from clrl.nets.global_generators import seeded_generators
 
 @dataclass(frozen=True)
 class Evaluation:
-    episodes: list[list[Episode]]
-    """Of each task."""
+    episodes: dict[int, list[Episode]]
+    """Of each task that was played, by its index."""
     probes: dict[str, float]
     """By TensorBoard tag."""
 
@@ -29,6 +30,7 @@ class Evaluator:
         self._schedule, self._settings, self._seed, self._pool = schedule, settings, seed, pool
         self._probes = find_probes(settings)
         self.scoreboard = Scoreboard(schedule.sequence)
+        self.plan = EvaluationPlan(schedule.sequence, settings)
 
     @property
     def interval(self) -> int:
@@ -38,16 +40,16 @@ class Evaluator:
             return -(-sequence.total_steps // (2 * len(sequence.segments)))
         return self._settings.every
 
-    def evaluate(self, policy_for: Callable[[Task], Policy], model: Model, current: Task) -> Evaluation:
-        """Play every task, and probe `model` on the states of `current`."""
+    def evaluate(
+        self, policy_for: Callable[[Task], Policy], tasks: list[Task], model: Model, current: Task
+    ) -> Evaluation:
+        """Play the tasks, and probe `model` on the states of `current`."""
         settings, seed = self._settings, self._seed
         with seeded_generators(derive_seed(seed, "evaluation")):
             self.scoreboard.measure_random_policy(settings, seed, self._pool)
             sample = StateSample(settings.probe_states, current, stream(seed, "probes"))
-            episodes = [
-                self.play(task, policy_for(task), sample if task is current and settings.probe_states else None)
-                for task in self._schedule.sequence.tasks
-            ]
+            samples = {current.index: sample} if settings.probe_states else {}
+            episodes = {task.index: self.play(task, policy_for(task), samples.get(task.index)) for task in tasks}
             if not settings.probe_states:
                 return Evaluation(episodes, {})
             probed = (model, sample.states, self._schedule.task_number(current))

@@ -11,6 +11,8 @@ from typing import Any
 import numpy as np
 
 Order = Sequence[Sequence[int]]
+Row = list[float | None] | dict[int, float | None]
+"""As it is stored: an entry for each task, or in a long sequence that played few of them, those by their index."""
 
 
 def normalized(returns: Any, low: Any, high: Any) -> np.ndarray:

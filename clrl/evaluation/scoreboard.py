@@ -1,5 +1,7 @@
-"""The retention matrix as it fills, and everything that follows from it."""
+"""The retention matrix as it fills, with each task's range, and whether a task was learned."""
 
+from collections import defaultdict
+from collections.abc import Iterable, Mapping
 from collections.abc import Sequence as Listed
 
 import numpy as np
@@ -8,7 +10,9 @@ from clrl.common.state import State
 from clrl.envs.batch import EnvPool
 from clrl.envs.sequence import Sequence, Task
 from clrl.evaluation import metrics
+from clrl.evaluation.blocks import MOST_SINGLE_TASKS
 from clrl.evaluation.episodes import Episode, play_episodes, random_policy
+from clrl.evaluation.metrics import Row
 from clrl.evaluation.settings import EvaluationSettings
 
 _FEWEST_RANDOM_EPISODES = 10
@@ -20,75 +24,74 @@ def mean_and_error(episodes: Listed[Episode]) -> tuple[float, float]:
     return float(totals.mean()), float(totals.std(ddof=1) / len(totals) ** 0.5) if len(totals) > 1 else 0.0
 
 
+def _entry(row: Row, task: int) -> float | None:
+    return row.get(task) if isinstance(row, dict) else row[task]
+
+
 class Scoreboard:
     def __init__(self, sequence: Sequence) -> None:
         self._tasks = sequence.tasks
         self._order = [[task.index for task in segment.tasks] for segment in sequence.segments]
+        self._rows_after: dict[int, list[int]] = defaultdict(list)
+        """For each trained task, the row after each of its visits."""
+        for row, tasks in enumerate(self._order, 1):
+            for task in tasks:
+                self._rows_after[task].append(row)
         self._lows, self._highs = map(list, zip(*(task.score_range() for task in self._tasks), strict=True))
         self._low_errors = [0.0] * len(self._tasks)
-        self.returns: list[list[float]] = []
-        self._errors: list[list[float]] = []
+        self.returns: list[Row] = []
+        self._errors: list[Row] = []
         self._episodes = 0
 
     def measure_random_policy(self, settings: EvaluationSettings, seed: int, pool: EnvPool) -> None:
         """For the tasks that state no `low`."""
         count = max(settings.episodes, _FEWEST_RANDOM_EPISODES)
-        for task in self._tasks:
+        for task in self._tasks if None in self._lows else ():
             if self._lows[task.index] is None:
                 episodes = play_episodes(task, random_policy(task), count, seed, settings.max_episode_steps, pool)
                 self._lows[task.index], self._low_errors[task.index] = mean_and_error(episodes)
 
-    def add_row(self, episodes: Listed[Listed[Episode]]) -> None:
-        means, errors = zip(*map(mean_and_error, episodes), strict=True)
-        self.returns.append(list(means))
-        self._errors.append(list(errors))
-        self._episodes = len(episodes[0])
+    def add_row(self, played: Mapping[int, Listed[Episode]]) -> None:
+        measured = {task: mean_and_error(episodes) for task, episodes in played.items()}
+        self.returns.append(self._row({task: mean for task, (mean, _) in measured.items()}))
+        self._errors.append(self._row({task: error for task, (_, error) in measured.items()}))
+        self._episodes = max([self._episodes, *map(len, played.values())])
 
-    def _has_range(self, task: Task) -> bool:
-        low, high = self._lows[task.index], self._highs[task.index]
-        return high is not None and (low is None or low < high)
-
-    def unscaled(self) -> list[str]:
-        """The trained tasks without a range. A single one makes all scores raw, so that no mean mixes scales."""
-        return [task.name for task in self._tasks if not task.config.eval_only and not self._has_range(task)]
+    def _row(self, entries: dict[int, float | None]) -> Row:
+        count = len(self._tasks)
+        is_compact = count > MOST_SINGLE_TASKS and len(entries) < count / 2
+        return entries if is_compact else [entries.get(task) for task in range(count)]
 
     def normalized(self, task: Task, total: float) -> float | None:
-        low, high = self._lows[task.index], self._highs[task.index]
-        return (total - low) / (high - low) if self._has_range(task) else None
-
-    def scores(self) -> list[list[float | None]]:
-        if self.unscaled():
-            return [list(row) for row in self.returns]
-        return [[self.normalized(task, row[task.index]) for task in self._tasks] for row in self.returns]
+        return metrics.known(metrics.normalized(total, self._lows[task.index], self._highs[task.index]))
 
     def was_learned(self, task: int, row: int) -> bool:
-        error = float(np.hypot(self._errors[row][task], self._low_errors[task]))
-        high = self._highs[task] if self._has_range(self._tasks[task]) else None
-        return metrics.was_learned(self.returns[row][task], error, self._lows[task], high)
+        mean, error = _entry(self.returns[row], task), _entry(self._errors[row], task)
+        if mean is None or error is None:
+            return False
+        low, high = self._lows[task], self._highs[task]
+        error = float(np.hypot(error, self._low_errors[task]))
+        return metrics.was_learned(mean, error, low, high if high is not None and low < high else None)
 
-    def never_learned(self) -> list[str]:
-        """The tasks that are no better than a random policy after every one of their visits."""
-        learned = {
-            task
-            for row, tasks in enumerate(self._order[: len(self.returns) - 1], 1)
+    def never_learned(self, tasks: Iterable[Task]) -> list[str]:
+        """Those whose visits are over, and which were no better than a random policy after every one."""
+        return [
+            task.name
             for task in tasks
-            if self.was_learned(task, row)
-        }
-        over = [task for task, row in metrics.last_rows(self._order).items() if row < len(self.returns)]
-        return [self._tasks[task].name for task in over if task not in learned]
+            if (rows := self._rows_after.get(task.index)) and rows[-1] < len(self.returns)
+            if not any(self.was_learned(task.index, row) for row in rows)
+        ]
+
+    def _retention(self, task: int) -> float | None:
+        if len(self.returns) <= len(self._order) or not (rows := self._rows_after.get(task)):
+            return None
+        learned, final = _entry(self.returns[rows[-1]], task), _entry(self.returns[-1], task)
+        if learned is None or final is None or not self.was_learned(task, rows[-1]):
+            return None
+        return metrics.retention(learned, final, self._lows[task])
 
     def results(self) -> State:
-        complete = len(self.returns) == len(self._order) + 1
-        scores, unscaled = self.scores(), self.unscaled()
-        matrix, last = np.array(scores, dtype=float), metrics.last_rows(self._order)
-        summary: State = dict.fromkeys(metric.__name__ for metric in metrics.RETENTION_METRICS)
-        kept: list[float | None] = [None] * len(self._tasks)
-        if complete:
-            summary = metrics.retention_metrics(matrix, self._order)
-            for task, row in last.items():
-                if self.was_learned(task, row):
-                    kept[task] = metrics.retention(self.returns[row][task], self.returns[-1][task], self._lows[task])
-        names = ", ".join(unscaled[:3]) + (f" and {len(unscaled) - 3} more" if len(unscaled) > 3 else "")
+        """Its fields of the run's results. Scores and metrics follow from them."""
         return {
             "tasks": [task.name for task in self._tasks],
             "order": self._order,
@@ -96,14 +99,7 @@ class Scoreboard:
             "high": self._highs,
             "returns": self.returns,
             "standard_errors": self._errors if self._episodes > 1 else None,
-            "scores": scores,
-            "score_scale": "raw" if unscaled else "normalized",
-            "score_note": f"Scores are raw returns: no `high` above `low` is known for {names}." if unscaled else None,
-            "metrics": summary,
-            "retention": kept,
-            "isolated_forgetting": [[*map(metrics.known, r)] for r in metrics.isolated_forgetting(matrix, self._order)]
-            if complete
-            else None,
+            "retention": [self._retention(task.index) for task in self._tasks],
         }
 
     def state_dict(self) -> State:

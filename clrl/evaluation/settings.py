@@ -20,6 +20,10 @@ class EvaluationSettings(Settings):
     """Of each task, at each evaluation."""
     every: Annotated[int | Literal["auto"], BeforeValidator(_interval)] = "auto"
     """Steps between evaluations, beside those at the boundaries. `auto` is half a visit; 0 is never."""
+    tasks: Literal["all", "seen", "current"] = "all"
+    """What an evaluation plays: every task, those trained so far, or the one in training."""
+    full_every: Whole = 0
+    """Boundaries between evaluations that play every task all the same, as the first and the last do. 0 is never."""
     max_episode_steps: Count = 27_000
     """An episode that lasts this long is stopped, and marked as capped."""
     greedy: bool = False

@@ -15,7 +15,11 @@ from torch.utils.tensorboard import summary as summaries
 
 from clrl.common.state import State
 from clrl.common.yaml_files import dump_yaml
+from clrl.envs.sequence import Segment
 from clrl.envs.spaces import ObservationFormat
+from clrl.evaluation.blocks import Block, blocks_of, condensed
+from clrl.evaluation.metrics import RETENTION_METRICS
+from clrl.runs.storage.results import Results
 
 SAMPLES = 16
 _MOST_LABELS = 24
@@ -24,16 +28,20 @@ _OVERLAYS = {
     "Training": {"return": r"^train/[^/]+/return$"},
     "Plasticity": {name: f"^plasticity/{name}/" for name in ("dormant", "stable_rank", "weight_magnitude")},
 }
+_LONG_OVERLAYS = {
+    "Retention": {"score": r"^average/[^/]+/score$", "return": r"^average/[^/]+/return$"},
+    "Training": {"return": r"^train/return$"},
+}
 
 
-def opening_summaries(config: State, metric_names: Sequence[str]) -> list[Summary]:
+def opening_summaries(config: State, is_long: bool) -> list[Summary]:
     layout = {
         group: {name: ["Multiline", [pattern]] for name, pattern in charts.items()}
-        for group, charts in _OVERLAYS.items()
+        for group, charts in (_OVERLAYS | _LONG_OVERLAYS if is_long else _OVERLAYS).items()
     }
     flat = dict(_flattened({key: config[key] for key in ("agent", "methods", "seed") if key in config}))
     flat["methods"] = "+".join(config.get("methods", ())) or "none"
-    experiment, start, _ = summaries.hparams(flat, {f"metrics/{name}": 0 for name in metric_names})
+    experiment, start, _ = summaries.hparams(flat, {f"metrics/{metric.__name__}": 0 for metric in RETENTION_METRICS})
     # Indented, the config is a block of code, so none of it is read as Markdown.
     text = summaries.text("config", textwrap.indent(dump_yaml(config), "    "))
     return [text, summaries.custom_scalars(layout), experiment, start]
@@ -62,12 +70,34 @@ def _png(figure: Figure) -> bytes:
     return file.getvalue()
 
 
-def matrix_summary(results: State) -> Summary:
-    scores, names = np.array(results["scores"], dtype=float), [name[:24] for name in results["tasks"]]
-    after = [names[tasks[0]] if len(tasks) == 1 else "all" for tasks in results["order"][: len(scores) - 1]]
+def averages(
+    by_task: Mapping[int, Mapping[str, float]], blocks: Sequence[Block], segments: Sequence[Segment], number: int
+) -> dict[str, float]:
+    """A long sequence's curves, in or after the segment of that number. Only a group that was played whole has one."""
+    groups = {block.name.replace(" ", "_").replace("–", "-"): block.tasks for block in blocks if len(block.tasks) > 1}
+    if number:
+        groups["current_task"] = [task.index for task in segments[number - 1].tasks]
+    if len(by_task) > 1:
+        groups["all_tasks"] = list({task.index for segment in segments for task in segment.tasks})
+    return {
+        f"average/{group}/{name}": float(np.mean([by_task[task][name] for task in tasks]))
+        for group, tasks in groups.items()
+        for name in ("return", "score")
+        if all(name in by_task.get(task, ()) for task in tasks)
+    }
+
+
+def matrix_summary(results: Results) -> Summary:
+    scores, blocks = results.scores(), blocks_of(results.tasks, results.order)
+    names = [block.name[:24] for block in blocks]
+    if len(blocks) < len(results.tasks):
+        rows, scores = condensed(scores, blocks)
+        after = [f"{row:,} visits" for row in rows[1:]]
+    else:
+        after = [names[tasks[0]] if len(tasks) == 1 else "all" for tasks in results.order[: len(scores) - 1]]
     figure = Figure(figsize=(6.4, 4.8), layout="constrained")
     axes = figure.subplots()
-    raw = results["score_scale"] == "raw"
+    raw = bool(results.unscaled)
     limits = {} if raw else {"vmin": min(0, np.nanmin(scores)), "vmax": max(1, np.nanmax(scores))}
     image = axes.imshow(scores, cmap="viridis", aspect="auto", **limits)
     figure.colorbar(image, label="return" if raw else "score")

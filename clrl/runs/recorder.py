@@ -8,25 +8,33 @@ import numpy as np
 from clrl.common.seeding import stream
 from clrl.common.state import State
 from clrl.envs.sequence import Segment, Sequence, Task
+from clrl.evaluation.blocks import blocks_of
 from clrl.evaluation.episodes import Episode
 from clrl.evaluation.evaluator import Evaluation
-from clrl.evaluation.metrics import RETENTION_METRICS
 from clrl.evaluation.scoreboard import Scoreboard, mean_and_error
 from clrl.learning.learner import Learner
 from clrl.runs import dashboard
-from clrl.runs.storage.folder import FORMAT_VERSION, RunFolder, write_json
+from clrl.runs.storage.folder import RunFolder, write_json
 from clrl.runs.storage.logs import Logs, csv_text, slugs
+from clrl.runs.storage.results import Results
 
 _log = logging.getLogger("clrl")
-_MOST_MATRIX_IMAGES = 10
+_MOST_IMAGES = 10
 
 
 class Recorder:
     logs: Logs
 
-    def __init__(self, folder: RunFolder, sequence: Sequence, scoreboard: Scoreboard, seed: int) -> None:
+    def __init__(
+        self, folder: RunFolder, sequence: Sequence, scoreboard: Scoreboard, seed: int, is_sparse: bool
+    ) -> None:
         self.folder, self.sequence, self.scoreboard, self.seed = folder, sequence, scoreboard, seed
-        self.tags = slugs([task.name for task in sequence.tasks])
+        names = [task.name for task in sequence.tasks]
+        self.tags = slugs(names)
+        self._blocks = blocks_of(names, [[task.index for task in segment.tasks] for segment in sequence.segments])
+        self._is_long = len(self._blocks) < len(names)
+        # Thousands of curves with a few points each would bury the others.
+        self._has_task_curves = not (self._is_long and is_sparse)
         self.warnings: list[str] = []
         self.costs: list[State] = []
         """What each finished segment took and left stored."""
@@ -36,7 +44,7 @@ class Recorder:
         """Start the logs, or continue them from a checkpoint's state."""
         self.logs = Logs(self.folder, state["logs"] if state else {})
         if state is None:
-            for summary in dashboard.opening_summaries(config, [metric.__name__ for metric in RETENTION_METRICS]):
+            for summary in dashboard.opening_summaries(config, self._is_long):
                 self.logs.summary(0, summary)
         else:
             self.scoreboard.load_state_dict(state["scoreboard"])
@@ -48,9 +56,18 @@ class Recorder:
                 self.warnings.append(message)
                 _log.warning("%s", message)
 
+    def _named(self, task: Task) -> str:
+        """A long sequence gives each warning once, rather than once for each task."""
+        return "some tasks" if self._is_long else repr(task.name)
+
+    def _is_pictured(self, boundary: int) -> bool:
+        total = len(self.sequence.segments)
+        return (total - boundary) % -(-total // _MOST_IMAGES) == 0
+
     def add_costs(self, segment: Segment, costs: State) -> None:
         if costs["updates"] == (self.costs[-1]["updates"] if self.costs else 0):
-            self.warn_once(f"No update was made on {segment.tasks[0].name!r}: learning_starts is not below its steps.")
+            name = self._named(segment.tasks[0])
+            self.warn_once(f"No update was made on {name}: learning_starts is not below its steps.")
         self.costs.append(costs)
 
     def add_training_episode(self, task: Task, total: float, length: int) -> None:
@@ -59,7 +76,7 @@ class Recorder:
 
     def log_training(self, step: int, segment: Segment, scalars: Mapping[str, float]) -> None:
         values = dict(scalars)
-        for index, (count, totals, lengths) in self._episodes.items():
+        for index, (count, totals, lengths) in self._episodes.items() if self._has_task_curves else ():
             values[f"train/{self.tags[index]}/return"] = totals / count
             values[f"train/{self.tags[index]}/length"] = lengths / count
         if sums := list(self._episodes.values()):
@@ -76,8 +93,14 @@ class Recorder:
         values = dict(evaluation.probes)
         # Evaluations at a boundary carry the number of the segment that has just ended.
         segment = len(self.scoreboard.returns) - at_boundary
-        for task, episodes in zip(self.sequence.tasks, evaluation.episodes, strict=True):
-            values |= self._record_task((step, segment, int(at_boundary)), task, episodes)
+        by_task = {
+            index: self._record_task((step, segment, int(at_boundary)), self.sequence.tasks[index], episodes)
+            for index, episodes in evaluation.episodes.items()
+        }
+        for index, figures in by_task.items() if self._has_task_curves else ():
+            values |= {f"eval/{self.tags[index]}/{name}": value for name, value in figures.items()}
+        if self._is_long:
+            values |= dashboard.averages(by_task, self._blocks, self.sequence.segments, segment)
         self.logs.scalars(step, values)
         if at_boundary and step:
             self._record_boundary(step, segment)
@@ -90,7 +113,8 @@ class Recorder:
         )
         if any(episode.capped for episode in episodes):
             self.warn_once(
-                f"Episodes of {task.name!r} were stopped at evaluation.max_episode_steps, so their returns are partial."
+                f"Episodes of {self._named(task)} were stopped at evaluation.max_episode_steps, so their returns are "
+                "partial."
             )
         mean = mean_and_error(episodes)[0]
         figures = {
@@ -99,21 +123,27 @@ class Recorder:
             "length": float(np.mean([episode.length for episode in episodes])),
             "capped": float(np.mean([episode.capped for episode in episodes])),
         }
-        return {f"eval/{self.tags[task.index]}/{name}": value for name, value in figures.items() if value is not None}
+        return {name: value for name, value in figures.items() if value is not None}
 
     def _record_boundary(self, step: int, finished: int) -> None:
-        for name in self.scoreboard.never_learned():
-            self.warn_once(
-                f"Task {name!r} was never learned: it is not clearly above a random policy, so has nothing to forget."
-            )
-        total = len(self.sequence.segments)
-        if (total - finished) % -(-total // _MOST_MATRIX_IMAGES) == 0:
-            results = self.scoreboard.results()
+        self._warn_of_unlearned(finished)
+        if self._is_pictured(finished):
+            results = Results(status="running", **self.scoreboard.results())
             self.logs.summary(step, dashboard.matrix_summary(results))
-            if known := {f"metrics/{name}": v for name, v in results["metrics"].items() if v is not None}:
+            if known := {f"metrics/{name}": v for name, v in results.all_metrics().items() if v is not None}:
                 self.logs.scalars(step, known)
 
+    def _warn_of_unlearned(self, finished: int) -> None:
+        segments, why = self.sequence.segments, "not clearly above a random policy"
+        if not self._is_long:
+            for name in self.scoreboard.never_learned(segments[finished - 1].tasks):
+                self.warn_once(f"Task {name!r} was never learned: it is {why}, so has nothing to forget.")
+        elif finished == len(segments) and (names := self.scoreboard.never_learned(self.sequence.tasks)):
+            self.warn_once(f"{len(names):,} of the tasks, first {names[0]!r}, were never learned: they are {why}.")
+
     def log_samples(self, step: int, learner: Learner, task: Task, number: int) -> None:
+        if not (self._has_task_curves or self._is_pictured(len(self.costs) + 1)):
+            return
         for name, method in learner.methods.items():
             states = method.samples(number, dashboard.SAMPLES, stream(self.seed, "samples"))
             if states is not None:
@@ -136,8 +166,8 @@ class Recorder:
             "warnings": self.warnings,
             "weights_sha256": weights_sha256,
         }
-        head = {"format_version": FORMAT_VERSION, "seed": self.seed}
-        write_json(self.folder.results, head | progress | self.scoreboard.results() | details | more)
+        fields = {"seed": self.seed} | progress | self.scoreboard.results() | details | more
+        write_json(self.folder.results, Results.model_validate(fields).to_json())
 
     def state_dict(self) -> State:
         return {

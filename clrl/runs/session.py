@@ -59,7 +59,9 @@ class Session:
     ) -> None:
         self.schedule, self.learner, self._pool = schedule, learner, pool
         self.evaluator = Evaluator(schedule, settings, seed, pool)
-        self.recorder = Recorder(folder, schedule.sequence, self.evaluator.scoreboard, seed)
+        self.recorder = Recorder(
+            folder, schedule.sequence, self.evaluator.scoreboard, seed, self.evaluator.plan.is_sparse
+        )
         self.position = Position()
         self._log_every = log_every or max(1000, schedule.sequence.total_steps // 2000)
 
@@ -72,11 +74,18 @@ class Session:
         else:
             for note in sequence.notes:
                 _log.info("%s", note)
-        self.recorder.warn_once(*sequence.warnings, *self.schedule.warnings(), *warnings)
+        self.recorder.warn_once(
+            *sequence.warnings, *self.schedule.warnings(), *self.evaluator.plan.warnings(), *warnings
+        )
 
     @property
     def is_over(self) -> bool:
         return not self.position.due and self.position.segment == len(self.schedule.segments)
+
+    @property
+    def saves_now(self) -> bool:
+        """Whether the evaluation that is due comes with the results, and at a boundary, a checkpoint and weights."""
+        return self.evaluator.plan.saves(self.position.segment, self.position.due == "boundary")
 
     @property
     def segment(self) -> Segment:
@@ -142,8 +151,9 @@ class Session:
         position, at_boundary = self.position, self.position.due == "boundary"
         self.check_weights()
         current = self.schedule.segments[max(0, position.segment - at_boundary)].tasks[0]
+        tasks = self.evaluator.plan.tasks(position.segment, at_boundary)
         try:
-            evaluation = self.evaluator.evaluate(policy_for, self.learner, current)
+            evaluation = self.evaluator.evaluate(policy_for, tasks, self.learner, current)
         except RunError as error:
             raise RunError(f"at step {position.step:,}, during evaluation: {error}") from error
         if at_boundary:

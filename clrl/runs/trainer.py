@@ -79,6 +79,7 @@ class Trainer:
         if not session.steps_left:
             with self._located(name), session.timed():
                 self._end_segment()
+        if position.due == "boundary" and session.saves_now:
             # So that a crash during the evaluation loses no training.
             self._checkpoint(is_stopgap=True)
         elif crossed(before, position.step, self.config.checkpoint.every):
@@ -132,18 +133,20 @@ class Trainer:
 
     def _evaluate(self) -> None:
         session, at_boundary = self.session, self.session.position.due == "boundary"
+        saves = session.saves_now
         try:
             session.evaluate(self._policy)
         except RunError:
-            if not at_boundary:
+            if not (at_boundary and saves):
                 with suppress(RunError):
                     self._checkpoint()
             raise
-        if at_boundary:
+        if at_boundary and saves:
             weights = self.learner.deployed_model().network.state_dict()
             write_weights(self.folder.weights_after(session.position.segment), weights)
             self._checkpoint()
-        session.write_results("running")
+        if saves:
+            session.write_results("running")
 
     def _policy(self, task: Task) -> Policy:
         self._report(f"evaluating {task.name}")

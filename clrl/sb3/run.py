@@ -162,8 +162,10 @@ class ContinualRun:
 
     def _evaluate(self) -> None:
         self.partner.refresh()
+        saves = self.session.saves_now
         self.session.evaluate(lambda task: self.partner.policy(task, self.evaluation))
-        self.session.write_results("running")
+        if saves:
+            self.session.write_results("running")
 
     def finish(self) -> Session:
         """The session, told of the steps and the weights of a round that may have been cut short."""

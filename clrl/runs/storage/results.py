@@ -11,13 +11,11 @@ from pydantic import BaseModel, ConfigDict, ValidationError, model_validator
 from clrl.common.errors import ConfigError
 from clrl.common.state import State
 from clrl.evaluation import metrics as formulas
-from clrl.evaluation.metrics import known, normalized
+from clrl.evaluation.metrics import Row, known, normalized
 from clrl.runs.storage.folder import FORMAT_VERSION, check_version
 
 Entries = list[float | None]
 """One number for each task, or None where there is none."""
-Row = Entries | dict[int, float | None]
-"""A long sequence's row that played few tasks holds only those, by their index."""
 # These follow from the other fields. They are written for people who open the file, and are never read.
 _DERIVED = ("scores", "score_scale", "score_note", "isolated_forgetting", "null_reasons")
 _MOST_NAMED = 3
