@@ -7,7 +7,7 @@ from typing import Any
 _PUBLIC = {
     "train": "clrl.runs.api",
     "resume": "clrl.runs.api",
-    "evaluate": "clrl.runs.api",
+    "evaluate": "clrl.runs.playing",
     "load_run": "clrl.runs.loading",
     "Run": "clrl.runs.loading",
     "load_study": "clrl.analysis.loading",

@@ -2,8 +2,6 @@
 
 from pathlib import Path
 
-from safetensors import SafetensorError
-from safetensors.torch import load_file
 from torch import Tensor
 
 from clrl.common.errors import ConfigError
@@ -11,7 +9,7 @@ from clrl.common.seeding import stream
 from clrl.envs.batch import EnvPool
 from clrl.envs.sequence import Task
 from clrl.evaluation.episodes import StateSample, play_episodes
-from clrl.runs.api import restore
+from clrl.runs.restoring import restore, rewind
 from clrl.runs.storage.folder import RunFolder
 
 _STATES = 2000
@@ -31,11 +29,7 @@ class StoredRun:
             raise ConfigError(f"{self.folder.path}: this measure needs {what}")
 
     def rewind(self, visits: int) -> None:
-        path = self.folder.weights_after(visits)
-        try:
-            self.model.network.load_state_dict(load_file(path))
-        except (OSError, SafetensorError) as error:
-            raise ConfigError(f"{path}: cannot be read: {error}") from None
+        rewind(self.experiment, self.folder, visits)
 
     def play(self, task: Task) -> Tensor:
         """A sample of the states that the network meets, as it now is."""

@@ -41,7 +41,7 @@ def train(
 
 @commands.command()
 def resume(folder: Folder) -> None:
-    """Continue a run from its last checkpoint."""
+    """Continue a run from its last checkpoint. This imports the modules that its config names."""
     from clrl.runs import api
 
     with exit_on_signal(), show_progress() as progress:
@@ -52,6 +52,15 @@ def resume(folder: Folder) -> None:
 @commands.command()
 def evaluate(
     folder: Folder,
+    boundary: Annotated[
+        int | None, typer.Option(metavar="N", help="Play the network as it was after N visits. 0 is before training.")
+    ] = None,
+    task: Annotated[
+        list[str] | None, typer.Option(metavar="NAME", help="Play only this task. May be repeated.")
+    ] = None,
+    sequence: Annotated[
+        str | None, typer.Option(metavar="NAME_OR_FILE", help="Play its tasks, matched to the run's by name.")
+    ] = None,
     episodes: Annotated[
         int | None, typer.Option(metavar="N", min=1, help="Of each task. By default, the run's.")
     ] = None,
@@ -60,10 +69,12 @@ def evaluate(
         bool, typer.Option("--blind", help="Draw each action from those that the policy took, without looking.")
     ] = False,
 ) -> None:
-    """Play every task with a run's last checkpoint."""
-    from clrl.runs import api
+    """Play a run's tasks with its last checkpoint. This imports the modules that the run's config names."""
+    from clrl.runs import playing
 
-    results = api.evaluate(folder, episodes=episodes, video=video, blind=blind)
+    results = playing.evaluate(
+        folder, boundary=boundary, tasks=task or None, sequence=sequence, episodes=episodes, video=video, blind=blind
+    )
     print(f"At step {results['step']:,}:")
     returns = {"sighted_return": "sighted return", "return": "blind return"} if blind else {"return": "return"}
     columns = returns | {"standard_error": "std. error", "score": "score"}

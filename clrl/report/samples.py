@@ -12,10 +12,10 @@ from clrl.envs.sequence import Task
 from clrl.envs.spaces import ObservationFormat
 from clrl.evaluation.episodes import StateSample, play_episodes
 from clrl.report.style import COLOURS, GREY, Picture, Style, add_legend, grid_of, new_figure, picture, short
-from clrl.runs.api import restore
 from clrl.runs.dashboard import as_pictures
 from clrl.runs.loading import Run
 from clrl.runs.machine import claim_machine
+from clrl.runs.restoring import restore
 
 _MOST_TASKS = 6
 _FRAMES = 8

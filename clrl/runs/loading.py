@@ -1,9 +1,10 @@
-"""Reading a run, finished or not. This imports nothing that the run's config names."""
+"""Reading a run, finished or not. Only `env`, `policy` and `network` import what the run's config names."""
 
+from collections.abc import Callable
 from dataclasses import dataclass, field
 from functools import cached_property
 from pathlib import Path
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 from clrl.common.state import State
 from clrl.runs.storage.folder import RunFolder
@@ -11,7 +12,11 @@ from clrl.runs.storage.results import Results, parse_results
 from clrl.runs.storage.tables import read_episodes, read_scalars
 
 if TYPE_CHECKING:
+    import gymnasium as gym
     import pandas as pd
+
+    from clrl.nets.network import Network
+    from clrl.runs.playing import Player
 
 
 @dataclass(frozen=True)
@@ -44,6 +49,25 @@ class Run:
     def scalars(self) -> "pd.DataFrame":
         """A row for each point of each TensorBoard curve: step, tag and value."""
         return read_scalars(RunFolder(self.path))
+
+    def env(
+        self, task: str | None = None, boundary: int = -1, *, episode: int = 0, render_mode: str | None = None
+    ) -> "gym.Env":
+        """A task as the agent sees it. Resets without a seed play its evaluation's episodes, from `episode` on."""
+        return self._player(boundary).env(task, episode, render_mode)
+
+    def policy(self, task: str | None = None, boundary: int = -1, *, episode: int = 0) -> Callable[[Any], Any]:
+        """From an observation of `env` to an action, as after that many visits. It draws as it did in `episode`."""
+        return self._player(boundary).policy(task, episode)
+
+    def network(self, boundary: int = -1) -> "Network":
+        """The torch module that was evaluated after that many visits."""
+        return self._player(boundary).network()
+
+    def _player(self, boundary: int | None) -> "Player":
+        from clrl.runs.playing import LAST, Player
+
+        return Player(self.path, LAST if boundary is None else boundary, {"device": "cpu"})
 
 
 def load_run(path: str | Path) -> Run:

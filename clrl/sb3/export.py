@@ -21,7 +21,7 @@ from clrl.envs.sequence import Task
 from clrl.nets.normalizer import CLIP
 from clrl.nets.sb3_layout import Route, routes
 from clrl.nets.standard import StandardNetwork
-from clrl.runs.api import restore
+from clrl.runs.restoring import restore
 from clrl.runs.storage.folder import RunFolder
 from clrl.sb3.networks import ActorCriticNetwork, QNetwork
 

@@ -10,7 +10,7 @@ from torch import nn
 import clrl
 from clrl.evaluation.probes import probe
 from clrl.nets.registry import ACTIVATIONS
-from clrl.runs.api import restore
+from clrl.runs.restoring import restore
 from tests.helpers import IMAGE, build, digest, outcome, random_states, toy, train_until
 
 pytestmark = pytest.mark.usefixtures("no_pictures")

@@ -84,6 +84,17 @@ def test_a_module_is_found_beside_the_config_that_names_it(project, new_process,
     assert clrl.train("project/given.yaml", "run").config["imports"] == [str(project / "mine.py")]
 
 
+def test_a_resume_is_refused_if_a_changed_module_changes_the_returns(project, new_process):
+    train_until(CONFIGS["named"], "run", 30)
+    (project / "mine.py").write_text(MODULE.replace("1 * reward", "100 * reward"))
+    new_process(project)
+    with pytest.raises(clrl.ConfigError, match=r"code of mine has changed.*earned 4 on 'Tiny-v0' now earns 400"):
+        clrl.resume("run")
+    (project / "mine.py").write_text(MODULE)
+    new_process(project)
+    assert not any("changed" in warning for warning in clrl.resume("run").results["warnings"])
+
+
 def test_a_resume_records_that_a_module_has_changed(project, new_process):
     train_until(CONFIGS["named"], "run", 30)
     (project / "mine.py").write_text(f"# A comment.{MODULE}")

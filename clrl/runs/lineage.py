@@ -1,0 +1,74 @@
+"""A sequence that goes on from those of earlier runs."""
+
+import copy
+from dataclasses import replace
+
+from clrl.common.errors import ConfigError
+from clrl.envs import spaces
+from clrl.envs.sequence import Segment, Sequence, Task
+
+# What the agent is told decides how it numbers its tasks.
+_FIXED = ("hide_identity", "hide_boundaries", "joint")
+# These say how a task is trained, not what it is.
+_TRAINING_ONLY = {"name", "steps", "repeat", "eval_only", "evaluate_as", "reward_scale", "clip_rewards"}
+
+
+def padded_like(sequence: Sequence, task: Task, one_action_space: bool) -> Task:
+    """`task`, in the format that a network which was built for `sequence` reads and acts in."""
+    first, own = sequence.tasks[0], task.trial.reading
+    names = (f"the run's {first.name}", task.name)
+    formats = dict(zip(names, (sequence.observations, own.format), strict=True))
+    common = spaces.common_format(dict(zip(names, (first.trial.reading.space, own.space), strict=True)), formats)
+    # Replay that stores each frame of a stack once cannot take observations that are no stack.
+    if common != sequence.observations:
+        raise ConfigError(
+            f"the observations of {task.name!r}, {own.space}, do not fit those that the network was built for, "
+            f"{sequence.observations.space()}"
+        )
+    actions = task.own_actions
+    if one_action_space:
+        actions = spaces.common_actions(dict(zip(names, (first.actions, actions), strict=True)))
+        if actions != first.actions:
+            raise ConfigError(
+                f"the actions of {task.name!r}, {task.own_actions}, do not fit the one head's {first.actions}"
+            )
+    return replace(task, observations=common, actions=actions)
+
+
+def continued(earlier: Sequence, later: Sequence, one_action_space: bool) -> Sequence:
+    """The visits of both. Earlier tasks keep their numbers, and a later task of the same name is the same task."""
+    for key in _FIXED:
+        if getattr(earlier.config, key) != getattr(later.config, key):
+            raise ConfigError(f"{key}: must be {str(getattr(earlier.config, key)).lower()}, as in the earlier run")
+    tasks = {task.name: task for task in earlier.tasks}
+    numbers = {name: number for number, name in enumerate(dict.fromkeys([*tasks, *(t.name for t in later.tasks)]))}
+    for task in later.tasks:
+        if known := tasks.get(task.name):
+            _check_same(known, task)
+        if not (known and task.config.eval_only):
+            numbering = {"index": numbers[task.name], "identity": numbers[later.tasks[task.identity].name]}
+            seed = (known or task).seed
+            tasks[task.name] = replace(padded_like(earlier, task, one_action_space), seed=seed, **numbering)
+    whole = copy.copy(later)
+    whole.tasks, whole.observations, whole.segments, whole.total_steps = (
+        list(tasks.values()),
+        earlier.observations,
+        [],
+        0,
+    )
+    for segment in (*earlier.segments, *later.segments):
+        trained = tuple(tasks[task.name] for task in segment.tasks)
+        whole.segments.append(Segment(len(whole.segments), trained, whole.total_steps, segment.steps))
+        whole.total_steps += segment.steps
+    return whole
+
+
+def _check_same(known: Task, task: Task) -> None:
+    then, now = known.config_alone(), task.config_alone()
+    then["env"], now["env"] = known.recipe.env_id, task.recipe.env_id
+    for key in then.keys() - _TRAINING_ONLY:
+        if then[key] != now[key]:
+            raise ConfigError(
+                f"tasks: {task.name!r} has {key}: {now[key]}, and the earlier run's task of that name has {then[key]}. "
+                "Make them agree, or give the new task a name of its own."
+            )
