@@ -57,6 +57,20 @@ def test_distillation_matches_the_network_of_the_boundary_on_its_own_source_of_s
     torch.testing.assert_close(method.loss(), 3 * (4 * kl + 0.5 * (values[0] - values[1]).square().mean()))
 
 
+def test_weighting_per_task_gives_new_data_a_share_of_one_in_t():
+    def gradient(**settings):
+        learner = build(toy("ppo", {"lwf": settings}, tasks=4, settings={"max_grad_norm": None})).learner
+        for task in range(4):
+            visit(learner, task, end=task < 3)
+        nudge(learner, task=3)
+        return learner.parameters.gradient
+
+    new = gradient(strength=0)
+    replayed = gradient() - new
+    assert replayed.norm() > 0.1
+    torch.testing.assert_close(gradient(weighting="per_task") / 4, new / 4 + (1 - 1 / 4) * replayed)
+
+
 def test_feature_replay_freezes_the_encoder_and_continues_from_its_output():
     learner = build(
         toy("ppo", {"pseudo_rehearsal": SMALL["pseudo_rehearsal"] | {"replay": "features"}}, env=IMAGE)

@@ -1,7 +1,7 @@
 """Matching a teacher's outputs for old tasks. Methods differ only in where the states come from."""
 
 from dataclasses import dataclass
-from typing import TypeVar
+from typing import Literal, TypeVar
 
 import torch
 from torch import Tensor
@@ -22,6 +22,8 @@ class DistillationSettings(Settings):
     """States for each rehearsed task in an update."""
     tasks_per_update: Count = 2
     """With more old tasks than this, each update draws some, so that its cost stays flat."""
+    weighting: Literal["fixed", "per_task"] = "fixed"
+    """Whether all old tasks together weigh `strength`, or each does, as in van de Ven et al. 2022."""
 
 
 S = TypeVar("S", bound=DistillationSettings)
@@ -73,6 +75,8 @@ class Distillation(Method[S]):
         settings, tasks = self.settings, self.old_tasks()
         if not tasks or not settings.strength:
             return None
+        # Weights of 1 and t − 1 are in the ratio of van de Ven's 1/t and 1 − 1/t.
+        weight = settings.strength * (len(tasks) if settings.weighting == "per_task" else 1)
         if len(tasks) > settings.tasks_per_update:
             tasks = self.rng.choice(tasks, settings.tasks_per_update, replace=False).tolist()
         losses = []
@@ -80,4 +84,4 @@ class Distillation(Method[S]):
             lesson = self.lesson(task)
             outputs = self.predict(lesson.states, task).outputs
             losses.append(distillation_loss(outputs, lesson.targets, settings.temperature, settings.value_weight))
-        return settings.strength * torch.cat(losses).mean()
+        return weight * torch.cat(losses).mean()
