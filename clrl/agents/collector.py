@@ -12,7 +12,7 @@ from clrl.agents.rewards import RewardNormalizer
 from clrl.common.errors import RunError
 from clrl.envs.batch import EnvBatch, EnvPool, training_batches
 from clrl.envs.schedule import Schedule
-from clrl.envs.sequence import Segment, Task
+from clrl.envs.sequence import Segment
 from clrl.learning.experience import Experience
 from clrl.nets.outputs import Output
 
@@ -50,12 +50,6 @@ class Collector:
     def steps_played(self) -> int:
         """Since the envs were opened."""
         return sum(feed.envs.steps for feed in self.feeds)
-
-    def take_episodes(self) -> Iterator[tuple[Task, float, int]]:
-        """The task, the raw return and the length of each episode that has ended since the last call."""
-        for feed in self.feeds:
-            yield from ((feed.envs.task, *episode) for episode in feed.envs.finished)
-            feed.envs.finished.clear()
 
     def collect(self, budget: int) -> list[Experience]:
         """Play one round, of at most `budget` steps."""

@@ -13,6 +13,7 @@ from clrl.analysis.gathering import Trial, gather
 from clrl.analysis.untrusted import reading_only
 from clrl.common.state import State
 from clrl.runs.loading import Run
+from clrl.runs.storage.tables import measured
 from clrl.studies.naming import describe
 
 
@@ -104,7 +105,8 @@ class Study:
         for comparison, keys, run in self._started():
             table = run.evaluations.copy()
             if len(table):
-                table["score"] = comparison.scale.scores(run.record, table["return"], table["task_index"].to_numpy())
+                values = measured(table, run.record)
+                table["score"] = comparison.scale.scores(run.record, values, table["task_index"].to_numpy())
             tables.append((keys, table))
         return _stacked(tables)
 

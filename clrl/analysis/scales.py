@@ -40,7 +40,8 @@ class Scale:
 
 def _key(results: Results, task: int) -> str:
     """Seeds that draw different physics play different tasks under one name."""
-    return digest([results.tasks[task], results.physics[task] if results.physics else {}])
+    physics, parameters = (values[task] if values else {} for values in (results.physics, results.parameters))
+    return digest([results.tasks[task], physics | parameters])
 
 
 def common_scale(variants: Sequence[Variant], baseline: Variant) -> Scale:

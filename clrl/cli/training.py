@@ -77,7 +77,8 @@ def evaluate(
     )
     print(f"At step {results['step']:,}:")
     returns = {"sighted_return": "sighted return", "return": "blind return"} if blind else {"return": "return"}
-    columns = returns | {"standard_error": "std. error", "score": "score"}
+    success = {"success": "success"} if any(r["success"] is not None for r in results["tasks"].values()) else {}
+    columns = returns | {"standard_error": "std. error"} | success | {"score": "score"}
     print_table(
         ("task", *columns.values(), "episodes", "capped"),
         (

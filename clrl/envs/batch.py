@@ -1,12 +1,13 @@
 """Many copies of one task, stepped together, here and in worker processes."""
 
 import itertools
+import math
 import mmap
 import os
 import tempfile
 import traceback
 from collections.abc import Iterator, Mapping
-from typing import Any, Self
+from typing import Any, NamedTuple, Self
 
 import numpy as np
 
@@ -25,6 +26,23 @@ _START_SECONDS = 120.0
 
 class EnvError(RunError):
     """An env raised, hung, or returned something that is not a number."""
+
+
+class Finished(NamedTuple):
+    total: float
+    """The raw return."""
+    length: int
+    success: float | None
+
+
+class Play(NamedTuple):
+    """A stretch of training on one task."""
+
+    task: Task
+    steps: int
+    reward: float
+    """The sum of the raw rewards."""
+    episodes: list[Finished]
 
 
 class EnvPool:
@@ -63,8 +81,9 @@ class EnvBatch:
         self.task, self.size = task, size
         self.steps = 0
         """Steps begun since this batch was built, so that an error can name its step."""
-        self.finished: list[tuple[float, int]] = []
-        """The raw return and the length of each episode that has ended. Its reader empties it."""
+        self.finished: list[Finished] = []
+        """The episodes that have ended since the last `take_play`."""
+        self._earned, self._steps_taken = np.zeros(size), 0
         self._returns = np.zeros(size)
         self._lengths = np.zeros(size, np.int64)
         self._ended: np.ndarray = np.zeros(0, np.int64)
@@ -89,7 +108,7 @@ class EnvBatch:
         """Move the task's ramps with each step, in a visit of `total` steps that `sharing` tasks take turns in."""
         if self.task.recipe.ramps:
             self._ramp = (done - self.steps * sharing, total, sharing)
-            self.board.progress[:] = done / total
+            self.board.progress[:] = min(1.0, done / total)
 
     def reset(self, seeds: Mapping[int, int]) -> None:
         """Start a new episode in each listed row, from its seed."""
@@ -113,16 +132,28 @@ class EnvBatch:
             board.rewards[:] = board.terminated[:] = board.truncated[:] = 0
         self._report(self._call("step", rows))
         self._returns += board.rewards
+        self._earned += board.rewards
         self._lengths[stepped] += 1
         self._check_finite()
         (ended,) = (board.terminated | board.truncated).nonzero()
         for row in ended.tolist():
             if not np.isfinite(board.reached[row]).all():
                 raise self._not_finite("an observation")
-            self.finished.append((float(self._returns[row]), int(self._lengths[row])))
+            self.finished.append(Finished(float(self._returns[row]), int(self._lengths[row]), self.success(row)))
             self._returns[row] = self._lengths[row] = 0
         self._ended = ended
         return ended
+
+    def success(self, row: int) -> float | None:
+        """What the episode that took the row's last step has reported, if anything."""
+        reported = float(self.board.success[row])
+        return None if math.isnan(reported) else reported
+
+    def take_play(self) -> Play:
+        """What was played since the last call."""
+        play = Play(self.task, self.steps - self._steps_taken, float(self._earned.sum()), self.finished)
+        self.finished, self._earned[:], self._steps_taken = [], 0, self.steps
+        return play
 
     def state_dict(self) -> State | None:
         """None if this env cannot be saved."""
@@ -184,6 +215,7 @@ def training_batches(segment: Segment, n_envs: int, pool: EnvPool, seed: int, st
     size = max(1, n_envs // len(segment.tasks))
     for task in segment.tasks:
         envs = EnvBatch(task, size, pool)
+        envs.follow_ramps(step - segment.start, segment.steps, len(segment.tasks))
         envs.reset({row: derive_seed(seed, "train", task.index, step, row) for row in range(size)})
         yield envs
 

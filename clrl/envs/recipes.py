@@ -34,8 +34,10 @@ class Recipe:
     def ramps(self) -> dict[str, Ramp]:
         return self.physics_ramps | self.parameter_ramps
 
-    def ramp_values(self) -> dict[str, float]:
-        return {name: value_at(ramp, self.progress) for name, ramp in self.ramps.items()}
+    def values(self) -> dict[str, float]:
+        """The physics and the parameters, with each ramp at its present value."""
+        ramped = {name: value_at(ramp, self.progress) for name, ramp in self.ramps.items()}
+        return self.physics | self.parameters | ramped
 
     @property
     def time_limit(self) -> int | None:

@@ -56,6 +56,17 @@ class Sequence:
                 return task.at(min(1.0, (step - segment.start) / segment.steps))
         return task.at(0.0)
 
+    def check_copies(self, n_envs: int, processes: int) -> None:
+        """Refuses to train on several copies of an env in one process, where it can exist only once."""
+        for task in (task for task in self.tasks if task.trial.single_copy and not task.config.eval_only):
+            if self.config.joint and len(self.segments[0].tasks) > 1:
+                raise ConfigError(f"joint: in {task.name!r}, {task.trial.single_copy}, so it cannot be trained jointly")
+            if n_envs > processes:
+                raise ConfigError(
+                    f"in {task.name!r}, {task.trial.single_copy}, and training opens {n_envs}. Set n_envs to 1, or "
+                    f"env_workers to {n_envs} if each process can have its own."
+                )
+
     def _report(self, tasks: list[Task]) -> None:
         """Tasks of which the same is to be said share one line."""
         notes: dict[str, list[str]] = defaultdict(list)
@@ -90,8 +101,8 @@ def _build_tasks(config: SequenceConfig, seed: int, timeout: float) -> list[Task
             if position not in trials:
                 trials[position] = try_out(recipe, entry, timeout)
             trial = trials[position]
-            if entry.measure != "return" or recipe.ramps or isinstance(trial.actions, spaces.MultiDiscrete):
-                raise ConfigError("ramps, rows of discrete actions and measures other than the return are not offered")
+            if entry.measure == "training_reward":
+                raise ConfigError("measure: training_reward is not offered")
             own, task_seed = trial.actions, derive_seed(seed, "task", name)
             task = Task(index, name, entry, recipe, trial, trial.reading.format, own, index, task_seed)
             low, high = task.score_range()

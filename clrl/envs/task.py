@@ -81,12 +81,22 @@ class Task:
             low, high = atari.reference_scores().get(self.recipe.game, (None, None))
         return low if config.low is None else config.low, high if config.high is None else config.high
 
+    def measured(self, total: float, length: int, success: float | None) -> float:
+        """What an episode counts for, by the task's measure."""
+        if self.config.measure == "success":
+            return success or 0.0
+        return total / length if self.is_scored_by_step else total
+
+    @property
+    def is_scored_by_step(self) -> bool:
+        return self.config.measure == "training_reward" and not self.trial.has_episodes
+
     def notes(self) -> list[str]:
         """What a run says of this task before it trains."""
         notes = [self.trial.reading.describe()]
         if self.config.measure == "training_reward":
-            unit = "return of an episode" if self.trial.has_episodes else "reward of a step"
+            unit = "reward of a step" if self.is_scored_by_step else "return of an episode"
             notes.append(f"scored by the mean {unit} in the last fifth of a visit's training, and never evaluated.")
         if self.trial.single_copy:
-            notes.append(f"{self.trial.single_copy}, so it is evaluated only at boundaries, one episode at a time.")
+            notes.append(f"{self.trial.single_copy}, so evaluations are only at boundaries, one episode at a time.")
         return notes

@@ -24,6 +24,10 @@ class Episode:
     length: int
     capped: bool
     """Stopped by the evaluation's cap, rather than by the env."""
+    success: float | None
+    """1 or 0, if the env reported it."""
+    measured: float
+    """What the episode counts for, by its task's measure."""
 
 
 class StateSample:
@@ -63,7 +67,7 @@ def play_episodes(
     sample: StateSample | None = None,
 ) -> list[Episode]:
     """If the episodes are too short to fill `sample`, more are played for it alone."""
-    envs = EnvBatch(task, min(episodes, _MOST_ENVS), pool)
+    envs = EnvBatch(task, 1 if task.trial.single_copy else min(episodes, _MOST_ENVS), pool)
     results = _play(envs, policy, range(episodes), seed, cap, sample)
     first = episodes
     while sample is not None and not sample.is_full:
@@ -99,7 +103,9 @@ def _play(
         lengths += 1
         free = [row for row in rows if row in ended or lengths[row] >= cap]
         for row in free:
-            results[playing.pop(row)[0]] = Episode(float(totals[row]), int(lengths[row]), row not in ended)
+            total, length, success = float(totals[row]), int(lengths[row]), envs.success(row)
+            measured = envs.task.measured(total, length, success)
+            results[playing.pop(row)[0]] = Episode(total, length, row not in ended, success, measured)
 
 
 def random_policy(task: Task) -> Policy:

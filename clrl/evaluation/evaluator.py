@@ -36,6 +36,9 @@ class Evaluator:
     def interval(self) -> int:
         """Steps between periodic evaluations, or 0."""
         sequence = self._schedule.sequence
+        # Within a visit, the training env is open.
+        if any(task.trial.single_copy for task in sequence.tasks):
+            return 0
         if self._settings.every == "auto":
             return -(-sequence.total_steps // (2 * len(sequence.segments)))
         return self._settings.every

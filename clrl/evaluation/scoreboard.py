@@ -19,13 +19,19 @@ _FEWEST_RANDOM_EPISODES = 10
 
 
 def mean_and_error(episodes: Listed[Episode]) -> tuple[float, float]:
-    """The mean return and its standard error, which one episode cannot give."""
-    totals = np.array([episode.total for episode in episodes])
+    """The mean of the task's measure and its standard error, which one episode cannot give."""
+    totals = np.array([episode.measured for episode in episodes])
     return float(totals.mean()), float(totals.std(ddof=1) / len(totals) ** 0.5) if len(totals) > 1 else 0.0
 
 
 def _entry(row: Row, task: int) -> float | None:
     return row.get(task) if isinstance(row, dict) else row[task]
+
+
+def success_rate(episodes: Listed[Episode]) -> float | None:
+    """None if no episode reported any."""
+    reports = [episode.success for episode in episodes if episode.success is not None]
+    return sum(reports) / len(episodes) if reports else None
 
 
 class Scoreboard:

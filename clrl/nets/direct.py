@@ -7,7 +7,7 @@ from typing import Any
 
 from torch import Tensor
 
-from clrl.nets.encoders import is_module
+from clrl.nets.encoders import input_shape, is_module
 from clrl.nets.kernels import NumpyKernels, TorchKernels
 from clrl.nets.layers import Hidden
 from clrl.nets.network import Network, Prediction
@@ -95,7 +95,7 @@ class DirectPass:
     def fits(network: Network) -> bool:
         return (
             type(network) is StandardNetwork
-            and not network.blueprint.observations.is_image
+            and len(input_shape(network.blueprint)) == 1
             and network.blueprint.settings.activation_fn in ("relu", "tanh")
             and not is_module(network.blueprint.settings.encoder)
             and not network.blueprint.settings.layer_norm

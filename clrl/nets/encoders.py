@@ -1,7 +1,7 @@
 """The lower part of the standard network: a stack of plain layers, or any torch module."""
 
 import math
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 import torch
@@ -40,12 +40,12 @@ _SMALLEST_NATURE_IMAGE = 36
 
 
 def _encoder_name(blueprint: Blueprint) -> str:
-    name, observations = blueprint.settings.encoder, blueprint.observations
+    name, shape = blueprint.settings.encoder, blueprint.observations.encoder_shape
     if name != "auto":
         return name
-    if not observations.is_image or min(observations.shape[1:]) < 3:
+    if len(shape) != 3 or min(shape[1:]) < 3:
         return "mlp"
-    return "nature_cnn" if min(observations.shape[1:]) >= _SMALLEST_NATURE_IMAGE else "minatar_cnn"
+    return "nature_cnn" if min(shape[1:]) >= _SMALLEST_NATURE_IMAGE else "minatar_cnn"
 
 
 def is_module(name: str) -> bool:
@@ -59,10 +59,24 @@ def _stack(blueprint: Blueprint) -> Stack:
     return _ABOVE_A_MODULE if is_module(name) else ENCODERS.find(name)
 
 
+def input_shape(blueprint: Blueprint) -> tuple[int, ...]:
+    """What the first layer reads. Only an MLP takes an image that is packed with a vector as it is."""
+    layout = blueprint.observations
+    is_mlp = not is_module(blueprint.settings.encoder) and not _stack(blueprint).convolutions
+    return layout.shape if is_mlp else layout.encoder_shape
+
+
+def unpacked(observations: Tensor, image: tuple[int, ...]) -> Tensor:
+    """Each entry beside the image becomes a constant channel. The layers stay one chain, as the methods need."""
+    pixels = math.prod(image)
+    planes = observations[:, pixels:, None, None].expand(-1, -1, *image[1:])
+    return torch.cat((observations[:, :pixels].unflatten(1, image), planes), 1)
+
+
 def layer_shapes(blueprint: Blueprint, features: int | None = None) -> tuple[LayerShapes, int]:
     """The plain layers, and the width that the heads read. `features` is the width of a module below them."""
     stack, widths = _stack(blueprint), blueprint.settings.net_arch
-    shape = blueprint.observations.shape if features is None else (features,)
+    shape = input_shape(blueprint) if features is None else (features,)
     with located("agent.activation_fn"):
         outputs_a_unit = response_of(blueprint.settings.activation_fn).width
     layers: LayerShapes = {}
@@ -70,7 +84,7 @@ def layer_shapes(blueprint: Blueprint, features: int | None = None) -> tuple[Lay
         if len(shape) != 3 or min(shape[1:]) < kernel:
             raise ConfigError(
                 f"agent.encoder: {_encoder_name(blueprint)} cannot read observations of shape "
-                f"{blueprint.observations.shape}; choose another agent, or encoder: auto"
+                f"{input_shape(blueprint)}; choose another agent, or encoder: auto"
             )
         layers[f"conv{number}"] = ((channels, shape[0], kernel, kernel), stride)
         shape = (channels * outputs_a_unit, *((side - kernel) // stride + 1 for side in shape[1:]))
@@ -84,7 +98,7 @@ def layer_shapes(blueprint: Blueprint, features: int | None = None) -> tuple[Lay
 
 def unread_pixels(blueprint: Blueprint) -> str | None:
     """A warning, if the strides leave the image's last rows or columns out."""
-    convolutions, sides = _stack(blueprint).convolutions, np.array(blueprint.observations.shape[1:])
+    convolutions, sides = _stack(blueprint).convolutions, np.array(input_shape(blueprint)[1:])
     read = sides
     for _, kernel, stride in convolutions:
         read = (read - kernel) // stride + 1
@@ -114,7 +128,7 @@ class ModuleEncoder(nn.Module):
 
     def __init__(self, tower: str, blueprint: Blueprint, rng: np.random.Generator) -> None:
         super().__init__()
-        settings, layout = blueprint.settings, blueprint.observations
+        settings, layout = blueprint.settings, replace(blueprint.observations, shape=input_shape(blueprint))
         self._tower, self._peak = tower, 1.0 if settings.normalize_observations else layout.peak
         try:
             with seeded_generators(draw_seed(rng)), torch.no_grad():

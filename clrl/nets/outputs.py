@@ -124,6 +124,52 @@ def _softened_kl(teacher: Tensor, student: Tensor, temperature: float) -> Tensor
     return (wanted.exp() * (wanted - given)).sum(1) * temperature**2
 
 
+class MultiCategorical(Categorical):
+    """Several independent choices. `raw` holds their logits side by side, and `sizes` says how many each has."""
+
+    def __init__(self, raw: Tensor, sizes: Sequence[int]) -> None:
+        super().__init__(raw)
+        self.sizes = [int(size) for size in sizes]
+        self._starts = np.cumsum(self.sizes) - self.sizes
+
+    def like(self, raw: Tensor) -> Self:
+        return type(self)(raw, self.sizes)
+
+    def _choices(self) -> list[Categorical]:
+        return [Categorical(logits) for logits in self.raw.split(self.sizes, 1)]
+
+    def _columns(self, samples: Tensor) -> Tensor:
+        return samples.long() + torch.as_tensor(self._starts, device=samples.device)
+
+    def _best(self, scores: np.ndarray) -> np.ndarray:
+        return np.stack([part.argmax(1) for part in np.split(scores, self._starts[1:], 1)], 1)
+
+    @_derived
+    def log_probs(self) -> Tensor:
+        return torch.cat([choice.log_probs for choice in self._choices()], 1)
+
+    def sample(self, rng: Randomness) -> np.ndarray:
+        logits = self.numpy()
+        return self._best(logits + _noise(rng, "gumbel", logits.shape))
+
+    def mode(self) -> np.ndarray:
+        return self._best(self.numpy())
+
+    def log_prob(self, samples: Tensor) -> Tensor:
+        return self.log_probs.gather(1, self._columns(samples)).sum(1)
+
+    def log_prob_gradient(self, samples: Tensor, weights: Tensor) -> Tensor:
+        weights = weights.unsqueeze(1)
+        return (self.probs * weights).neg_().scatter_add_(1, self._columns(samples), weights.expand(samples.shape))
+
+    def entropy_gradient(self) -> Tensor:
+        return torch.cat([choice.entropy_gradient() for choice in self._choices()], 1)
+
+    def divergence(self, teacher: Self, temperature: float = 1.0) -> Tensor:
+        pairs = zip(self._choices(), teacher._choices(), strict=True)
+        return torch.stack([ours.divergence(theirs, temperature) for ours, theirs in pairs]).sum(0)
+
+
 class QValues(Categorical):
     """`raw` holds action values. Their likelihood is a softmax."""
 

@@ -1,29 +1,37 @@
 """The network that the agents use unless they are given another."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
+from functools import partial
 from itertools import islice
 from typing import Any
 
 import numpy as np
 import torch
-from gymnasium.spaces import Box
+from gymnasium.spaces import Box, MultiDiscrete
 from torch import Tensor, nn
 
 from clrl.envs.spaces import ActionSpace, action_size
 from clrl.nets.blueprint import Blueprint
-from clrl.nets.encoders import ModuleEncoder, is_module, layer_shapes
+from clrl.nets.encoders import ModuleEncoder, input_shape, is_module, layer_shapes, unpacked
 from clrl.nets.layers import Affine, Hidden, Initializer
 from clrl.nets.network import Network, Prediction, Units
 from clrl.nets.normalizer import Normalizer, PixelNormalizer
-from clrl.nets.outputs import BoundedGaussian, Categorical, Gaussian, Output, QValues, Value
+from clrl.nets.outputs import BoundedGaussian, Categorical, Gaussian, MultiCategorical, Output, QValues, Value
 
 # A small policy head starts every action equally likely.
 _HEAD_GAINS = {"policy": 0.01, "squashed_policy": 0.01, "value": 1.0, "q": 1.0}
 
 
 def output_type(kind: str, actions: ActionSpace) -> type[Output]:
-    policy = Gaussian if isinstance(actions, Box) else Categorical
+    discrete = MultiCategorical if isinstance(actions, MultiDiscrete) else Categorical
+    policy = Gaussian if isinstance(actions, Box) else discrete
     return {"policy": policy, "squashed_policy": BoundedGaussian, "value": Value, "q": QValues}[kind]
+
+
+def output_maker(kind: str, actions: ActionSpace) -> Callable[[Tensor], Output]:
+    if kind == "policy" and isinstance(actions, MultiDiscrete):
+        return partial(MultiCategorical, sizes=actions.nvec.tolist())
+    return output_type(kind, actions)
 
 
 class Head(Affine):
@@ -32,7 +40,7 @@ class Head(Affine):
     ) -> None:
         size = {"value": 1, "squashed_policy": 2 * action_size(actions)}.get(kind, action_size(actions))
         super().__init__(Initializer(blueprint.settings.init, (size, inputs), _HEAD_GAINS[kind]), rng)
-        self.kind, log_std = output_type(kind, actions), blueprint.settings.log_std_init
+        self.kind, log_std = output_maker(kind, actions), blueprint.settings.log_std_init
         self.log_std = nn.Parameter(torch.full((size,), log_std)) if self.kind is Gaussian else None
         if self.kind is BoundedGaussian:
             self.bias.data[size // 2 :] = log_std
@@ -41,7 +49,7 @@ class Head(Affine):
         return as_output(self.kind, super().forward(inputs), self.log_std)
 
 
-def as_output(kind: type[Output], values: Tensor, log_std: Tensor | None) -> Output:
+def as_output(kind: Callable[[Tensor], Output], values: Tensor, log_std: Tensor | None) -> Output:
     return kind(values if log_std is None else torch.cat((values, log_std.expand_as(values)), 1))
 
 
@@ -98,11 +106,12 @@ class StandardNetwork(Network):
         share = settings.share_features_extractor
         if blueprint.towers is not None:
             layout = dict(blueprint.towers)
-        elif len(outputs) == 1 or (observations.is_image if share is None else share):
+        elif len(outputs) == 1 or (len(input_shape(blueprint)) == 3 if share is None else share):
             layout = {"trunk": outputs}
         else:
             layout = {"actor": outputs[:1], "critic": outputs[1:]}
         self.towers: Any = nn.ModuleDict({name: Tower(name, own, blueprint, rng) for name, own in layout.items()})
+        self._unpacks = input_shape(blueprint) != observations.shape
         self.fixed_statistics: set[int] = set()
         """Tasks whose observation statistics may no longer move."""
         self.normalizer: Normalizer | None = None
@@ -116,7 +125,8 @@ class StandardNetwork(Network):
 
     def prepare(self, observations: Tensor, task: int) -> Tensor:
         """Raw observations as the first layer reads them."""
-        return observations if self.normalizer is None else self.normalizer(observations, task)
+        inputs = observations if self.normalizer is None else self.normalizer(observations, task)
+        return unpacked(inputs, self.blueprint.observations.packed_image) if self._unpacks else inputs
 
     def hidden_layers(self) -> list[Hidden]:
         return [layer for tower in self.towers.values() for layer in tower.layers]

@@ -9,7 +9,7 @@ from clrl.envs.spaces import action_size
 from clrl.nets.activations import response_of
 from clrl.nets.blueprint import Blueprint
 from clrl.nets.network import Network, Prediction, Units
-from clrl.nets.outputs import BoundedGaussian, Gaussian
+from clrl.nets.outputs import BoundedGaussian, Gaussian, MultiCategorical
 from clrl.nets.standard import output_type
 
 _ROWS = 3
@@ -53,11 +53,12 @@ def _check_outputs(prediction: Prediction, blueprint: Blueprint, task: int) -> N
         wanted = Gaussian if wanted is BoundedGaussian else wanted
         width = 1 if kind == "value" else action_size(actions) * (2 if isinstance(actions, Box) else 1)
         output = prediction.outputs.get(name)
+        public = "clrl.nets.outputs" if wanted is MultiCategorical else "clrl"
         if not isinstance(output, wanted) or output.raw.shape != (_ROWS, width):
             raw = getattr(output, "raw", output)
             found = f"a {type(output).__name__} of shape {tuple(raw.shape)}" if isinstance(raw, Tensor) else "missing"
             raise ConfigError(
-                f"for {_ROWS} observations of task {task}, outputs[{name!r}] must be a clrl.{wanted.__name__} of "
+                f"for {_ROWS} observations of task {task}, outputs[{name!r}] must be a {public}.{wanted.__name__} of "
                 f"shape {(_ROWS, width)}, and it is {found}"
             )
 

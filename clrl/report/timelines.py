@@ -4,18 +4,16 @@ from collections.abc import Iterator, Sequence
 
 import numpy as np
 from matplotlib.axes import Axes
-from matplotlib.ticker import FuncFormatter, LogLocator, MaxNLocator, NullLocator
+from matplotlib.ticker import MaxNLocator
 
 from clrl.analysis.comparison import Comparison
-from clrl.common.state import State
 from clrl.evaluation.catalog import USERS_PROBES, quantity
 from clrl.report import lines, style
 from clrl.report.lines import HOW_DRAWN, MOST_POINTS, draw_seeds, label_of
 from clrl.report.style import Picture, Style, Styles, add_legend, new_figure, paged, pages, picture
+from clrl.report.task_values import draw_values, values_by_seed
 from clrl.runs.curves import Curve
-from clrl.runs.storage.results import Results
 
-_MOST_LABELS = 24
 _MOST_SEPARATE_VISITS = 80
 _MOST_USERS_PROBES = 12
 _PROBES = {
@@ -57,12 +55,12 @@ def _over_steps(
         if not (probes := _worth_drawing(labels, [each for runs in logged.values() for each in runs])):
             continue
         schedule = lines.schedule_of(shown)
-        physics = _physics({trial.seed: trial.results for trials in shown.values() for trial in trials})
+        physics = values_by_seed({trial.seed: trial.results for trials in shown.values() for trial in trials})
         figure = new_figure(1.3 * len(probes) + 1.05 * len(physics) + 0.4)
         heights = [0.8] * len(physics) + [1] * len(probes)
         panels = figure.subplots(len(heights), sharex=True, squeeze=False, height_ratios=heights)[:, 0]
         for axes, (constant, by_seed) in zip(panels, physics.items(), strict=False):
-            _draw_physics(axes, constant, by_seed)
+            draw_values(axes, constant, by_seed)
         is_long = len(schedule.order) > _MOST_SEPARATE_VISITS
         for axes, probe in zip(panels[len(physics) :], probes, strict=True):
             for variant, runs in logged.items():
@@ -80,7 +78,9 @@ def _over_steps(
         figure.align_ylabels()
         add_legend(figure, [(label_of(variant, trials), styles[variant]) for variant, trials in shown.items()])
         remarks = [caption, *(["Each point is a mean over several visits."] if is_long else []), HOW_DRAWN]
-        remarks += ["Each seed's physics is a grey line, and the first seed's is dark."] if physics else []
+        remarks += (
+            ["Each seed's physics and parameters are grey lines, and the first seed's are dark."] if physics else []
+        )
         yield picture(paged(name, page, len(paging)), " ".join(remarks), figure)
 
 
@@ -89,33 +89,6 @@ def _worth_drawing(labels: dict[str, str], runs: list[dict[str, Curve]]) -> list
     has_parts = all("policy_dormant_units" in run for run in runs if "dormant_units" in run)
     logged = [name for name in labels if any(name in run for run in runs)]
     return [name for name in logged if not (name == "dormant_units" and has_parts)]
-
-
-def _physics(by_seed: dict[int, Results]) -> dict[str, list[tuple[list[int], list[float]]]]:
-    """For each constant that a sequence sets, each seed's boundaries and the values between them."""
-    found: dict[str, list[tuple[list[int], list[float]]]] = {}
-    for _, results in sorted(by_seed.items()):
-        if results.physics and all(len(tasks) == 1 for tasks in results.order):
-            played = [results.physics[task] for (task,) in results.order]
-            for constant in dict.fromkeys(name for each in played for name in each):
-                values = [each.get(constant, np.nan) for each in played]
-                found.setdefault(constant, []).append(([0, *results.boundaries], values))
-    return found
-
-
-def _draw_physics(axes: Axes, constant: str, seeds: list[tuple[list[int], list[float]]]) -> None:
-    for edges, values in seeds[1:]:
-        axes.hlines(values, edges[:-1], edges[1:], color="#bbbbbb", linewidth=1)
-    edges, values = seeds[0]
-    axes.hlines(values, edges[:-1], edges[1:], color="#222222", linewidth=2)
-    has_room = len(values) <= _MOST_LABELS * style.width() / style.WIDTH
-    for start, end, value in zip(edges, edges[1:], values if has_room else [], strict=False):
-        where: State = {"xytext": (0, 3), "textcoords": "offset points", "ha": "center", "fontsize": 7}
-        axes.annotate(f"{value:.2g}", ((start + end) / 2, value), **where)
-    axes.set(yscale="log", ylabel=constant, ymargin=0.2)
-    axes.yaxis.set_major_locator(LogLocator(numticks=5))
-    axes.yaxis.set_minor_locator(NullLocator())
-    axes.yaxis.set_major_formatter(FuncFormatter(lambda value, _: f"{value:g}"))
 
 
 def gap_curves(comparison: Comparison, styles: Styles) -> Iterator[Picture]:

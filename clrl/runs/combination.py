@@ -50,7 +50,7 @@ def check_heads(config: ExperimentConfig, agent: type[Agent], sequence: Sequence
         actions = task.actions
         if "q" in heads.values() and not isinstance(actions, Discrete):
             raise ConfigError(
-                f"agent: {name} needs discrete actions, and task {task.name!r} has {actions}. "
+                f"agent: {name} needs discrete actions, one a step, and task {task.name!r} has {actions}. "
                 "Use PPO, or the SelectActions wrapper."
             )
         if "squashed_policy" in heads.values() and not (isinstance(actions, Box) and actions.is_bounded()):

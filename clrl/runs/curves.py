@@ -8,7 +8,7 @@ import numpy as np
 from clrl.evaluation.catalog import USERS_PROBES
 from clrl.runs.loading import Run
 from clrl.runs.storage.folder import RunFolder
-from clrl.runs.storage.tables import read_episodes, read_scalars
+from clrl.runs.storage.tables import measured, read_episodes, read_scalars
 
 PROBES = ("dormant_units", "policy_dormant_units", "critic_dormant_units", "stable_rank", "weight_magnitude")
 _RETURN = "train/return"
@@ -54,6 +54,7 @@ def read_evaluations(run: Run) -> Evaluations | None:
     table = read_episodes(RunFolder(run.path), run.record)
     if table.empty:
         return None
+    table["return"] = measured(table, run.record)
     means = table.groupby(["step", "boundary", "task_index"])["return"].mean().reset_index()
     moments = means.drop_duplicates(["step", "boundary"])
     numbers, returns = means.groupby(["step", "boundary"]).ngroup().to_numpy(), means["return"].to_numpy()

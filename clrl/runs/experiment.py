@@ -44,6 +44,7 @@ class Experiment:
         identity = identity_under(config, methods)
         with located("sequence"):
             self.sequence = Sequence(config.sequence, config.seed, identity == "none", config.env_timeout)
+            self.sequence.check_copies(config.agent.n_envs, 1 if config.env_workers == "auto" else config.env_workers)
         self.schedule = Schedule(self.sequence, tells_identity=identity != "none")
         blueprint = Blueprint.of(self.schedule, config.agent, check_heads(config, agent_type, self.sequence), identity)
         build = partial(self._network, blueprint)

@@ -17,9 +17,9 @@ from clrl.config.overrides import Overrides
 from clrl.envs.config import SequenceConfig
 from clrl.envs.sequence import Sequence, Task
 from clrl.evaluation.blind import ActionLog
-from clrl.evaluation.episodes import episode_seeds
+from clrl.evaluation.episodes import Episode, episode_seeds
 from clrl.evaluation.evaluator import Evaluator
-from clrl.evaluation.scoreboard import Scoreboard, mean_and_error
+from clrl.evaluation.scoreboard import Scoreboard, mean_and_error, success_rate
 from clrl.evaluation.video import prepare_video, record_episode
 from clrl.nets.network import Network
 from clrl.runs.lineage import padded_like
@@ -134,6 +134,11 @@ def _named(tasks: list[Task], names: str | Iterable[str] | None) -> list[Task]:
     return [by_name[name] for name in chosen]
 
 
+def _return_and_error(episodes: list[Episode]) -> tuple[float, float]:
+    """Whatever the task is scored by."""
+    return mean_and_error([replace(episode, measured=episode.total) for episode in episodes])
+
+
 def evaluate(
     path: str | Path,
     boundary: int | None = None,
@@ -167,10 +172,10 @@ def evaluate(
                 policy, sighted = experiment.policy(task), {}
                 if blind:
                     log = ActionLog(policy)
-                    sighted = {"sighted_return": mean_and_error(play(task, log))[0]}
+                    sighted = {"sighted_return": _return_and_error(play(task, log))[0]}
                     policy = log.blind_policy()
                 outcomes = play(task, policy)
-                mean, error = mean_and_error(outcomes)
+                mean, error = _return_and_error(outcomes)
                 marks = "" if boundary is None else f"-step-{player.step}"
                 film = player.folder.path / "videos" / f"{stems[task.index]}{marks}{'-blind' * blind}.mp4"
                 if video:
@@ -178,8 +183,9 @@ def evaluate(
                     record_episode(task, policy, player.seed, settings.max_episode_steps, film)
                 results[task.name] = {
                     "return": mean,
+                    "success": success_rate(outcomes),
                     "standard_error": error if len(outcomes) > 1 else None,
-                    "score": scoreboard.normalized(task, mean),
+                    "score": scoreboard.normalized(task, mean_and_error(outcomes)[0]),
                     "returns": [episode.total for episode in outcomes],
                     "capped": sum(episode.capped for episode in outcomes),
                     "video": film if video else None,
@@ -193,10 +199,12 @@ def check_replays(path: Path, changed: list[str]) -> None:
     rows, tasks = player.recorded["returns"], player.sequence.tasks
     played = [task for task in tasks if rows and task.config.measure != "training_reward"]
     recorded = {task.name: rows[-1][task.index] for task in played if known(rows[-1][task.index]) is not None}
+    by_success = {task.name for task in played if task.config.measure == "success"}
     for name, result in evaluate(path, boundary=LAST, tasks=recorded)["tasks"].items() if recorded else ():
-        if not np.isclose(result["return"], recorded[name]):
+        earned = (result["success"] or 0) if name in by_success else result["return"]
+        if not np.isclose(earned, recorded[name]):
             raise ConfigError(
                 f"the code of {', '.join(changed)} has changed since the run last started, and the network that earned "
-                f"{recorded[name]:g} on {name!r} now earns {result['return']:g}. Undo the change, or start a new run "
+                f"{recorded[name]:g} on {name!r} now earns {earned:g}. Undo the change, or start a new run "
                 "with init_from."
             )

@@ -7,16 +7,18 @@ import numpy as np
 
 from clrl.common.seeding import stream
 from clrl.common.state import State
+from clrl.envs.batch import Play
 from clrl.envs.sequence import Segment, Sequence, Task
 from clrl.evaluation.blocks import blocks_of
 from clrl.evaluation.episodes import Episode
 from clrl.evaluation.evaluator import Evaluation
-from clrl.evaluation.scoreboard import Scoreboard, mean_and_error
+from clrl.evaluation.scoreboard import Scoreboard, mean_and_error, success_rate
 from clrl.learning.learner import Learner
 from clrl.runs import dashboard
 from clrl.runs.storage.folder import RunFolder, write_json
 from clrl.runs.storage.logs import Logs, csv_text, slugs
 from clrl.runs.storage.results import Results
+from clrl.runs.training_sums import TrainingSums
 
 _log = logging.getLogger("clrl")
 _MOST_IMAGES = 10
@@ -38,7 +40,7 @@ class Recorder:
         self.warnings: list[str] = []
         self.costs: list[State] = []
         """What each finished segment took and left stored."""
-        self._episodes: dict[int, list[float]] = {}
+        self._training = TrainingSums()
 
     def open(self, config: State, state: State | None = None) -> None:
         """Start the logs, or continue them from a checkpoint's state."""
@@ -48,7 +50,8 @@ class Recorder:
                 self.logs.summary(0, summary)
         else:
             self.scoreboard.load_state_dict(state["scoreboard"])
-            self.warnings, self.costs, self._episodes = state["warnings"], state["costs"], state["episodes"]
+            self.warnings, self.costs = state["warnings"], state["costs"]
+            self._training = TrainingSums(state["episodes"])
 
     def warn_once(self, *messages: str) -> None:
         for message in messages:
@@ -70,22 +73,16 @@ class Recorder:
             self.warn_once(f"No update was made on {name}: learning_starts is not below its steps.")
         self.costs.append(costs)
 
-    def add_training_episode(self, task: Task, total: float, length: int) -> None:
-        sums = self._episodes.setdefault(task.index, [0, 0.0, 0])
-        sums[:] = sums[0] + 1, sums[1] + total, sums[2] + length
+    def add_play(self, play: Play) -> None:
+        self._training.add(play)
 
     def log_training(self, step: int, segment: Segment, scalars: Mapping[str, float]) -> None:
-        values = dict(scalars)
-        for index, (count, totals, lengths) in self._episodes.items() if self._has_task_curves else ():
-            values[f"train/{self.tags[index]}/return"] = totals / count
-            values[f"train/{self.tags[index]}/length"] = lengths / count
-        if sums := list(self._episodes.values()):
-            values["train/return"] = sum(each[1] for each in sums) / sum(each[0] for each in sums)
-        self._episodes = {}
+        values = {**scalars, **self._training.take_means(self.tags if self._has_task_curves else None)}
         if len(segment.tasks) == 1:
             (task,) = segment.tasks
+            present = task.at((step - segment.start) / segment.steps).recipe.values()
             values["sequence/task"] = task.index
-            values |= {f"sequence/{name}": value for name, value in task.recipe.physics.items()}
+            values |= {f"sequence/{name}": value for name, value in present.items() if name != "task"}
         self.logs.scalars(step, values)
 
     def log_evaluation(self, step: int, at_boundary: bool, evaluation: Evaluation) -> None:
@@ -106,9 +103,9 @@ class Recorder:
             self._record_boundary(step, segment)
 
     def _record_task(self, when: tuple[int, ...], task: Task, episodes: list[Episode]) -> dict[str, float]:
-        normalized = self.scoreboard.normalized
+        normalized, names = self.scoreboard.normalized, (task.index, csv_text(task.name))
         self.logs.episodes(
-            (*when, task.index, csv_text(task.name), n, e.total, normalized(task, e.total), e.length, int(e.capped))
+            (*when, *names, n, e.total, normalized(task, e.measured), e.length, int(e.capped), e.success)
             for n, e in enumerate(episodes)
         )
         if any(episode.capped for episode in episodes):
@@ -116,10 +113,13 @@ class Recorder:
                 f"Episodes of {self._named(task)} were stopped at evaluation.max_episode_steps, so their returns are "
                 "partial."
             )
-        mean = mean_and_error(episodes)[0]
+        success = success_rate(episodes)
+        if task.config.measure == "success" and success is None:
+            self.warn_once(f"Episodes of {self._named(task)} reported no success or is_success, and count as 0.")
         figures = {
-            "return": mean,
-            "score": normalized(task, mean),
+            "return": float(np.mean([episode.total for episode in episodes])),
+            "success": success,
+            "score": normalized(task, mean_and_error(episodes)[0]),
             "length": float(np.mean([episode.length for episode in episodes])),
             "capped": float(np.mean([episode.capped for episode in episodes])),
         }
@@ -160,6 +160,9 @@ class Recorder:
         }
         details = {
             "physics": [task.recipe.physics for task in sequence.tasks],
+            "parameters": [task.recipe.parameters for task in sequence.tasks],
+            "ramps": [{name: r.model_dump() for name, r in task.recipe.ramps.items()} for task in sequence.tasks],
+            "measures": [task.config.measure for task in sequence.tasks],
             "boundaries": [segment.start + segment.steps for segment in sequence.segments],
             "costs": self.costs,
             "notes": sequence.notes,
@@ -175,5 +178,5 @@ class Recorder:
             "scoreboard": self.scoreboard.state_dict(),
             "warnings": self.warnings,
             "costs": self.costs,
-            "episodes": self._episodes,
+            "episodes": self._training.sums,
         }

@@ -12,7 +12,7 @@ from typing import Literal
 
 from clrl.common.errors import RunError
 from clrl.common.state import State
-from clrl.envs.batch import EnvPool
+from clrl.envs.batch import EnvPool, Play
 from clrl.envs.schedule import Progress, Schedule
 from clrl.envs.sequence import Segment, Task
 from clrl.evaluation.episodes import Policy
@@ -125,6 +125,9 @@ class Session:
         for method in self.learner.methods.values():
             method.observe(experience)
 
+    def add_play(self, play: Play) -> None:
+        self.recorder.add_play(play)
+
     def end_round(self, steps: int, agent_scalars: Callable[[], Mapping[str, float]]) -> None:
         """Call once the agent has played these steps and learned from them."""
         position, before = self.position, self.position.step
@@ -151,7 +154,8 @@ class Session:
         position, at_boundary = self.position, self.position.due == "boundary"
         self.check_weights()
         current = self.schedule.segments[max(0, position.segment - at_boundary)].tasks[0]
-        tasks = self.evaluator.plan.tasks(position.segment, at_boundary)
+        planned = self.evaluator.plan.tasks(position.segment, at_boundary)
+        tasks = [self.schedule.sequence.task_at(task, position.step) for task in planned]
         try:
             evaluation = self.evaluator.evaluate(policy_for, tasks, self.learner, current)
         except RunError as error:

@@ -104,8 +104,8 @@ class Trainer:
         for experience in experiences:
             # After the update, so that it saw the observations as the policy did when it acted.
             learner.network.track(experience.observations, experience.task)
-        for episode in self.collector.take_episodes():
-            session.recorder.add_training_episode(*episode)
+        for feed in self.collector.feeds:
+            session.add_play(feed.envs.take_play())
         session.end_round(sum(map(len, experiences)), self._agent_scalars)
 
     def _agent_scalars(self) -> dict[str, float]:

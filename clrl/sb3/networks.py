@@ -17,8 +17,8 @@ from clrl.learning.costs import TRAINING_PASSES
 from clrl.nets.blueprint import Blueprint, Init
 from clrl.nets.layers import RELU_GAIN, Initializer
 from clrl.nets.network import Network, Prediction, Units
-from clrl.nets.outputs import Categorical, Gaussian, Output, QValues, Randomness, Value
-from clrl.nets.standard import as_output
+from clrl.nets.outputs import Gaussian, Output, QValues, Randomness, Value
+from clrl.nets.standard import as_output, output_maker
 from clrl.nets.tracing import count_multiplications
 
 _ACTIVATIONS: dict[type, Literal["relu", "tanh"]] = {nn.ReLU: "relu", nn.Tanh: "tanh"}
@@ -158,7 +158,7 @@ class ActorCriticNetwork(PolicyNetwork):
         # gSDE's noise is no diagonal Gaussian's, so such a policy is only ever asked for its mode.
         log_std = torch.zeros_like(actor) if self.use_sde else self.log_std
         return {
-            "policy": as_output(Categorical if log_std is None else Gaussian, actor, log_std),
+            "policy": as_output(output_maker("policy", self.blueprint.actions[0]), actor, log_std),
             "value": Value(critic),
         }
 

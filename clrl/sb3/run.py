@@ -122,8 +122,8 @@ class ContinualRun:
             rows = slice(number * played.n_envs, (number + 1) * played.n_envs)
             learned = replace(played, actions=actions[rows].copy(), rewards=rewards[rows].astype(np.float32))
             self._unobserved[number].append(learned)
-        for episode in self.env.finished:
-            self.session.recorder.add_training_episode(*episode)
+        for play in self.env.plays:
+            self.session.add_play(play)
 
     def end_rollout(self) -> None:
         if self._unobserved:

@@ -101,6 +101,11 @@ def check_training(model: Any, env: SequenceVecEnv, evaluation: EvaluationSettin
             f"learn was given {asked:,} steps, and the sequence has {env.total_steps:,}. "
             "Call learn(env.total_steps, ...), and set the budget through the sequence's steps_per_task."
         )
+    for task in (task for task in env.sequence.tasks if task.trial.single_copy):
+        raise ConfigError(
+            f"in {task.name!r}, {task.trial.single_copy}, and the callback evaluates while the model's env is open. "
+            "Use clrl.train, which takes turns."
+        )
     if model.use_sde and not evaluation.greedy:
         raise ConfigError("use_sde: evaluation cannot draw gSDE's noise. Pass evaluation={'greedy': True}.")
     if not isinstance(model, PPO):

@@ -14,7 +14,7 @@ from stable_baselines3.common.vec_env.base_vec_env import VecEnv, VecEnvIndices,
 from clrl.common.errors import ConfigError, located
 from clrl.common.presets import expand
 from clrl.common.settings import Count, Positive, Settings
-from clrl.envs.batch import EnvBatch, EnvPool, training_batches
+from clrl.envs.batch import EnvBatch, EnvPool, Play, training_batches
 from clrl.envs.config import SequenceConfig
 from clrl.envs.schedule import Schedule
 from clrl.envs.sequence import Segment, Sequence, Task
@@ -63,12 +63,13 @@ class SequenceVecEnv(VecEnv):
         with located("sequence"):
             self._resolve(config)
         self._check_budgets()
+        self.sequence.check_copies(self.settings.n_envs, self.settings.env_workers)
         self.segment = self.sequence.segments[0]
         self.steps = 0
         self.played: list[Experience] = []
         """The latest step of each task in play, with the observations as the task gave them."""
-        self.finished: list[tuple[Task, float, int]] = []
-        """The task, the raw return and the length of each episode that the latest step finished."""
+        self.plays: list[Play] = []
+        """The raw rewards of the latest step, and the episodes that it finished."""
         self._batches: list[EnvBatch] = []
         self._started = time.time()
         super().__init__(self.settings.n_envs, self._observation_space(), self.sequence.tasks[0].actions)
@@ -126,7 +127,7 @@ class SequenceVecEnv(VecEnv):
         segment, segments = self.segment, self.sequence.segments
         at_boundary = self.steps == segment.start + segment.steps
         infos: list[dict[str, Any]] = []
-        self.finished = []
+        self.plays = []
         self.played = [
             self._step(batch, actions, at_boundary, infos)
             for batch, actions in zip(self._batches, np.split(self._actions, len(self._batches)), strict=True)
@@ -152,10 +153,11 @@ class SequenceVecEnv(VecEnv):
             own[row]["terminal_observation"] = self._shown(reached[row, None], task)[0]
             own[row]["TimeLimit.truncated"] = not terminated[row]
         # As a Monitor reports them, and raw. An episode that the boundary cut short has no return.
-        for row, (total, length) in zip(over, batch.finished, strict=True):
+        self.plays.append(batch.take_play())
+        for row, (total, length, success) in zip(over, self.plays[-1].episodes, strict=True):
             own[row]["episode"] = {"r": total, "l": length, "t": round(time.time() - self._started, 6)}
-            self.finished.append((task, total, length))
-        batch.finished.clear()
+            if success is not None:
+                own[row]["is_success"] = bool(success)
         infos += own
         rewards = task.learning_rewards(board.rewards).astype(np.float32)
         number = self.schedule.task_number(task, self.segment)

@@ -35,7 +35,7 @@ def test_an_episode_ends_and_restarts_within_one_step():
         board = envs.board
         assert board.truncated.all() and not board.terminated.any()
         assert (board.reached[:, 1] == 3).all() and (board.observations[:, 1] == 0).all()
-        assert envs.finished == [(3.0, 3)] * 3
+        assert envs.finished == [(3.0, 3, None)] * 3
 
 
 def test_results_do_not_depend_on_the_number_of_workers():

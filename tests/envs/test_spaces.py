@@ -98,6 +98,8 @@ def test_a_reading_that_cannot_be_done_is_refused(space, keys, message):
         Discrete(3),
         Discrete(3, start=5),
         Discrete(3, dtype=np.int32),
+        MultiDiscrete([[2, 3], [4, 2]], np.int32, start=[[1, 1], [0, -1]]),
+        MultiBinary((2, 3)),
         Box(-1, 1, (2, 2), np.float64),
         Box(-np.finfo(np.float64).max, np.finfo(np.float64).max, (2,), np.float64),
         Box(np.finfo(np.float32).min, np.finfo(np.float32).max, (2,), np.float32),

@@ -6,11 +6,13 @@ import numpy as np
 import pytest
 from gymnasium.spaces import Box, Dict, Discrete, Text
 
+import clrl
 from clrl import ConfigError
 from clrl.common.state import join_state, split_state
 from clrl.envs.batch import EnvBatch, EnvPool
 from tests.envs.odd_envs import Echo, Rig, register, sequence_of
 from tests.envs.test_batch import opened, play
+from tests.helpers import toy
 
 SB3 = "stable_baselines3.common.atari_wrappers"
 
@@ -197,3 +199,19 @@ def test_success_counts_if_ever_and_is_success_as_last_given(key, reports, expec
         assert envs.board.success[0] == expected
         play(envs, 1)
         assert np.isnan(envs.board.success[0])
+
+
+def rig_config(exclusive, n_envs):
+    tasks = [{"env": "Rig-v0", "name": name, "kwargs": {"exclusive": exclusive}} for name in "ab"]
+    settings = {"n_envs": n_envs, "batch_size": 8}
+    return toy(settings=settings, sequence={"tasks": tasks}, evaluation={"episodes": 5, "every": 16, "probe_states": 8})
+
+
+@pytest.mark.usefixtures("no_pictures")
+@pytest.mark.parametrize("exclusive", [True, False])
+def test_a_simulator_that_exists_once_is_evaluated_one_episode_at_a_time(exclusive, out):
+    run = clrl.train(rig_config(exclusive, 1), out())
+    assert run.evaluations["length"].tolist() == [20] * 30
+    assert set(run.scalars.query("tag == 'train/return'")["value"]) == {20}
+    with pytest.raises(ConfigError, match="Set n_envs to 1"):
+        clrl.train(rig_config(exclusive, 4), out())

@@ -4,7 +4,7 @@ import torch
 from torch.distributions import Categorical as TorchCategorical
 from torch.distributions import Independent, Normal, kl_divergence
 
-from clrl.nets.outputs import Categorical, Gaussian, QValues
+from clrl.nets.outputs import Categorical, Gaussian, MultiCategorical, QValues
 
 
 def raw(seed):
@@ -28,6 +28,31 @@ def test_formulas_and_their_gradients_match_torch_distributions(kind):
     (expected,) = torch.autograd.grad(weights @ theirs.log_prob(samples), values, retain_graph=True)
     torch.testing.assert_close(ours.log_prob_gradient(samples, weights), expected)
     torch.testing.assert_close(ours.entropy_gradient(), torch.autograd.grad(theirs.entropy().sum(), values)[0])
+
+
+def test_several_choices_equal_one_choice_among_all_their_combinations():
+    def combined(logits):
+        return Categorical((logits[:, :2, None] + logits[:, None, 2:]).flatten(1))
+
+    def fisher(output):
+        return sum(
+            torch.autograd.grad(term, values, retain_graph=True)[0] ** 2 for term in output.fisher_terms().sum(0)
+        )
+
+    values, other = torch.randn(2, 4, 5, generator=torch.Generator().manual_seed(0))
+    ours, theirs, weights = MultiCategorical(values.requires_grad_(), [2, 3]), combined(values), torch.arange(4.0)
+    samples = torch.from_numpy(ours.sample(np.random.default_rng(0)))
+    log_probs = theirs.log_prob(samples[:, 0] * 3 + samples[:, 1])
+    torch.testing.assert_close(ours.log_prob(samples), log_probs)
+    torch.testing.assert_close(ours.entropy(), theirs.entropy())
+    torch.testing.assert_close(ours.divergence(ours.like(other), 2), theirs.divergence(combined(other), 2))
+    torch.testing.assert_close(fisher(ours), fisher(theirs))
+    (expected,) = torch.autograd.grad(weights @ log_probs, values, retain_graph=True)
+    torch.testing.assert_close(ours.like(values.detach()).log_prob_gradient(samples, weights), expected)
+    torch.testing.assert_close(ours.entropy_gradient(), torch.autograd.grad(theirs.entropy().sum(), values)[0])
+    np.testing.assert_array_equal(ours.mode() @ [3, 1], theirs.mode())
+    drawn = ours.like(values[:1].expand(20_000, -1)).sample(np.random.default_rng(0)) @ [3, 1]
+    np.testing.assert_allclose(np.bincount(drawn) / 20_000, theirs.probs[0].detach(), atol=0.01)
 
 
 def test_temperature_softens_both_sides():

@@ -42,7 +42,7 @@ def write_run(path, config, returns, order=None, points=10, stored=0, **results)
         for episode, total in enumerate((totals[task] - 1, totals[task] + 1))
         if np.isfinite(total)
     ]
-    pd.DataFrame(episodes, columns=EVALUATION_COLUMNS).to_csv(path / "evaluations.csv", index=False)
+    pd.DataFrame(episodes, columns=EVALUATION_COLUMNS[:-1]).to_csv(path / "evaluations.csv", index=False)
     _write_scalars(path, returns, order, points, np.random.default_rng([config["seed"], stored]))
     costs = [
         {

@@ -1,7 +1,7 @@
 """The diagonal Fisher information, in the four variants of van de Ven 2025."""
 
 import math
-from typing import Literal
+from typing import Any, Literal
 
 import numpy as np
 import torch
@@ -28,7 +28,7 @@ def diagonal_fisher(
     """The policy's Fisher, plus `value_weight` times that of any value head, as a flat vector."""
     outputs = learner.outputs(observations, task)
     # Each part is an output, the likelihood that it is read under, and the root of its weight.
-    parts = [(name, type(output), 1.0) for name, output in outputs.items() if output.is_policy]
+    parts: list[Any] = [(name, output.like, 1.0) for name, output in outputs.items() if output.is_policy]
     for name, output in outputs.items():
         # A softmax sees only the gaps between Q-values, which say too little of the features behind them.
         if output.holds_values and (weight := 1.0 if output.is_policy else value_weight):
@@ -45,7 +45,7 @@ def diagonal_fisher(
         return gradient_moment(learner, observations, task, exact_terms, chunk=batch_size)
     # No value was ever observed, so a value's label is always drawn.
     labels = [
-        actions if variant != "sample" and kind.is_policy else learner.tensor(kind(outputs[name].raw).sample(rng))
+        actions if variant != "sample" and kind is not Value else learner.tensor(kind(outputs[name].raw).sample(rng))
         for name, kind, _ in parts
     ]
     if variant != "batched":

@@ -30,6 +30,7 @@ EVALUATION_COLUMNS = (
     "score",
     "length",
     "capped",
+    "success",
 )
 SCALAR_COLUMNS = ("step", "tag", "value")
 _EVENTS = "events.out.tfevents."
@@ -82,6 +83,9 @@ class Logs:
         for path, columns in ((folder.evaluations, EVALUATION_COLUMNS), (folder.scalars, SCALAR_COLUMNS)):
             if not path.exists():
                 _append_rows(path, [columns])
+        with folder.evaluations.open("rb") as file:
+            # A table that the first release began has no column for success.
+            self._episode_width = file.readline().count(b",") + 1
         # A new file under a later name: a running TensorBoard reads files in order, and never rereads one.
         self._events = folder.path / f"{_EVENTS}{max([int(time.time()), *(stamp + 1 for stamp in stamps)])}.clrl"
         self._event(Event(wall_time=time.time(), file_version="brain.Event:2"))
@@ -109,7 +113,7 @@ class Logs:
         _append_rows(self._folder.scalars, ((step, csv_text(tag), float(value)) for tag, value in values.items()))
 
     def episodes(self, rows: Iterable[Sequence[Any]]) -> None:
-        _append_rows(self._folder.evaluations, rows)
+        _append_rows(self._folder.evaluations, (row[: self._episode_width] for row in rows))
 
     def lengths(self) -> dict[str, int]:
         files = self._files()

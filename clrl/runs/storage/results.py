@@ -10,6 +10,7 @@ from pydantic import BaseModel, ConfigDict, ValidationError, model_validator
 
 from clrl.common.errors import ConfigError
 from clrl.common.state import State
+from clrl.envs.config import Ramp
 from clrl.evaluation import metrics as formulas
 from clrl.evaluation.metrics import Row, known, normalized
 from clrl.runs.storage.folder import FORMAT_VERSION, check_version
@@ -43,6 +44,10 @@ class Results(BaseModel):
     """A writer gives only those that do not follow from the returns."""
     retention: Entries = []
     physics: list[State] = []
+    parameters: list[State] = []
+    ramps: list[dict[str, Ramp]] = []
+    measures: list[str] = []
+    """What each task is scored by. `low`, `high` and `returns` are in its units."""
     boundaries: list[int] = []
     """The step at which each segment ends."""
     costs: list[State] = []

@@ -37,15 +37,26 @@ def read_episodes(folder: RunFolder, results: Results) -> "pd.DataFrame":
         raise ConfigError(f"{folder.evaluations}: is damaged: it names a task that {folder.results.name} lacks")
     # The file guards names against spreadsheets, and pandas would read some as numbers.
     table["task"] = [results.tasks[index] for index in table["task_index"]]
+    if "success" not in table:
+        table["success"] = np.nan
     if "score" not in table:
         table.insert(list(table).index("return") + 1, "score", scores_of(table, results))
     return table.astype({"boundary": bool, "capped": bool})
 
 
+def measured(episodes: "pd.DataFrame", results: Results) -> "pd.Series":
+    """What each episode counts for, by its task's measure."""
+    by_success = [task for task, measure in enumerate(results.measures) if measure == "success"]
+    if not by_success:
+        return episodes["return"]
+    return episodes["success"].fillna(0).where(episodes["task_index"].isin(by_success), episodes["return"])
+
+
 def scores_of(episodes: "pd.DataFrame", results: Results) -> np.ndarray:
     """An archive leaves out the scores where they are these."""
     tasks = episodes["task_index"].to_numpy()
-    return normalized(episodes["return"], np.array(results.low, float)[tasks], np.array(results.high, float)[tasks])
+    low, high = (np.array(ends, float)[tasks] for ends in (results.low, results.high))
+    return normalized(measured(episodes, results), low, high)
 
 
 def read_scalars(folder: RunFolder) -> "pd.DataFrame":
