@@ -58,10 +58,12 @@ _VARIANTS = [
     ("pseudo_rehearsal", {"conditional": True}),
     ("pseudo_rehearsal", {"feature_weight": 0.3}),
     ("pseudo_rehearsal", {"replay": "features"}),
+    ("redo", {"states": 40}),
+    ("vcl", {"covers": "all"}),
     *(("rehearsal", {"selection": rule, "candidates": 32}) for rule in ("herding", "gradient_matching")),
 ]
 CASES = [pytest.param({name: SMALL.get(name, {})}, id=name) for name in METHODS] + [
-    pytest.param({name: SMALL[name] | changes}, id=f"{name}-{next(iter(changes.values()))}")
+    pytest.param({name: SMALL.get(name, {}) | changes}, id=f"{name}-{next(iter(changes.values()))}")
     for name, changes in _VARIANTS
 ]
 """Every method, and each setting that takes another path through one."""

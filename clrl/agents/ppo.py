@@ -170,5 +170,8 @@ class PPO(Agent[PPOSettings]):
         following = self.learner.infer(replay.next_observations, replay.task, "value").outputs["value"].raw[:, 0]
         columns = (log_ratios, replay.rewards, values.detach(), following, replay.terminated, replay.ended)
         targets, advantages = vtrace(settings.gamma, *(column.view(-1, replay.length) for column in columns))
+        if settings.normalize_advantage != "none":
+            # To the size of new advantages. They are not centred, since off-policy a baseline biases the gradient.
+            advantages = advantages / (advantages.square().mean().sqrt() + 1e-8)
         value_loss = (values - targets.flatten()).square()
         return -log_probs * advantages.flatten() + settings.vf_coef * value_loss - settings.ent_coef * policy.entropy()

@@ -53,6 +53,7 @@ class Learner(Model):
         self._unfrozen = 1 - self.parameters.mask(frozen) if frozen else None
         self._has_modes = has_modes(network)
         self._max_grad_norm = settings.max_grad_norm
+        self._unclipped: Tensor | None = None
         self.optimizer = self._build_optimizer(settings)
         self.methods: dict[str, Method] = {}
         self.critic: Learner | None = None
@@ -90,6 +91,10 @@ class Learner(Model):
         """Make each reset in a target network too, which would otherwise go on teaching the unit's old job."""
         self._sharing_resets.append(target)
         return target
+
+    def exempt_from_clip(self, parameters: Iterable[Tensor]) -> None:
+        """For gradients that are magnified on purpose, and would otherwise shrink all the others."""
+        self._unclipped = self.parameters.mask(parameters).nonzero()[:, 0]
 
     def start_visit(self, visit: Visit) -> None:
         for learner in self.with_critic():
@@ -194,7 +199,12 @@ class Learner(Model):
         mobility = self._step_mobility = self.mobility()
         if mobility is not None:
             gradient.mul_(mobility > 0)
-        self._clip(gradient)
+        if self._unclipped is None:
+            self._clip(gradient)
+        else:
+            exempt = gradient[self._unclipped]
+            self._clip(gradient.index_fill_(0, self._unclipped, 0))
+            gradient[self._unclipped] = exempt
         if self._reads_step or mobility is not None:
             self._before = self.parameters.values.clone()
         return blocks

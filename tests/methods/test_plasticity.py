@@ -104,6 +104,20 @@ def test_redo_resets_exactly_the_dormant_units(count_rehearsed):
     assert (weight != before).any(1).nonzero().ravel().tolist() == ([1] if count_rehearsed else [0, 1])
 
 
+@pytest.mark.parametrize(("states", "batches"), [(1, 1), (16, 1), (17, 2), (48, 3)])
+def test_redo_judges_units_on_enough_of_the_latest_batches(states, batches):
+    learner = build(toy("dqn", {"redo": {"every": 4, "states": states}})).learner
+    method, weight = learner.methods["redo"], learner.network.hidden_layers()[0].weight
+    before = weight.clone()
+    # Of the first four units, each fires in one batch only.
+    for update in range(4):
+        prediction = learner.infer(random_states(learner, 16), 0)
+        prediction.activations = {"trunk.dense1": torch.cat((torch.eye(4)[update], torch.ones(12))).expand(16, -1)}
+        learner._step, learner.updates = Step([(0, prediction)]), update + 1
+        learner.apply(method.after_step(learner._step))
+    assert (weight != before).any(1).nonzero().ravel().tolist() == list(range(4 - batches))
+
+
 def test_shrink_and_perturb_mixes_in_a_fresh_initialisation():
     methods = {"shrink_perturb": {"shrink": 0.6, "perturb": 0.3, "every": 2}}
     learner = build(toy("ppo", methods, tasks=1, settings={"learning_rate": 0})).learner

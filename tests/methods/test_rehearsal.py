@@ -281,6 +281,27 @@ def test_clear_adds_cloning_to_the_off_policy_loss():
     torch.testing.assert_close(learner.methods["clear"].loss(), td + 0.5 * (q_values - stored).square().mean())
 
 
+@pytest.mark.parametrize("normalize", ["minibatch", "none"])
+def test_clear_scales_replayed_advantages_as_ppo_scales_new_ones(normalize):
+    def loss(reward_scale):
+        settings = {"gamma": 0, "vf_coef": 0, "normalize_advantage": normalize}
+        methods = {"clear": {"unroll_length": 8, "memory_size": 8, "policy_cloning": 0, "value_cloning": 0}}
+        learner = build(toy("ppo", methods, settings=settings)).learner
+        scramble(learner)
+        for parameter in learner.network.towers["critic"].heads.parameters():
+            parameter.data.zero_()
+        seen = random_experience(learner, 8)
+        seen.rewards[:] *= reward_scale
+        learner.methods["clear"].observe(seen)
+        # With no discount and no values, an advantage is the reward.
+        advantages = torch.from_numpy(seen.rewards / (1 if normalize == "none" else np.sqrt(np.mean(seen.rewards**2))))
+        log_probs = policy(learner, torch.from_numpy(seen.observations), 0).log_prob(torch.from_numpy(seen.actions))
+        torch.testing.assert_close(found := learner.methods["clear"].loss(), -(log_probs * advantages).mean())
+        return found.item()
+
+    assert loss(0.005) / loss(1) == pytest.approx(0.005 if normalize == "none" else 1, rel=1e-3)
+
+
 def test_transfer_weighs_its_teachers():
     learner = build(toy("ppo", settings={"task_identity": "none"})).learner
     state = random_states(learner, 1)

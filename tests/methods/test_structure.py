@@ -118,6 +118,37 @@ def test_hats_compensation_turns_a_sharp_gates_gradient_into_a_plain_sigmoids():
     torch.testing.assert_close(sharp * compensation(embedding, torch.tensor(7.0), 400), 400 * plain)
 
 
+def test_hats_embeddings_do_not_shrink_the_weights_gradient_through_the_clip():
+    def gradients(limit):
+        learner = build(toy("dqn", ["hat"], settings={"max_grad_norm": limit})).learner
+        learner.start_visit(Visit(0, 8, is_last=False))
+        nudge(learner)
+        gates = learner.parameters.mask(learner.network.embeddings(0)).bool()
+        return learner.parameters.gradient[~gates], learner.parameters.gradient[gates]
+
+    (weights, embeddings), (clipped_weights, clipped_embeddings) = gradients(None), gradients(0.01)
+    assert embeddings.norm() > weights.norm() > 0.01
+    torch.testing.assert_close(clipped_weights, 0.01 * weights / weights.norm())
+    assert torch.equal(clipped_embeddings, embeddings)
+
+
+@pytest.mark.parametrize("covers", ["weights", "all"])
+def test_vcl_can_cover_biases_and_norms(covers):
+    learner = build(toy("dqn", {"vcl": {"covers": covers}}, env=IMAGE, settings={"layer_norm": True})).learner
+    method, layer = learner.methods["vcl"], learner.network.hidden_layers()[0]
+    nudge(learner)
+    learner.end_visit(Visit(0, 8, is_last=False))
+    learner.start_visit(Visit(1, 50, is_last=True))
+    layer.bias.data[0] += 0.1
+    variance = (2 * layer.bias_log_std[0]).exp().item() if covers == "all" else np.inf
+    assert method.loss().item() == pytest.approx(0.1**2 / (2 * variance) / 50, rel=1e-4)
+    gain = layer.norm.weight.detach().clone()
+    nudge(learner, 1)
+    assert (gain != 1).any() and torch.equal(layer.norm.weight, gain) == (covers == "all")
+    # At its prior the KL is flat in the spread, so this gradient can only have come through a draw.
+    assert covers == "weights" or layer.bias_log_std.grad.abs().max() > 1e-6
+
+
 def test_vcl_holds_the_posterior_to_the_last_tasks():
     learner = build(toy("dqn", {"vcl": {"strength": 2}})).learner
     layers, normal = learner.network.hidden_layers(), torch.distributions.Normal

@@ -20,7 +20,10 @@ from tests.helpers import ROOT
 pytestmark = pytest.mark.usefixtures("no_pictures")
 RELEASE = ROOT / "tests/fixtures/release-0.1"
 NAMES = sorted(path.name for path in (RELEASE / "runs").iterdir())
-CORRECTED: dict[str, str] = {}
+CORRECTED: dict[str, str] = {
+    "ppo-clear": "replayed advantages were raw beside standardised new ones, so their weight followed the rewards",
+    "ppo-hat": "the embeddings' magnified gradient entered the clip, and shrank that of the weights",
+}
 """Runs that now go on differently from the release, each with the wrong result that was corrected."""
 
 

@@ -1,5 +1,7 @@
 """A-GEM (Chaudhry et al. 2019): take out of the gradient whatever would raise the loss on a memory."""
 
+from typing import Literal
+
 import torch
 from torch import Tensor
 
@@ -19,6 +21,7 @@ def without_conflict(gradient: Tensor, reference: Tensor) -> Tensor:
 class AGEMSettings(RehearsalSettings):
     value_weight: NonNegative = 0.0
     """There is only one constraint, so any weight on values is taken from the policy."""
+    weighting: Literal["fixed"] = "fixed"
 
 
 class AGEM(Rehearsal):

@@ -75,9 +75,10 @@ class HAT(Isolation[HATSettings]):
     def __init__(self, settings: HATSettings, learner: Learner, rng: np.random.Generator) -> None:
         super().__init__(settings, learner, rng)
         # A hook sees only what came through the gates. The factor is huge, and would blow up a penalty's gradient.
-        for task in range(learner.blueprint.n_tasks):
-            for embedding in self._network.embeddings(task):
-                embedding.register_hook(partial(self._compensated, embedding, task))
+        tasks = {each: task for task in range(learner.blueprint.n_tasks) for each in self._network.embeddings(task)}
+        for embedding, task in tasks.items():
+            embedding.register_hook(partial(self._compensated, embedding, task))
+        learner.exempt_from_clip(tasks)
 
     @classmethod
     def build_network(cls, settings: HATSettings, blueprint: Blueprint, rng: np.random.Generator) -> Network:
