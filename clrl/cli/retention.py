@@ -24,14 +24,14 @@ def print_retention(run: Run) -> None:
     print(_closing_line(results))
     for name, reason in results.null_reasons().items():
         print(f"There is no {name.replace('_', ' ')}. {reason}")
-    if results.score_note:
-        print(printable(results.score_note))
+    for note in filter(None, (results.measure_note, results.score_note)):
+        print(printable(note))
     print(printable(f"{results.steps:,} steps in {results.train_seconds:,.0f} s of training. Results: {run.path}"))
 
 
 def _closing_line(results: Results) -> str:
     """A forgetting near zero would read as a success where there was nothing to forget."""
-    learned_nothing = all(share is None for share in results.retention)
+    learned_nothing = "training_reward" not in results.measures and all(share is None for share in results.retention)
     hidden = ("forgetting", "backward_transfer") if learned_nothing else ()
     shown = (name for name in results.metrics if name not in hidden)
     line = ", ".join(f"{name.replace('_', ' ')} {short_number(results.metrics[name])}" for name in shown)
@@ -41,6 +41,8 @@ def _closing_line(results: Results) -> str:
 def _retention(results: Results, block: Block) -> str:
     if block.tasks[0] not in results.last_rows:
         return "not trained"
+    if results.low[block.tasks[0]] is None:
+        return "-"
     if not (kept := [share for task in block.tasks if (share := results.retention[task]) is not None]):
         was_played = all(np.isfinite(results.row(-1)[block.tasks]))
         return "not learned" if was_played else "not played"

@@ -101,13 +101,13 @@ def _build_tasks(config: SequenceConfig, seed: int, timeout: float) -> list[Task
             if position not in trials:
                 trials[position] = try_out(recipe, entry, timeout)
             trial = trials[position]
-            if entry.measure == "training_reward":
-                raise ConfigError("measure: training_reward is not offered")
             own, task_seed = trial.actions, derive_seed(seed, "task", name)
             task = Task(index, name, entry, recipe, trial, trial.reading.format, own, index, task_seed)
             low, high = task.score_range()
             if low is not None and high is not None and low >= high:
                 raise ConfigError(f"low ({low}) must be below high ({high})")
+            if task.is_scored_in_training and low is None and high is not None:
+                raise ConfigError("high: with measure: training_reward no random policy is played, so state low too")
         tasks.append(task)
     return tasks
 

@@ -88,15 +88,19 @@ class Task:
         return total / length if self.is_scored_by_step else total
 
     @property
+    def is_scored_in_training(self) -> bool:
+        return self.config.measure == "training_reward"
+
+    @property
     def is_scored_by_step(self) -> bool:
-        return self.config.measure == "training_reward" and not self.trial.has_episodes
+        return self.is_scored_in_training and not self.trial.has_episodes
 
     def notes(self) -> list[str]:
         """What a run says of this task before it trains."""
         notes = [self.trial.reading.describe()]
-        if self.config.measure == "training_reward":
+        if self.is_scored_in_training:
             unit = "reward of a step" if self.is_scored_by_step else "return of an episode"
-            notes.append(f"scored by the mean {unit} in the last fifth of a visit's training, and never evaluated.")
-        if self.trial.single_copy:
+            notes.append(f"scored by the mean {unit} over the latest fifth of a visit, with no other envs.")
+        elif self.trial.single_copy:
             notes.append(f"{self.trial.single_copy}, so evaluations are only at boundaries, one episode at a time.")
         return notes

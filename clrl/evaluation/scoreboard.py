@@ -53,7 +53,7 @@ class Scoreboard:
         """For the tasks that state no `low`."""
         count = max(settings.episodes, _FEWEST_RANDOM_EPISODES)
         for task in self._tasks if None in self._lows else ():
-            if self._lows[task.index] is None:
+            if self._lows[task.index] is None and not task.is_scored_in_training:
                 episodes = play_episodes(task, random_policy(task), count, seed, settings.max_episode_steps, pool)
                 self._lows[task.index], self._low_errors[task.index] = mean_and_error(episodes)
 
@@ -73,11 +73,21 @@ class Scoreboard:
 
     def was_learned(self, task: int, row: int) -> bool:
         mean, error = _entry(self.returns[row], task), _entry(self._errors[row], task)
-        if mean is None or error is None:
-            return False
+        return mean is not None and error is not None and self.is_above_random(task, mean, error)
+
+    def is_above_random(self, task: int, mean: float, error: float) -> bool:
         low, high = self._lows[task], self._highs[task]
+        if low is None:
+            return False
         error = float(np.hypot(error, self._low_errors[task]))
         return metrics.was_learned(mean, error, low, high if high is not None and low < high else None)
+
+    def is_far_below(self, task: int, mean: float, error: float) -> bool:
+        """Whether the task's newest entry has under a quarter of that mean's gain over random, beyond chance."""
+        latest, latest_error, low = _entry(self.returns[-1], task), _entry(self._errors[-1], task), self._lows[task]
+        if latest is None or not self.is_above_random(task, mean, error):
+            return False
+        return latest - low < (mean - low) / 4 and mean - latest > 4 * np.hypot(error, latest_error or 0)
 
     def never_learned(self, tasks: Iterable[Task]) -> list[str]:
         """Those whose visits are over, and which were no better than a random policy after every one."""
@@ -85,6 +95,7 @@ class Scoreboard:
             task.name
             for task in tasks
             if (rows := self._rows_after.get(task.index)) and rows[-1] < len(self.returns)
+            if self._lows[task.index] is not None and _entry(self.returns[rows[-1]], task.index) is not None
             if not any(self.was_learned(task.index, row) for row in rows)
         ]
 

@@ -71,6 +71,7 @@ def _references(comparison: Comparison) -> list[str]:
 
 def _runs(comparison: Comparison) -> list[str]:
     notes, variants = [], comparison.variants
+    notes += sorted({note for variant in variants for trial in variant.trials if (note := trial.results.measure_note)})
     if len({digest(experiment_of(variant.config).get("evaluation")) for variant in variants}) > 1:
         notes.append("The variants' evaluation settings differ, which affects their scores and their curves' areas.")
     sparse = {v.name: reasons for v in variants for trial in v.finished if (reasons := trial.results.null_reasons())}

@@ -56,10 +56,12 @@ def read_evaluations(run: Run) -> Evaluations | None:
         return None
     table["return"] = measured(table, run.record)
     means = table.groupby(["step", "boundary", "task_index"])["return"].mean().reset_index()
-    moments = means.drop_duplicates(["step", "boundary"])
-    numbers, returns = means.groupby(["step", "boundary"]).ngroup().to_numpy(), means["return"].to_numpy()
+    # Twice the step, plus 1 at a boundary. One at which nothing was played still has a number.
+    keys, ends = (2 * means["step"] + means["boundary"]).to_numpy(), np.array([0, *run.record.boundaries])
+    moments = np.union1d(keys, 2 * ends[run.record.empty_rows] + 1)
+    numbers, returns = np.searchsorted(moments, keys), means["return"].to_numpy()
     played = {task: (numbers[rows], returns[rows]) for task, rows in means.groupby("task_index").indices.items()}
-    return Evaluations(moments["step"].to_numpy(), np.flatnonzero(moments["boundary"]), played)
+    return Evaluations(moments // 2, np.flatnonzero(moments % 2), played)
 
 
 def is_reported(tag: str) -> bool:

@@ -197,7 +197,7 @@ def check_replays(path: Path, changed: list[str]) -> None:
     """After a change to the user's code, the last boundary must still earn what it earned."""
     player = Player(path, None)
     rows, tasks = player.recorded["returns"], player.sequence.tasks
-    played = [task for task in tasks if rows and task.config.measure != "training_reward"]
+    played = [task for task in tasks if rows and not task.is_scored_in_training]
     recorded = {task.name: rows[-1][task.index] for task in played if known(rows[-1][task.index]) is not None}
     by_success = {task.name for task in played if task.config.measure == "success"}
     for name, result in evaluate(path, boundary=LAST, tasks=recorded)["tasks"].items() if recorded else ():

@@ -71,6 +71,9 @@ class Session:
         self.recorder.open(config, state["recorder"] if state else None)
         if state:
             self.position = Position(**state["position"])
+            # Checkpoints of the first release hold none.
+            if "training_scores" in state:
+                self.evaluator.training.load_state_dict(state["training_scores"])
         else:
             for note in sequence.notes:
                 _log.info("%s", note)
@@ -118,15 +121,19 @@ class Session:
         return Visit(schedule.task_number(segment.tasks[0], segment), segment.steps, segment is schedule.segments[-1])
 
     def start_segment(self) -> None:
+        self.evaluator.training.clear()
         if visit := self._visit():
             self.learner.start_visit(visit)
 
     def observe(self, experience: Experience) -> None:
+        if (probed := self.segment.tasks[0]).is_scored_in_training and experience.source == probed.index:
+            self.evaluator.training.keep_states(experience.observations)
         for method in self.learner.methods.values():
             method.observe(experience)
 
     def add_play(self, play: Play) -> None:
         self.recorder.add_play(play)
+        self.evaluator.training.add(play, self.segment.steps)
 
     def end_round(self, steps: int, agent_scalars: Callable[[], Mapping[str, float]]) -> None:
         """Call once the agent has played these steps and learned from them."""
@@ -166,6 +173,8 @@ class Session:
         self.recorder.warn_once(
             *self._pool.warnings, *(ailments(evaluation.probes, self.learner) if position.step else ())
         )
+        if at_boundary and position.segment:
+            self.recorder.warn_once(*self.evaluator.doubts(self.schedule.segments[position.segment - 1].tasks))
         position.due = None
 
     def check_weights(self) -> None:
@@ -185,4 +194,8 @@ class Session:
                 self.write_results("failed", error=str(error))
 
     def state_dict(self) -> State:
-        return {"position": asdict(self.position), "recorder": self.recorder.state_dict()}
+        return {
+            "position": asdict(self.position),
+            "recorder": self.recorder.state_dict(),
+            "training_scores": self.evaluator.training.state_dict(),
+        }

@@ -74,6 +74,12 @@ class Results(BaseModel):
     def has_every_row(self) -> bool:
         return len(self.returns) == len(self.order) + 1
 
+    @property
+    def empty_rows(self) -> list[int]:
+        """Where every task is scored on its training rewards, the row before training holds nothing."""
+        entries = (row.values() if isinstance(row, dict) else row for row in self.returns)
+        return [number for number, row in enumerate(entries) if all(entry is None for entry in row)]
+
     @cached_property
     def last_rows(self) -> dict[int, int]:
         """For each trained task, the row of `returns` after its last visit."""
@@ -88,9 +94,19 @@ class Results(BaseModel):
 
     @property
     def score_note(self) -> str | None:
-        more = len(self.unscaled) - _MOST_NAMED
-        names = ", ".join(self.unscaled[:_MOST_NAMED]) + (f" and {more} more" if more > 0 else "")
+        names = _listed(self.unscaled)
         return f"Scores are raw returns: no `high` above `low` is known for {names}." if self.unscaled else None
+
+    @property
+    def measure_note(self) -> str | None:
+        """Tables and figures say "return" for every measure."""
+        meanings = {"success": "the share of episodes that succeed", "training_reward": "earned during training"}
+        notes = [
+            f"For {_listed(names)}, a return here is {meaning}."
+            for measure, meaning in meanings.items()
+            if (names := [task for task, its in zip(self.tasks, self.measures, strict=False) if its == measure])
+        ]
+        return " ".join(notes) or None
 
     def row(self, number: int) -> np.ndarray:
         """Of the returns, with NaN where a task was not played."""
@@ -150,6 +166,11 @@ class Results(BaseModel):
             **({"null_reasons": reasons} if (reasons := self.null_reasons()) else {}),
             "isolated_forgetting": drops,
         }
+
+
+def _listed(names: list[str]) -> str:
+    more = len(names) - _MOST_NAMED
+    return ", ".join(names[:_MOST_NAMED]) + (f" and {more} more" if more > 0 else "")
 
 
 def _stored(values: np.ndarray, is_compact: bool) -> Row:

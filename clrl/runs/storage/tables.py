@@ -28,7 +28,7 @@ def read_episodes(folder: RunFolder, results: Results) -> "pd.DataFrame":
     table = read_table(folder.evaluations, ("step", "boundary", "task_index", "return", "capped"))
     if results.status == "complete" and folder.checkpoints.is_dir():
         found = table[table["boundary"] == 1]["step"].nunique() if len(table) else 0
-        if (missing := len(results.returns) - found) > 0:
+        if (missing := len(results.returns) - len(results.empty_rows) - found) > 0:
             _log.warning("%s is damaged: it lacks %d of the evaluations at boundaries.", folder.evaluations, missing)
     # A run in progress writes its first episodes before its first results.
     if table.empty or not results.tasks:
