@@ -16,7 +16,7 @@ from clrl.analysis.statistics import Estimate, estimate, probability_of_improvem
 from clrl.common.errors import ConfigError, unknown
 from clrl.common.state import State
 from clrl.evaluation.blocks import Block, blocks_of
-from clrl.evaluation.catalog import USERS_PROBES, quantity
+from clrl.evaluation.catalog import MEANS_OF_SCORES, USERS_PROBES, Quantity, quantity
 from clrl.evaluation.metrics import known
 from clrl.runs.curves import read_evaluations, read_training
 from clrl.runs.loading import Run
@@ -93,6 +93,26 @@ class Comparison:
         runs = (trial.run for variant in self.variants for trial in variant.trials if trial.run)
         return sorted({name for run in runs for name in self.training(run) if name.startswith(USERS_PROBES)})
 
+    @cached_property
+    def _score_ends(self) -> np.ndarray:
+        """Two rows: the least and the most that each task can score in any run. Only a success rate has such ends."""
+        ends = [
+            self.scale.scores(results, np.where(np.array(results.measures) == "success", [[0], [1]], np.nan))
+            for results in (trial.results for variant in self.variants for trial in variant.trials)
+            if results.returns and results.measures
+        ]
+        least, most = np.array(ends or np.full((1, 2, len(self.tasks)), np.nan)).swapaxes(0, 1)
+        return np.array([np.nan_to_num(least.min(0), nan=-np.inf), np.nan_to_num(most.max(0), nan=np.inf)])
+
+    def score_range(self, tasks: Sequence[int]) -> Quantity:
+        """Of any mean of these tasks' scores."""
+        least, most = self._score_ends[:, tasks]
+        return Quantity(least=least.min(), most=most.max()) if len(tasks) else Quantity()
+
+    def return_range(self, tasks: Sequence[int]) -> Quantity:
+        measures = self._layout.measures
+        return Quantity(least=0, most=1) if measures and all(measures[t] == "success" for t in tasks) else Quantity()
+
     def keep_only(self, names: Sequence[str]) -> None:
         """In the order given. The scale, the baseline and so every number stay those of the whole comparison."""
         rows = {row.name: (variant, row) for variant, row in zip(self.variants, self.rows, strict=True)}
@@ -101,7 +121,11 @@ class Comparison:
 
     def estimate(self, row: Row, metric: str) -> Estimate:
         if metric != "probability_of_improvement":
-            return estimate(row.values(metric), self.statistic, quantity(metric))
+            within = quantity(metric)
+            if metric in MEANS_OF_SCORES:
+                scores = self.score_range(list(self._layout.last_rows))
+                within = Quantity(least=scores.least, most=min(scores.most, within.most))
+            return estimate(row.values(metric), self.statistic, within)
         if row is self.baseline_row:
             return Estimate(None)
         own = row.values("final_score")

@@ -77,6 +77,7 @@ def report(
         list[str] | None, typer.Option(metavar="METRIC", help="A column of the summary. Repeat it for more.")
     ] = None,
     width: Annotated[float, typer.Option(metavar="INCHES", help="Of the figures, as they will be printed.")] = 9.0,
+    video: Annotated[bool, typer.Option("--video", help="Film tasks just after learning, and at the end.")] = False,
 ) -> None:
     """Write tables, figures and one HTML page from runs or a study, finished or not."""
     from clrl.report.writing import write_report
@@ -90,6 +91,7 @@ def report(
             variants=variant or (),
             columns=column or (),
             width=width,
+            video=video,
         )
     )
 
@@ -133,7 +135,7 @@ def _print_report(written: "Report") -> None:
     for section in written.sections:
         print(f"\n{printable(section.title)}")
         _print_summary(section.summary)
-        for text in (section.summary.caption, *section.notes):
+        for text in (section.summary.caption, *section.notes, *section.film_notes):
             print(printable(text))
     print(printable(f"\nReport: {written.path}", lines=True))
 

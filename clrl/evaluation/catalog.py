@@ -36,6 +36,11 @@ AGAINST_OTHER_RUNS = {
     # The baseline has none, so the highest need not be the best variant's.
     "probability_of_improvement": Quantity(None, 0, 1),
 }
+MEANS_OF_SCORES = (
+    *("final_score", "learned_score", "median_final_score", "clipped_final_score"),
+    *("omega_new", "learning_curve_area"),
+)
+"""These cannot leave the range of the scores, where the scores have one."""
 
 
 def quantity(name: str) -> Quantity:

@@ -1,4 +1,4 @@
-"""Generated states beside freshly played real ones. Only this part of a report loads a checkpoint."""
+"""Generated states beside freshly played real ones."""
 
 from collections.abc import Iterator
 

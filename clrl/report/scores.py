@@ -9,6 +9,7 @@ from matplotlib.axes import Axes
 from clrl.analysis.comparison import Comparison
 from clrl.analysis.gathering import Trial
 from clrl.evaluation.blocks import Block
+from clrl.evaluation.catalog import Quantity
 from clrl.report import lines, style
 from clrl.report.lines import HOW_DRAWN, Shown, draw_seeds, label_of
 from clrl.report.style import Picture, Styles, add_legend, grid_of, new_figure, paged, pages, picture
@@ -44,11 +45,13 @@ def _after_each_visit(comparison: Comparison, trial: Trial, keeps_earlier: bool)
     return Curve(np.array(results.boundaries[: len(means)])[played], np.array(means)[played])
 
 
-def _draw(axes: Axes, shown: Shown, styles: Styles, curve_of: Callable[[Trial], Curve], most: int) -> None:
+def _draw(
+    axes: Axes, shown: Shown, styles: Styles, curve_of: Callable[[Trial], Curve], within: Quantity, most: int
+) -> None:
     schedule, longest = lines.schedule_of(shown), 0
     for variant, trials in shown.items():
         curves = [curve_of(trial) for trial in trials]
-        draw_seeds(axes, curves, styles[variant], most=most)
+        draw_seeds(axes, curves, styles[variant], within, most)
         longest = max(longest, *(len(curve.steps) for curve in curves))
     if longest < min(most, len(schedule.order)):
         lines.mark_evaluations(axes)
@@ -73,7 +76,8 @@ def _task_figure(comparison: Comparison, styles: Styles, shown: Shown, name: str
     for slot, (block, axes) in enumerate(zip(blocks, grid, strict=True)):
         if comparison.is_long and slot:
             axes.sharey(grid[0])
-        _draw(axes, shown, styles, partial(_mean_curve, comparison, block.tasks), lines.MOST_POINTS)
+        curve_of = partial(_mean_curve, comparison, block.tasks)
+        _draw(axes, shown, styles, curve_of, comparison.score_range(block.tasks), lines.MOST_POINTS)
         for start, end in _training_periods(schedule, block) if is_one_order else []:
             axes.axvspan(start, end, **style.SHADING, zorder=0)
         axes.set_title(style.short(block.name, int(10.7 * across)))
@@ -107,10 +111,11 @@ def average_curves(comparison: Comparison, styles: Styles) -> Iterator[Picture]:
     for page, variants in enumerate(paging if len(comparison.tasks) > 1 else []):
         if not (shown := {variant: trials for variant in variants if (trials := lines.drawn_trials(variant))}):
             continue
+        within = comparison.score_range(list(lines.schedule_of(shown).last_rows))
         columns = len(panels) if style.width() >= 1.7 * len(panels) else 1
         figure = new_figure(min(2.6, 0.3 * style.width() + 0.8) * len(panels) / columns)
         for slot, (axes, title) in enumerate(zip(grid_of(figure, len(panels), columns), panels, strict=True)):
-            _draw(axes, shown, styles, panels[title], _MOST_POINTS_OVER_VISITS if slot else lines.MOST_POINTS)
+            _draw(axes, shown, styles, panels[title], within, _MOST_POINTS_OVER_VISITS if slot else lines.MOST_POINTS)
             lines.mark_boundaries(axes, lines.schedule_of(shown))
             axes.set(title=title if len(panels) > 1 else "", xlabel="steps")
             axes.set_ylabel("" if slot % columns else f"mean {unit}")

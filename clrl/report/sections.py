@@ -1,9 +1,10 @@
 """Everything that a report shows of one comparison."""
 
 import json
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from contextlib import nullcontext
 from dataclasses import dataclass, field
+from typing import TypeVar
 
 from threadpoolctl import threadpool_limits
 
@@ -12,13 +13,26 @@ from clrl.analysis.gathering import Variant
 from clrl.analysis.untrusted import rebuilding_safely
 from clrl.common.errors import ConfigError, RunError
 from clrl.report import compass, points, samples, scores, timelines
+from clrl.report.films import Film, film_tasks
 from clrl.report.matrices import matrices
 from clrl.report.notes import notes_on
 from clrl.report.style import Picture, Styles, house_style, styles_of
 from clrl.report.table import Column, Table
 from clrl.report.tables import detail_tables, summary_table
+from clrl.runs.loading import Run
 from clrl.runs.storage.folder import RunFolder
 from clrl.runs.storage.logs import slugs
+
+T = TypeVar("T")
+
+
+@dataclass(frozen=True)
+class Choices:
+    columns: Sequence[Column]
+    """Of the summary. Without any, it has its usual ones."""
+    inches: float
+    video: bool
+    trusted: bool
 
 
 @dataclass
@@ -31,6 +45,9 @@ class Section:
     """By heading."""
     samples: list[Picture] = field(default_factory=list)
     sample_notes: list[str] = field(default_factory=list)
+    films: list[list[Film]] = field(default_factory=list)
+    """Those of one task and variant stand side by side."""
+    film_notes: list[str] = field(default_factory=list)
     compasses: list[Picture] = field(default_factory=list)
     compass_notes: list[str] = field(default_factory=list)
     compass_json: dict[str, str] = field(default_factory=dict)
@@ -46,19 +63,26 @@ class Section:
         return [*(each for group in self.figures.values() for each in group), *self.samples, *self.compasses]
 
 
-def build_section(comparison: Comparison, trusted: bool, columns: Sequence[Column], inches: float) -> Section:
+def build_section(comparison: Comparison, choices: Choices) -> Section:
     styles = styles_of(comparison)
     # The products are small, and more threads would only spin.
-    with house_style(inches), threadpool_limits(1):
-        figures = _figures(comparison, styles, columns)
-        summary, tables = summary_table(comparison, columns), detail_tables(comparison)
+    with house_style(choices.inches), threadpool_limits(1):
+        figures = _figures(comparison, styles, choices.columns)
+        summary, tables = summary_table(comparison, choices.columns), detail_tables(comparison)
         section = Section(comparison.title, summary, notes_on(comparison), tables, figures)
         # Cut by bytes first, which is how file systems limit a name.
         names = slugs([variant.name.encode()[:120].decode(errors="ignore") for variant in comparison.variants])
         for row, variant, name in zip(comparison.rows, comparison.variants, names, strict=True):
-            if variant.finished:
+            if variant.finished and (run := variant.finished[0].run):
                 _add_compass(section, row, variant, name, styles)
-                _add_samples(section, variant, name, trusted)
+                if _is_generative(variant):
+                    drawn = samples.sample_figures(run, f"samples-{name}", variant.name)
+                    if why := _rebuild(run, choices.trusted, drawn, section.samples):
+                        section.sample_notes.append(f"{variant.name}: no states are shown: {why}")
+                if choices.video:
+                    filmed = film_tasks(run, name, variant.name)
+                    if why := _rebuild(run, choices.trusted, filmed, section.films):
+                        section.film_notes.append(f"{variant.name}: films are missing: {why}")
     return section
 
 
@@ -84,16 +108,19 @@ def _add_compass(section: Section, row: Row, variant: Variant, name: str, styles
     section.compasses.append(compass.draw_compass(f"compass-{name}", variant.name, entry, styles[variant]))
 
 
-def _add_samples(section: Section, variant: Variant, name: str, trusted: bool) -> None:
-    run, methods = variant.finished[0].run, compass.loaded_methods(variant.config).values()
-    if run is None or not any(method is not None and "generative" in method.traits for method in methods):
-        return
+def _is_generative(variant: Variant) -> bool:
+    methods = compass.loaded_methods(variant.config).values()
+    return any(method is not None and "generative" in method.traits for method in methods)
+
+
+def _rebuild(run: Run, trusted: bool, lazily_made: Iterator[T], into: list[T]) -> str | None:
+    """Collects what needs the run's agent and envs, and returns the reason if that fails."""
     if not RunFolder(run.path).checkpoints.is_dir():
-        section.sample_notes.append(f"{variant.name}: no states are shown, since they need the run's checkpoints.")
-        return
+        return "they need the run's checkpoints."
     try:
         with nullcontext() if trusted else rebuilding_safely(run.path):
-            section.samples += samples.sample_figures(run, f"samples-{name}", variant.name)
+            into.extend(lazily_made)
     except (ConfigError, RunError) as error:
-        advice = "" if trusted else " The report that clrl study writes may import what a config names."
-        section.sample_notes.append(f"{variant.name}: no states are shown: {str(error).rstrip('.')}.{advice}")
+        advice = " For a run that needs your own code, use clrl evaluate --video, or the report that clrl study writes."
+        return f"{str(error).rstrip('.')}.{'' if trusted else advice}"
+    return None

@@ -6,7 +6,7 @@ from functools import partial
 import numpy as np
 
 from clrl.analysis.comparison import Comparison, Row
-from clrl.analysis.statistics import FEWEST_SEEDS, estimate
+from clrl.analysis.statistics import FEWEST_SEEDS, UNBOUNDED, estimate
 from clrl.common.errors import ConfigError, unknown
 from clrl.evaluation.blocks import Block, block_means
 from clrl.evaluation.catalog import USERS_PROBES, quantity
@@ -137,7 +137,9 @@ def _task_table(comparison: Comparison, name: str, title: str, blocks: Sequence[
             values = [*comparison.scale.scores(results, both), *both, np.array(results.retention, float)]
             cells.append(block_means(np.array(values), blocks))
         for block, by_column in zip(blocks, np.array(cells).T, strict=False):
-            estimates = [estimate(by_seed, comparison.statistic) for by_seed in by_column]
+            scores, returns = comparison.score_range(block.tasks), comparison.return_range(block.tasks)
+            ranges = zip(by_column, (scores, scores, returns, returns, UNBOUNDED), strict=True)
+            estimates = [estimate(by_seed, comparison.statistic, within) for by_seed, within in ranges]
             lines.append(Line([variant.name, block.name], len(cells), estimates))
     columns = (
         *(LEARNED, FINAL, Column("learned_return", "learned return"), Column("final_return", "final return")),

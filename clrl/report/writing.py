@@ -14,7 +14,8 @@ from clrl.analysis.gathering import Gathered, gather
 from clrl.analysis.loading import Study
 from clrl.analysis.untrusted import reading_only
 from clrl.common.errors import ConfigError, RunError, unknown
-from clrl.report.sections import Section, build_section
+from clrl.evaluation.video import prepare_video
+from clrl.report.sections import Choices, Section, build_section
 from clrl.report.style import NARROWEST, WIDEST, WIDTH
 from clrl.report.tables import chosen_columns
 from clrl.runs.storage.logs import csv_text
@@ -39,22 +40,25 @@ def write_report(
     variants: Sequence[str] = (),
     columns: Sequence[str] = (),
     width: float = WIDTH,
+    video: bool = False,
     trusted: bool = False,
 ) -> Report:
     """`trusted` allows importing what the configs name, which a study that has just run them has done anyway."""
     folder = Path(out if out is not None else Path(paths[0], "report") if len(paths) == 1 else "report").expanduser()
     if not NARROWEST <= width <= WIDEST:
         raise ConfigError(f"--width: must be from {NARROWEST:g} to {WIDEST:g} inches, not {width:g}")
+    if video:
+        prepare_video()
     with nullcontext() if trusted else reading_only():
         gathered = gather(paths)
         comparisons = _narrowed(compare(gathered, statistic, baseline), variants)
-        chosen = chosen_columns(comparisons, columns)
+        choices = Choices(chosen_columns(comparisons, columns), width, video, trusted)
         try:
             folder.mkdir(parents=True, exist_ok=True)
         except OSError as error:
             advice = "Choose another folder with --out."
             raise ConfigError(f"cannot write to {folder}: {error.strerror}. {advice}") from None
-        sections = [build_section(comparison, trusted, chosen, width) for comparison in comparisons]
+        sections = [build_section(comparison, choices) for comparison in comparisons]
         return _report(gathered, comparisons, sections, folder)
 
 
@@ -103,6 +107,8 @@ def _files(section: Section) -> Iterator[tuple[str, str | bytes]]:
     for picture in section.pictures:
         yield f"figures/{picture.name}.png", picture.png
         yield f"figures/{picture.name}.pdf", picture.pdf
+    for films in section.films:
+        yield from ((f"videos/{film.name}.mp4", film.mp4) for film in films)
     for name, text in section.compass_json.items():
         yield f"compass/{name}.json", text
 

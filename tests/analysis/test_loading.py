@@ -240,6 +240,17 @@ def test_an_interval_stays_inside_its_quantitys_range(tmp_path):
     assert summary.loc["probe/same", "low"] < 0 < 1 < summary.loc["probe/same", "high"]
 
 
+@pytest.mark.parametrize(("measure", "is_cut"), [("success", True), ("return", False)])
+def test_an_interval_of_success_rates_stays_between_the_scores_of_never_and_always(tmp_path, measure, is_cut):
+    for seed, rate in enumerate((0, 0.1, 1)):
+        config = config_of(["a"], seed, low=0.2, high=0.7)
+        write_run(tmp_path / str(seed), config, [[0], [rate]], measures=[measure])
+        (tmp_path / str(seed) / "evaluations.csv").unlink()
+    found = load_study(tmp_path).summary.set_index("metric").loc["final_score"]
+    assert ([found["low"], found["high"]] == pytest.approx([-0.4, 1.6])) == is_cut
+    assert found["low"] < -0.39 and found["high"] > 1.59
+
+
 def test_a_users_probe_is_a_column_that_holds_its_last_value(tmp_path):
     runs = [write_run(tmp_path / str(seed), config_of(TASKS, seed), RETURNS) for seed in range(3)]
     for seed in (1, 2):

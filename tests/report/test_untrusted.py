@@ -83,8 +83,8 @@ def forge(folder, config, monkeypatch):
 def test_reading_cannot_import_what_a_folder_names(folder, trained, changes, monkeypatch):
     forge(folder, {key: value for key, value in trained.config.items() if key != "imports"} | changes, monkeypatch)
     assert len(clrl.load_study(folder).metrics) == 1
-    ((note,),) = [section.sample_notes for section in write_report([folder]).sections]
-    assert MODULE in note
+    (section,) = write_report([folder], video=True).sections
+    assert [MODULE in note for note in (*section.sample_notes, *section.film_notes)] == [True, True]
     assert not (folder / "ran").exists()
 
 

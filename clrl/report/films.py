@@ -1,0 +1,60 @@
+"""Tasks filmed just after they were learned, and at the end of the run."""
+
+import tempfile
+from collections.abc import Iterator
+from dataclasses import dataclass
+from pathlib import Path
+
+import numpy as np
+
+from clrl.evaluation.video import record_episode
+from clrl.report.table import number
+from clrl.runs.loading import Run
+from clrl.runs.machine import claim_machine
+from clrl.runs.playing import Player
+from clrl.runs.storage.folder import RunFolder
+
+_MOST_TASKS = 6
+_MOST_STEPS = 500
+
+
+@dataclass(frozen=True)
+class Film:
+    name: str
+    caption: str
+    mp4: bytes
+
+
+def film_tasks(run: Run, name: str, title: str) -> Iterator[list[Film]]:
+    """The films of each task. Raises ConfigError or RunError if the run cannot be rebuilt or drawn here."""
+    results, folder = run.record, RunFolder(run.path)
+    kept = [(task, row) for task, row in results.last_rows.items() if folder.weights_after(row).is_file()]
+    spread = np.linspace(0, len(kept) - 1, min(len(kept), _MOST_TASKS)).round().astype(int)
+    with claim_machine():
+        final = Player(run.path, end := len(results.order), {"device": "cpu"})
+        for task, row in (kept[index] for index in spread):
+            moments = [("final", "at the end", end, final)]
+            if row < end:
+                moments.insert(
+                    0, ("learned", "just after its last visit", row, Player(run.path, row, {"device": "cpu"}))
+                )
+            yield [
+                Film(
+                    f"{name}-task-{task + 1}-{moment}",
+                    f"{title}, seed {player.seed}: {results.tasks[task]} {when}.{_mean(results.row(boundary)[task])}",
+                    _record(player, results.tasks[task]),
+                )
+                for moment, when, boundary, player in moments
+            ]
+
+
+def _mean(value: float) -> str:
+    """One episode can mislead."""
+    return f" That evaluation's mean was {number(value)}." if np.isfinite(value) else ""
+
+
+def _record(player: Player, name: str) -> bytes:
+    task, cap = player.task(name), min(_MOST_STEPS, player.experiment.config.evaluation.max_episode_steps)
+    with tempfile.TemporaryDirectory() as folder:
+        record_episode(task, player.experiment.policy(task), player.seed, cap, path := Path(folder, "film.mp4"))
+        return path.read_bytes()
