@@ -72,7 +72,9 @@ def _is_not_installed(name: str) -> bool:
 
 def _refuse_side_effects(run: Path) -> None:
     """A wrapper that is loaded already needs no import, and some write files wherever their arguments say."""
-    for task in resolve_config(RunFolder(run).config).sequence.tasks:
+    config = resolve_config(RunFolder(run).config)
+    sequences = [*(earlier.sequence for earlier in config.earlier_runs), config.sequence]
+    for task in (task for sequence in sequences for task in sequence.tasks):
         for name in (wrapper.name for wrapper in task.wrappers):
             if ":" in name or name in ("RecordVideo", "HumanRendering"):
                 raise ConfigError(f"it names the wrapper {name!r}, which reading a run does not build")

@@ -75,4 +75,9 @@ def _installed(group: str) -> EntryPoints:
     return entry_points(group=group)
 
 
-_SECTIONS = {"agent": _agent, "methods": _methods}
+def _earlier_runs(runs: Any) -> Any:
+    stored = _plain_setting("earlier_runs", runs)
+    return [run | {"agent": _attempt(_agent, run["agent"]), "methods": _methods(run["methods"])} for run in stored]
+
+
+_SECTIONS = {"agent": _agent, "methods": _methods, "earlier_runs": _earlier_runs}

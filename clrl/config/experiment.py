@@ -2,9 +2,9 @@
 
 import re
 from collections.abc import Mapping
-from typing import Annotated, Any, Literal
+from typing import Annotated, Any, Literal, Self
 
-from pydantic import AfterValidator, BeforeValidator, Field, SerializeAsAny
+from pydantic import AfterValidator, BeforeValidator, Field, SerializeAsAny, model_validator
 
 from clrl.agents.settings import AgentSettings, parse_agent
 from clrl.common.cores import available_cores
@@ -16,6 +16,8 @@ from clrl.methods.registry import find_method
 
 # These say how a run uses its machine. They may be edited before a resume.
 MACHINE_KEYS = ("threads", "env_workers", "env_timeout", "device", "checkpoint", "imports", "description")
+# These name what a run starts from, by its path.
+START_KEYS = ("init_from", "continue_from")
 
 
 class CheckpointSettings(Settings):
@@ -37,6 +39,16 @@ def _workers(value: object) -> object:
     return value if value == "auto" else parse_integer(value)
 
 
+class EarlierRun(Settings):
+    """Its tasks are built again from `sequence` and `seed`. The rest tells one history from another."""
+
+    folder: str
+    seed: Whole
+    sequence: SequenceConfig
+    agent: dict[str, Any]
+    methods: dict[str, Any]
+
+
 class ExperimentConfig(Settings):
     description: str = ""
     imports: list[str] = Field(default_factory=list)
@@ -50,6 +62,10 @@ class ExperimentConfig(Settings):
     """Steps between points of the training curves. By default 1,000, or a 2,000th of a longer run."""
     init_from: str | None = None
     """Start from the weights of a run, a checkpoint, a boundary's file or a stable-baselines3 zip."""
+    continue_from: str | None = None
+    """Go on from a finished run, with its weights, its optimizer, its methods' memories and its matrix."""
+    earlier_runs: list[EarlierRun] = Field(default_factory=list)
+    """Filled in from `continue_from`, oldest first."""
     seed: Whole = 0
     threads: Annotated[
         Count, BeforeValidator(lambda value: available_cores() if value == "auto" else value), Field(le=1024)
@@ -60,6 +76,12 @@ class ExperimentConfig(Settings):
     env_timeout: Annotated[Positive, Field(le=1e6)] = 300.0
     """Seconds after which a silent env counts as hung."""
     device: Annotated[str, AfterValidator(_check_device)] = "auto"
+
+    @model_validator(mode="after")
+    def _check_start(self) -> Self:
+        if self.init_from is not None and self.continue_from is not None:
+            raise ValueError("init_from and continue_from both give the first weights. Set one of them to null")
+        return self
 
     def to_dict(self) -> dict[str, Any]:
         return self.model_dump(mode="json")

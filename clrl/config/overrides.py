@@ -7,6 +7,7 @@ from typing import Any
 from clrl.common.errors import ConfigError, located
 from clrl.common.presets import Kind, as_section, expand
 from clrl.common.yaml_files import MAX_DEPTH, TEXT_KEYS, parse_yaml
+from clrl.config.experiment import START_KEYS
 
 Overrides = Iterable[str] | Mapping[str, Any]
 PRESET_SECTIONS: dict[str, Kind] = {"sequence": "envs", "agent": "agents"}
@@ -21,7 +22,7 @@ def parse_overrides(overrides: Overrides) -> list[tuple[str, Any]]:
         with located(f"override {text!r}"):
             if not equals or not key:
                 raise ConfigError("must be written as key=value")
-            is_text = key.rpartition(".")[2] in TEXT_KEYS or key == "init_from"
+            is_text = key.rpartition(".")[2] in TEXT_KEYS or key in START_KEYS
             literal = is_text and value not in ("", "null") and value[0] not in "'\""
             pairs.append((key, value if literal else parse_yaml(value)))
     return pairs

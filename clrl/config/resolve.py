@@ -13,7 +13,8 @@ from clrl.common.imports import import_module, locate_module, named_module
 from clrl.common.presets import SHIPPED, as_section, expand, find_preset
 from clrl.common.settings import merged
 from clrl.common.yaml_files import check_size, check_storable, texts_in
-from clrl.config.experiment import ExperimentConfig, parse_config
+from clrl.config.earlier import inherited, with_history
+from clrl.config.experiment import START_KEYS, ExperimentConfig, parse_config
 from clrl.config.overrides import PRESET_SECTIONS, Overrides, apply_override, method_section, parse_overrides
 from clrl.methods.registry import find_method
 
@@ -34,7 +35,7 @@ def resolve_config(source: ConfigSource, overrides: Overrides = (), beside: Path
         were_on, changes = _turned_on(data["methods"]), parse_overrides(overrides)
         for key, value in changes:
             apply_override(data, key, value)
-        data = _anchored(data, None)
+        data = with_history(_anchored(data, None))
         import_modules(data)
         files = {}
         for key, kind in PRESET_SECTIONS.items():
@@ -116,6 +117,8 @@ def _read(source: ConfigSource, beside: Path | None, depth: int = 0) -> dict[str
     with located(source_name(source)):
         parent, written = data.pop("preset", None), data.get("methods", ...)
         data = _anchored(data, beside)
+        if parent is None and isinstance(data.get("continue_from"), str):
+            return data | inherited({key: data[key] for key in data if key != "methods" or written is not ...})
         if parent is None:
             return data
         if depth == _MAX_CHAIN or not isinstance(parent, str | Path):
@@ -143,7 +146,7 @@ def _anchored(data: dict[str, Any], beside: Path | None) -> dict[str, Any]:
         reference = section.get("preset") if isinstance(section, dict) else None
         if beside and isinstance(reference, str) and (beside / reference).is_file():
             section["preset"] = str((beside / reference).resolve())
-    if isinstance(start := data.get("init_from"), str | Path):
-        path = Path(os.path.expanduser(start))  # noqa: PTH111 (pathlib raises for an unknown user)
-        data["init_from"] = str((beside / path if beside and (beside / path).exists() else path).resolve())
+    for key in (key for key in START_KEYS if isinstance(data.get(key), str | Path)):
+        path = Path(os.path.expanduser(data[key]))  # noqa: PTH111 (pathlib raises for an unknown user)
+        data[key] = str((beside / path if beside and (beside / path).exists() else path).resolve())
     return data

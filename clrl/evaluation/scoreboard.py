@@ -28,6 +28,12 @@ def _entry(row: Row, task: int) -> float | None:
     return row.get(task) if isinstance(row, dict) else row[task]
 
 
+def _entries(row: Row) -> dict[int, float | None]:
+    return {
+        task: value for task, value in (row.items() if isinstance(row, dict) else enumerate(row)) if value is not None
+    }
+
+
 def success_rate(episodes: Listed[Episode]) -> float | None:
     """None if no episode reported any."""
     reports = [episode.success for episode in episodes if episode.success is not None]
@@ -62,6 +68,21 @@ class Scoreboard:
         self.returns.append(self._row({task: mean for task, (mean, _) in measured.items()}))
         self._errors.append(self._row({task: error for task, (_, error) in measured.items()}))
         self._episodes = max([self._episodes, *map(len, played.values())])
+
+    def take_over(self, state: State) -> None:
+        """Start from the scoreboard of a sequence that this one continues, whose tasks are this one's first."""
+        known = len(state["lows"])
+        self._lows[:known], self._low_errors[:known] = state["lows"], state["low_errors"]
+        self.returns, self._errors = ([self._row(_entries(row)) for row in state[key]] for key in ("returns", "errors"))
+        self._episodes = state["episodes"]
+
+    def add_to_row(self, row: int, played: Mapping[int, Listed[Episode]]) -> None:
+        for task, episodes in played.items():
+            self.returns[row][task], self._errors[row][task] = mean_and_error(episodes)
+
+    def row(self, boundary: int) -> dict[int, float | None]:
+        """The mean return of each task that was played then."""
+        return _entries(self.returns[boundary])
 
     def _row(self, entries: dict[int, float | None]) -> Row:
         count = len(self._tasks)

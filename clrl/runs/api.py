@@ -13,6 +13,7 @@ from clrl.common.state import State
 from clrl.config.experiment import ExperimentConfig
 from clrl.config.overrides import Overrides
 from clrl.config.resolve import ConfigSource, check_fits_file, resolve_config, source_name
+from clrl.runs.continuation import Continuation
 from clrl.runs.experiment import Experiment
 from clrl.runs.loading import Run, load_run
 from clrl.runs.machine import claim_machine, provenance
@@ -81,15 +82,23 @@ def resume(path: str | Path, *, on_progress: OnProgress | None = None) -> Run:
 
 def prepare(config: ExperimentConfig, fresh: bool = True) -> Experiment:
     """Build an experiment and make every check that can be made before training."""
+    experiment = build(config, fresh)
+    experiment.check_memory()
+    return experiment
+
+
+def build(config: ExperimentConfig, fresh: bool = True) -> Experiment:
+    """A `fresh` experiment takes over what its config starts from. Any other is about to load a checkpoint."""
     if fresh:
         check_fits_file(config)
     experiment = Experiment(config)
     if fresh and config.init_from is not None:
-        experiment.sequence.warnings += load_initial_weights(
-            experiment.learner, Path(config.init_from), experiment.sequence
-        )
+        sequence = experiment.sequence
+        sequence.warnings += load_initial_weights(experiment.learner, Path(config.init_from), sequence)
     experiment.attach_methods()
-    experiment.check_memory()
+    if fresh and config.continue_from is not None:
+        with located("continue_from"):
+            experiment.begin = Continuation(experiment).begin
     return experiment
 
 

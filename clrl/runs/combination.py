@@ -29,6 +29,15 @@ def overrides(method: type[Method], hook: str) -> bool:
     return any(hook in vars(kind) for kind in method.__mro__[: method.__mro__.index(Method)])
 
 
+def listens(method: type[Method]) -> bool:
+    """Whether it gathers anything about the tasks."""
+    return overrides(method, "observe") or overrides(method, "task_end")
+
+
+def decides_network(method: type[Method]) -> bool:
+    return overrides(method, "build_network") or overrides(method, "deployed")
+
+
 def identity_under(config: ExperimentConfig, methods: Methods) -> Identity:
     """A method that needs the identity brings a head for each task."""
     if config.sequence.hide_identity:
@@ -132,6 +141,6 @@ def _unmet_by_learner(needs: frozenset[str], learner: Learner) -> str | None:
 def _clash(method: type[Method], other: type[Method]) -> str | None:
     if overrides(method, "build_network") and overrides(other, "build_network"):
         return "both change the forward pass, and a run allows only one that does"
-    if overrides(method, "deployed") and (overrides(other, "deployed") or overrides(other, "build_network")):
+    if overrides(method, "deployed") and decides_network(other):
         return "each decides which network is evaluated"
     return method.conflict_with(other)

@@ -2,11 +2,13 @@
 
 import copy
 import math
+from collections.abc import Callable
 from functools import partial
 
 import numpy as np
 from torch import Tensor
 
+from clrl.agents.collector import Collector
 from clrl.agents.registry import AGENTS
 from clrl.common.errors import ConfigError, located
 from clrl.common.imports import import_subclass
@@ -14,7 +16,7 @@ from clrl.common.seeding import derive_seed, draw_seed, stream
 from clrl.config.experiment import ExperimentConfig
 from clrl.envs.batch import EnvPool
 from clrl.envs.schedule import Schedule
-from clrl.envs.sequence import Sequence, Task
+from clrl.envs.sequence import Task
 from clrl.evaluation.episodes import Policy
 from clrl.evaluation.user_probes import find_probes
 from clrl.learning.experience import Replay
@@ -28,7 +30,9 @@ from clrl.nets.outputs import Outputs
 from clrl.nets.standard import StandardNetwork
 from clrl.nets.trial import try_network, unreadable_layers
 from clrl.runs.combination import attach_methods, check_combination, check_heads, identity_under
+from clrl.runs.lineage import whole_sequence
 from clrl.runs.machine import choose_device, format_bytes, memory_limit
+from clrl.runs.session import Session
 
 # Weights, gradient and Adam's two moments, in float32.
 _BYTES_PER_WEIGHT = 16
@@ -43,7 +47,7 @@ class Experiment:
         find_probes(config.evaluation)
         identity = identity_under(config, methods)
         with located("sequence"):
-            self.sequence = Sequence(config.sequence, config.seed, identity == "none", config.env_timeout)
+            self.sequence = whole_sequence(config, one_action_space=identity == "none")
             self.sequence.check_copies(config.agent.n_envs, 1 if config.env_workers == "auto" else config.env_workers)
         self.schedule = Schedule(self.sequence, tells_identity=identity != "none")
         blueprint = Blueprint.of(self.schedule, config.agent, check_heads(config, agent_type, self.sequence), identity)
@@ -53,6 +57,8 @@ class Experiment:
             self.learner = Learner(network, blueprint, config.agent, device, build, self._replay_loss)
             self.agent = agent_type(config.agent, self.learner, stream(config.seed, "agent"))
         self.agent.plan(self.schedule)
+        self.begin: Callable[[Session, Collector, EnvPool], None] | None = None
+        """Brings a new run's session to where it starts, if that is not the first step."""
 
     def _replay_loss(self, replay: Replay, outputs: Outputs) -> Tensor:
         return self.agent.replay_loss(replay, outputs)

@@ -2,8 +2,10 @@
 
 import copy
 from dataclasses import replace
+from functools import reduce
 
 from clrl.common.errors import ConfigError
+from clrl.config.experiment import ExperimentConfig
 from clrl.envs import spaces
 from clrl.envs.sequence import Segment, Sequence, Task
 
@@ -35,7 +37,14 @@ def padded_like(sequence: Sequence, task: Task, one_action_space: bool) -> Task:
     return replace(task, observations=common, actions=actions)
 
 
-def continued(earlier: Sequence, later: Sequence, one_action_space: bool) -> Sequence:
+def whole_sequence(config: ExperimentConfig, one_action_space: bool) -> Sequence:
+    """The sequences of the runs that `config` continues, and then its own."""
+    stages = [(run.sequence, run.seed) for run in config.earlier_runs] + [(config.sequence, config.seed)]
+    sequences = (Sequence(*stage, one_action_space, config.env_timeout) for stage in stages)
+    return reduce(lambda earlier, later: _continued(earlier, later, one_action_space), sequences)
+
+
+def _continued(earlier: Sequence, later: Sequence, one_action_space: bool) -> Sequence:
     """The visits of both. Earlier tasks keep their numbers, and a later task of the same name is the same task."""
     for key in _FIXED:
         if getattr(earlier.config, key) != getattr(later.config, key):
@@ -46,9 +55,9 @@ def continued(earlier: Sequence, later: Sequence, one_action_space: bool) -> Seq
         if known := tasks.get(task.name):
             _check_same(known, task)
         if not (known and task.config.eval_only):
-            numbering = {"index": numbers[task.name], "identity": numbers[later.tasks[task.identity].name]}
-            seed = (known or task).seed
-            tasks[task.name] = replace(padded_like(earlier, task, one_action_space), seed=seed, **numbering)
+            index, identity = numbers[task.name], numbers[later.tasks[task.identity].name]
+            padded = padded_like(earlier, task, one_action_space)
+            tasks[task.name] = replace(padded, index=index, identity=identity, seed=(known or task).seed)
     whole = copy.copy(later)
     whole.tasks, whole.observations, whole.segments, whole.total_steps = (
         list(tasks.values()),
@@ -66,7 +75,7 @@ def continued(earlier: Sequence, later: Sequence, one_action_space: bool) -> Seq
 def _check_same(known: Task, task: Task) -> None:
     then, now = known.config_alone(), task.config_alone()
     then["env"], now["env"] = known.recipe.env_id, task.recipe.env_id
-    for key in then.keys() - _TRAINING_ONLY:
+    for key in sorted(then.keys() - _TRAINING_ONLY):
         if then[key] != now[key]:
             raise ConfigError(
                 f"tasks: {task.name!r} has {key}: {now[key]}, and the earlier run's task of that name has {then[key]}. "

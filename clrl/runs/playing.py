@@ -27,7 +27,6 @@ from clrl.runs.machine import claim_machine
 from clrl.runs.project import in_project
 from clrl.runs.restoring import own_folder, restore, rewind
 from clrl.runs.storage.logs import slugs
-from clrl.runs.storage.results import known
 
 LAST = -1
 
@@ -39,17 +38,24 @@ class Player:
         self.folder = own_folder(path)
         self.experiment, state = restore(self.folder.path, overrides)
         self.sequence, self.seed = self.experiment.sequence, self.experiment.config.seed
-        self.recorded: State = state["recorder"]["scoreboard"]
+        self.scoreboard = Scoreboard(self.sequence)
+        self.scoreboard.load_state_dict(state["recorder"]["scoreboard"])
+        # A long sequence does not keep the weights of every boundary.
+        self.boundaries = [n for n in range(len(self.scoreboard.returns)) if self.folder.weights_after(n).is_file()]
         self.step: int = state["position"]["step"]
         if boundary is not None:
-            steps = [0, *(each.start + each.steps for each in self.sequence.segments)][: len(self.recorded["returns"])]
-            if not -len(steps) <= operator.index(boundary) < len(steps):
-                raise ConfigError(
-                    f"boundary: {self.folder.path} has evaluated {len(steps)}, counted from 0 before training, "
-                    f"and {boundary} is not among them"
-                )
-            self.step = steps[boundary]
-            rewind(self.experiment, self.folder, boundary % len(steps))
+            self._rewind(operator.index(boundary))
+
+    def _rewind(self, boundary: int) -> None:
+        kept = self.boundaries
+        if not (boundary in kept or -len(kept) <= boundary < 0):
+            raise ConfigError(
+                f"boundary: {self.folder.path} holds no weights of boundary {boundary}. Counted from 0 before "
+                f"training, it holds those of: {', '.join(map(str, kept)) or 'none'}"
+            )
+        boundary = kept[boundary] if boundary < 0 else boundary
+        self.step = sum(segment.steps for segment in self.sequence.segments[:boundary])
+        rewind(self.experiment, self.folder, boundary)
 
     def task(self, name: str | None) -> Task:
         tasks = self.sequence.tasks
@@ -160,9 +166,7 @@ def evaluate(
         experiment, settings = player.experiment, player.experiment.config.evaluation
         with located("sequence"):
             played = player.sequence if sequence is None else player.adopt(sequence)
-        chosen, scoreboard = _named(played.tasks, tasks), Scoreboard(played)
-        if sequence is None:
-            scoreboard.load_state_dict(player.recorded)
+        chosen, scoreboard = _named(played.tasks, tasks), player.scoreboard if sequence is None else Scoreboard(played)
         stems = slugs([task.name for task in played.tasks])
         results = {}
         with in_project(player.folder) if sequence is None else nullcontext(), experiment.env_pool() as pool:
@@ -196,9 +200,9 @@ def evaluate(
 def check_replays(path: Path, changed: list[str]) -> None:
     """After a change to the user's code, the last boundary must still earn what it earned."""
     player = Player(path, None)
-    rows, tasks = player.recorded["returns"], player.sequence.tasks
-    played = [task for task in tasks if rows and not task.is_scored_in_training]
-    recorded = {task.name: rows[-1][task.index] for task in played if known(rows[-1][task.index]) is not None}
+    row = player.scoreboard.row(player.boundaries[-1]) if player.boundaries else {}
+    played = [task for task in player.sequence.tasks if task.index in row and not task.is_scored_in_training]
+    recorded: State = {task.name: row[task.index] for task in played}
     by_success = {task.name for task in played if task.config.measure == "success"}
     for name, result in evaluate(path, boundary=LAST, tasks=recorded)["tasks"].items() if recorded else ():
         earned = (result["success"] or 0) if name in by_success else result["return"]

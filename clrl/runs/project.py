@@ -27,7 +27,7 @@ def project_record(folder: RunFolder) -> State:
 
 def changed_modules(folder: RunFolder) -> list[str]:
     """Those that are loaded now, and were different at the run's last start."""
-    before = next((start.get("modules", {}) for start in reversed(folder.starts())), {})
+    before: State = next((start.get("modules", {}) for start in reversed(folder.starts())), {})
     return sorted(name for name, now in _users_modules().items() if before.get(name, now) != now)
 
 

@@ -87,20 +87,26 @@ class Recorder:
 
     def log_evaluation(self, step: int, at_boundary: bool, evaluation: Evaluation) -> None:
         """At a boundary, the scoreboard has its row already."""
-        values = dict(evaluation.probes)
         # Evaluations at a boundary carry the number of the segment that has just ended.
         segment = len(self.scoreboard.returns) - at_boundary
+        self.log_episodes(step, segment, at_boundary, evaluation)
+        if at_boundary and step:
+            self._record_boundary(step, segment)
+
+    def log_episodes(
+        self, step: int, segment: int, at_boundary: bool, evaluation: Evaluation, is_whole: bool = True
+    ) -> None:
+        """Only a whole evaluation gives averages over tasks."""
+        values = dict(evaluation.probes)
         by_task = {
             index: self._record_task((step, segment, int(at_boundary)), self.sequence.tasks[index], episodes)
             for index, episodes in evaluation.episodes.items()
         }
         for index, figures in by_task.items() if self._has_task_curves else ():
             values |= {f"eval/{self.tags[index]}/{name}": value for name, value in figures.items()}
-        if self._is_long:
+        if self._is_long and is_whole:
             values |= dashboard.averages(by_task, self._blocks, self.sequence.segments, segment)
         self.logs.scalars(step, values)
-        if at_boundary and step:
-            self._record_boundary(step, segment)
 
     def _record_task(self, when: tuple[int, ...], task: Task, episodes: list[Episode]) -> dict[str, float]:
         normalized, names = self.scoreboard.normalized, (task.index, csv_text(task.name))

@@ -34,7 +34,7 @@ class _Abandoned(Exception):
 
 class Trainer:
     def __init__(self, experiment: Experiment, folder: RunFolder, pool: EnvPool, on_progress: OnProgress) -> None:
-        self.experiment, self.folder, self._on_progress = experiment, folder, on_progress
+        self.experiment, self.folder, self._pool, self._on_progress = experiment, folder, pool, on_progress
         config, schedule = experiment.config, experiment.schedule
         self.config, self.agent, self.learner = config, experiment.agent, experiment.learner
         self.session = Session(folder, schedule, self.learner, config.evaluation, config.seed, pool, config.log_every)
@@ -183,6 +183,13 @@ class Trainer:
             self._restore(state)
             # Lets go of the checkpoint's arrays, whoever else still holds the dict.
             state.clear()
+        elif self.experiment.begin is not None:
+            self._report("taking over the earlier run")
+            with torch_threads(1):
+                self.experiment.begin(self.session, self.collector, self._pool)
+            self._checkpoint()
+        # Lets go of the earlier run.
+        self.experiment.begin = None
         self.session.write_results("running")
 
     def _restore(self, state: State) -> None:

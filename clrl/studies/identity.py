@@ -30,14 +30,25 @@ def essence(config: State) -> State:
 
 def experiment_of(config: State) -> State:
     """What all the seeds of a variant share, whichever version of clrl ran them."""
-    return without(essence(with_defaults(config)), ["seed"])
+    shared = without(essence(with_defaults(config)), ["seed", "continue_from"])
+    return shared | {"earlier_runs": [without(run, ["seed", "folder"]) for run in _earlier(shared)]}
+
+
+def _earlier(config: State) -> list[State]:
+    runs = config.get("earlier_runs")
+    return [run for run in runs if isinstance(run, dict)] if isinstance(runs, list) else []
 
 
 def problem_of(config: State) -> State:
     """The tasks, budgets and score ranges. Only runs that share these stand in one table."""
     config = with_defaults(config)
+    cap = (config.get("evaluation") or {}).get("max_episode_steps")
+    earlier = {str(n): _tasks_of(run) for n, run in enumerate(_earlier(config))}
+    return {"sequence": _tasks_of(config), "earlier_runs": earlier, "evaluation": {"max_episode_steps": cap}}
+
+
+def _tasks_of(config: State) -> Any:
     sequence = without(config.get("sequence"), _LEARNING_ONLY)
     if isinstance(sequence, dict) and "tasks" in sequence:
         sequence["tasks"] = {str(n): without(task, _LEARNING_ONLY) for n, task in enumerate(sequence["tasks"])}
-    cap = (config.get("evaluation") or {}).get("max_episode_steps")
-    return {"sequence": sequence, "evaluation": {"max_episode_steps": cap}}
+    return sequence

@@ -28,7 +28,7 @@ class RunNames:
         self._weights_checksum = cache(weights_checksum)
 
     def name(self, label: str, config: State) -> str:
-        start = config.get("init_from")
+        start = config.get("init_from") or config.get("continue_from")
         weights = None if start is None else self._weights_checksum(Path(start))
         for name, written in self._stored.get(_work(config), []):
             if "agent" not in config or _ending(name) == digest([essence(written), weights]):

@@ -7,12 +7,11 @@ from pathlib import Path
 from clrl.common.errors import Interrupted, RunError, located
 from clrl.config.experiment import parse_config
 from clrl.config.overrides import Overrides
-from clrl.runs.api import prepare
+from clrl.runs.api import build, prepare
 from clrl.runs.experiment import Experiment
 from clrl.runs.machine import claim_machine
 from clrl.runs.signals import StopRequest
 from clrl.runs.storage.logs import slugs
-from clrl.runs.warm_start import load_initial_weights
 from clrl.studies.config import read_study
 from clrl.studies.executors import Executor
 from clrl.studies.folder import StudyFolder
@@ -56,11 +55,7 @@ def _built(job: Job, runs_here: bool) -> Experiment:
     if runs_here:
         return prepare(parse_config(job.config))
     # A cluster's nodes may have the GPU and the memory that the machine that submits lacks.
-    experiment = Experiment(parse_config(job.config | {"device": "cpu"}))
-    if job.config["init_from"] is not None:
-        load_initial_weights(experiment.learner, Path(job.config["init_from"]), experiment.sequence)
-    experiment.attach_methods()
-    return experiment
+    return build(parse_config(job.config | {"device": "cpu"}))
 
 
 def run_study(plan: Plan, executor: Executor) -> dict[str, str]:

@@ -13,6 +13,7 @@ from clrl.common.errors import ConfigError, located, unknown
 from clrl.common.imports import locate_module
 from clrl.common.presets import as_section
 from clrl.common.state import State
+from clrl.config.experiment import START_KEYS
 from clrl.config.overrides import PRESET_SECTIONS, method_section
 from clrl.config.resolve import resolve_config, source_name
 from clrl.studies.config import MAX_RUNS, Changes, StudyConfig
@@ -157,7 +158,7 @@ def _anchored(key: str, value: Any, beside: Path | None) -> Any:
         return {**section, "preset": _anchored(f"{key}.preset", section["preset"], beside)}
     if key in ("sequence.preset", "agent.preset") and (beside / str(value)).is_file():
         return str((beside / str(value)).resolve())
-    if key == "init_from" and (beside / str(value)).exists():
+    if key in START_KEYS and (beside / str(value)).exists():
         return str((beside / str(value)).resolve())
     return value
 
@@ -169,6 +170,8 @@ def _check_cells(study: StudyConfig, cells: list[Cell]) -> None:
     choices = [*names, *(cell.variant for cell in cells)]
     if settings.baseline is not None and settings.baseline not in choices:
         raise ConfigError(f"baseline: {unknown('variant', settings.baseline, choices)}")
+    if settings.references and any(each.config["continue_from"] for cell in cells for each in cell.candidates):
+        raise ConfigError("references: would leave out the earlier run's tasks, so a study with continue_from has none")
     if any(cell.is_tuned for cell in cells) and (shared := sorted({*settings.seeds} & {*settings.tuning.seeds})):
         raise ConfigError(f"tuning.seeds: must differ from seeds, or the choice flatters the result: {listing(shared)}")
     first: dict[str, str] = {}

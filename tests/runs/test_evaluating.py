@@ -85,7 +85,7 @@ def test_another_sequence_is_matched_by_name_and_padded(run, tmp_path):
 @pytest.mark.parametrize(
     ("arguments", "message"),
     [
-        ({"boundary": 3}, "has evaluated 3, counted from 0"),
+        ({"boundary": 3}, "no weights of boundary 3.*0, 1, 2"),
         ({"tasks": "t00"}, "Did you mean 't0'"),
         ({"sequence": {"tasks": ["CartPole-v1"]}}, "must be told which of the run's tasks"),
         ({"sequence": {"tasks": [{"env": "CartPole-v1", "name": "t0"}]}}, r"acts in Discrete\(2\)"),

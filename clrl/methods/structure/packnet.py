@@ -9,6 +9,7 @@ from torch import Tensor
 
 from clrl.common.errors import ConfigError
 from clrl.common.settings import Real, Settings
+from clrl.common.state import State
 from clrl.learning.experience import Experience
 from clrl.learning.method import Edit
 from clrl.methods.structure.isolation import Isolation
@@ -105,6 +106,16 @@ class PackNet(Isolation[PackNetSettings]):
             self.learner.apply([Edit(pruned, sizes.new_zeros(len(pruned)))])
         network.unpruned[task] = False
         self.refresh()
+
+    def load_state_dict(self, state: State) -> None:
+        super().load_state_dict(state)
+        network = self._network
+        is_full = not all((layer.owner == FREE).any() for layer in network.hidden_layers())
+        if is_full and any(network.unpruned[task] for task in self.learner.blueprint.visits):
+            raise ConfigError(
+                "packnet has given all its weights to the earlier tasks. To leave some for later ones, set "
+                "methods.packnet.prune in the earlier run."
+            )
 
     def capacity_in_use(self) -> float:
         owners = [layer.owner for layer in self._network.hidden_layers()]

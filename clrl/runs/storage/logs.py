@@ -10,6 +10,7 @@ import os
 import re
 import time
 from collections.abc import Iterable, Mapping, Sequence
+from itertools import groupby
 from pathlib import Path
 from typing import Any
 
@@ -65,6 +66,16 @@ def _append_rows(path: Path, rows: Iterable[Sequence[Any]]) -> None:
     _append(path, text.getvalue().encode())
 
 
+def read_rows(path: Path, columns: Sequence[str]) -> list[list[str]]:
+    """The rows below a table's header that have all their cells."""
+    if not path.exists():
+        return []
+    # The first release had no column for success.
+    widths = {len(columns), len(columns) - ("success" in columns)}
+    with path.open(newline="", encoding="utf-8", errors="replace") as file:
+        return [row for row in csv.reader(file) if len(row) in widths and row[0].isdecimal()]
+
+
 def _last_step(table: Path) -> int:
     step = table.read_bytes().rstrip().rpartition(b"\n")[2].partition(b",")[0]
     return int(step) if step.isdigit() else 0
@@ -114,6 +125,12 @@ class Logs:
 
     def episodes(self, rows: Iterable[Sequence[Any]]) -> None:
         _append_rows(self._folder.evaluations, (row[: self._episode_width] for row in rows))
+
+    def copy_from(self, other: RunFolder) -> None:
+        """Take over another run's episodes and curves, but for its final metrics."""
+        self.episodes([*row, ""] for row in read_rows(other.evaluations, EVALUATION_COLUMNS))
+        for step, rows in groupby(read_rows(other.scalars, SCALAR_COLUMNS), key=lambda row: int(row[0])):
+            self.scalars(step, {tag: float(value) for _, tag, value in rows if not tag.startswith("metrics/")})
 
     def lengths(self) -> dict[str, int]:
         files = self._files()

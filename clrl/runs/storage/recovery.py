@@ -7,7 +7,7 @@ from pathlib import Path
 from clrl.common.state import State
 from clrl.runs.storage.checkpoints import Checkpoints
 from clrl.runs.storage.folder import RunFolder, replacing
-from clrl.runs.storage.logs import EVALUATION_COLUMNS, SCALAR_COLUMNS
+from clrl.runs.storage.logs import EVALUATION_COLUMNS, SCALAR_COLUMNS, read_rows
 
 _log = logging.getLogger("clrl")
 
@@ -56,10 +56,7 @@ def _has_row_end(path: Path, length: int) -> bool:
 
 def _cut_to_whole_steps(path: Path, columns: tuple[str, ...], limit: int) -> int:
     """Returns the first step that is dropped. A part of an evaluation would pass for the whole of it."""
-    path.touch()
-    widths = {len(columns), len(columns) - ("success" in columns)}
-    with path.open(newline="", encoding="utf-8", errors="replace") as file:
-        rows = [row for row in csv.reader(file) if len(row) in widths and row[0].isdecimal()]
+    rows = read_rows(path, columns)
     first = min(int(rows[-1][0]), limit) if rows else 0
     with replacing(path) as partial, partial.open("w", newline="", encoding="utf-8") as file:
         csv.writer(file).writerows([columns, *(row for row in rows if int(row[0]) < first)])
