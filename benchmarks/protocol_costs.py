@@ -25,7 +25,15 @@ PROTOCOLS = {
     "atari-cora": ["sequence.steps_per_task=1024"],
     "atari-ewc": [*SHORT_DQN, "sequence.steps_per_task=128", "methods.ewc={min_steps: 0, states: 8}"],
     "atari-repr": [*SHORT_DQN, "sequence.steps_per_task=256", "methods.repr.generator_states=256"],
+    "continual-world": [
+        "sequence.steps_per_task=150",
+        "agent.learning_starts=50",
+        "evaluation.tasks=current",
+        "threads=1",
+    ],
 }
+# It needs an extra, so it is timed only when it is named.
+OPTIONAL = "continual-world"
 
 
 def cost(name: str) -> str:
@@ -35,11 +43,10 @@ def cost(name: str) -> str:
         settings = full.to_dict()["methods"]["repr"]
         for key in ("generator_steps", "transfer_steps"):
             overrides.append(f"methods.repr.{key}={round(settings[key] * REPR_SHARE)}")
-    marks = []
+    # On one core, CPU time is the cost, whatever else the machine does.
+    marks, clock = [], time.process_time if "threads=1" in overrides else time.perf_counter
     with tempfile.TemporaryDirectory() as folder:
-        clrl.train(
-            name, folder, overrides=overrides, on_progress=lambda *mark: marks.append((time.perf_counter(), *mark))
-        )
+        clrl.train(name, folder, overrides=overrides, on_progress=lambda *mark: marks.append((clock(), *mark)))
     rounds, boundaries = [], 0.0
     for (started, step, _, activity), (ended, next_step, *_) in itertools.pairwise(marks):
         if next_step > step:
@@ -62,5 +69,5 @@ def cost(name: str) -> str:
 if __name__ == "__main__":
     logging.getLogger("clrl").setLevel(logging.ERROR)
     print(header(("Config", "Steps", "Steps/s", "Hours of training", "Evaluation episodes")))
-    for protocol in sys.argv[1:] or PROTOCOLS:
+    for protocol in sys.argv[1:] or [name for name in PROTOCOLS if name != OPTIONAL]:
         print(cost(protocol), flush=True)
