@@ -47,7 +47,9 @@ def values_by_seed(by_seed: dict[int, Results]) -> dict[str, list[list[Stretch]]
 
 def draw_values(axes: Axes, name: str, seeds: list[list[Stretch]]) -> None:
     first, others = [each.points() for each in seeds[0]], [each.points() for seed in seeds[1:] for each in seed]
-    if all((line[:, 1] > 0).all() for line in (*first, *others)):
+    values = np.concatenate([*first, *others])[:, 1]
+    is_linear = any(isinstance(each.value, Ramp) and not each.value.log for each in seeds[0])
+    if 0 < 10 * values.min() <= values.max() and not is_linear:
         axes.set_yscale("log")
         axes.yaxis.set_major_locator(LogLocator(numticks=5))
         axes.yaxis.set_minor_locator(NullLocator())

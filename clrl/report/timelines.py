@@ -18,6 +18,7 @@ _MOST_SEPARATE_VISITS = 80
 _MOST_USERS_PROBES = 12
 _PROBES = {
     "training_return": "training return",
+    "reward_per_step": "reward a step",
     "dormant_units": "dormant share,\nall layers",
     "policy_dormant_units": "dormant share,\npolicy",
     "critic_dormant_units": "dormant share,\ncritic",
@@ -65,7 +66,7 @@ def _over_steps(
         for axes, probe in zip(panels[len(physics) :], probes, strict=True):
             for variant, runs in logged.items():
                 curves = [each[probe] for each in runs if probe in each]
-                if probe == "training_return" and not is_long:
+                if probe in ("training_return", "reward_per_step") and not is_long:
                     _draw_by_visit(axes, curves, styles[variant], schedule.boundaries)
                 else:
                     draw_seeds(axes, curves, styles[variant], quantity(probe), 50 if is_long else MOST_POINTS)

@@ -11,7 +11,7 @@ from clrl.runs.storage.folder import RunFolder
 from clrl.runs.storage.tables import measured, read_episodes, read_scalars
 
 PROBES = ("dormant_units", "policy_dormant_units", "critic_dormant_units", "stable_rank", "weight_magnitude")
-_RETURN = "train/return"
+_RETURN, _REWARD = "train/return", "train/reward_per_step"
 _POLICY = ("trunk", "actor")
 _DORMANT, _RANK, _MAGNITUDE = (f"plasticity/{kind}/" for kind in ("dormant", "stable_rank", "weight_magnitude"))
 
@@ -66,7 +66,7 @@ def read_evaluations(run: Run) -> Evaluations | None:
 
 def is_reported(tag: str) -> bool:
     """Whether a report reads the curve, so that an archive must keep it."""
-    return tag == _RETURN or tag.startswith((_DORMANT, _RANK, _MAGNITUDE, USERS_PROBES))
+    return tag in (_RETURN, _REWARD) or tag.startswith((_DORMANT, _RANK, _MAGNITUDE, USERS_PROBES))
 
 
 def read_training(run: Run) -> dict[str, Curve]:
@@ -84,6 +84,8 @@ def read_training(run: Run) -> dict[str, Curve]:
     )
     wanted = {
         "training_return": [_RETURN] if _RETURN in rows else [],
+        # An env that never ends has no returns.
+        "reward_per_step": [_REWARD] if _REWARD in rows and _RETURN not in rows else [],
         "dormant_units": dormant,
         "policy_dormant_units": _of_parts(dormant, _POLICY),
         "critic_dormant_units": _of_parts(dormant, "critic"),

@@ -3,11 +3,13 @@
 import numpy as np
 import pytest
 import torch
+from stable_baselines3 import PPO
 
 import clrl
 from clrl.nets.encoders import unpacked
+from clrl.sb3 import ContinualCallback, SequenceVecEnv
 from tests.envs.odd_envs import Echo, register
-from tests.helpers import CASES, build, outcome, random_states, toy, train_until
+from tests.helpers import CASES, build, outcome, random_states, small, toy, train_until
 
 pytestmark = pytest.mark.usefixtures("no_pictures")
 
@@ -56,6 +58,16 @@ def test_success_is_recorded_for_each_episode_and_is_the_score(out):
 def test_success_is_refused_as_the_measure_of_an_env_that_reports_none(out):
     with pytest.raises(clrl.ConfigError, match=r"needs info\['success'\]"):
         clrl.train(toy(sequence={"tasks": [{"env": register(Echo, 5), "measure": "success"}]}), out())
+
+
+def test_stable_baselines3_trains_on_the_same_spaces(out):
+    env = SequenceVecEnv(goals()["sequence"], 4)
+    model = PPO("MlpPolicy", env, n_steps=8, batch_size=16, n_epochs=1, seed=0)
+    callback = ContinualCallback(folder := out(), methods=small("ewc"), evaluation={"episodes": 20, "every": 0})
+    model.learn(env.total_steps, callback)
+    run = clrl.load_run(folder)
+    assert 0 < run.evaluations["success"].mean() < 1 and run.results["status"] == "complete"
+    assert set(model.ep_success_buffer) == {True, False}
 
 
 def test_dqn_refuses_several_choices_a_step(out):

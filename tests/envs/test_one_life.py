@@ -6,7 +6,7 @@ import pytest
 import clrl
 from clrl.cli.retention import print_retention
 from clrl.envs.batch import EnvBatch
-from clrl.runs.curves import read_evaluations
+from clrl.runs.curves import read_evaluations, read_training
 from tests.envs.odd_envs import Rig
 from tests.helpers import outcome, toy, train_until
 
@@ -31,6 +31,7 @@ def test_an_endless_env_is_scored_by_its_reward_a_step_with_no_other_envs(out, m
     rewards = run.scalars.query("tag == 'train/reward_per_step'").set_index("step")["value"]
     assert run.results["returns"] == [[None], [pytest.approx(rewards.loc[2561:].mean())]]
     assert run.results["metrics"]["final_score"] > 0.95
+    np.testing.assert_allclose(read_training(run)["reward_per_step"].values, rewards)
     halfway = run.evaluations.query("step == 1600")["return"].mean()
     assert halfway == pytest.approx(rewards.loc[961:1600].mean())
     assert run.scalars[run.scalars["tag"].str.startswith("plasticity/")]["step"].unique().tolist() == [1600, 3200]
