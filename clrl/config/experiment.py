@@ -66,6 +66,8 @@ class ExperimentConfig(Settings):
     """Go on from a finished run, with its weights, its optimizer, its methods' memories and its matrix."""
     earlier_runs: list[EarlierRun] = Field(default_factory=list)
     """Filled in from `continue_from`, oldest first."""
+    shared_visits: Whole = 0
+    """Methods act only after this many visits, so that a study can train those once for all its variants."""
     seed: Whole = 0
     threads: Annotated[
         Count, BeforeValidator(lambda value: available_cores() if value == "auto" else value), Field(le=1024)
@@ -81,6 +83,8 @@ class ExperimentConfig(Settings):
     def _check_start(self) -> Self:
         if self.init_from is not None and self.continue_from is not None:
             raise ValueError("init_from and continue_from both give the first weights. Set one of them to null")
+        if self.shared_visits and self.continue_from is not None:
+            raise ValueError("shared_visits: a run with continue_from has its beginning behind it")
         return self
 
     def to_dict(self) -> dict[str, Any]:

@@ -29,7 +29,7 @@ from clrl.nets.network import Network
 from clrl.nets.outputs import Outputs
 from clrl.nets.standard import StandardNetwork
 from clrl.nets.trial import try_network, unreadable_layers
-from clrl.runs.combination import attach_methods, check_combination, check_heads, identity_under
+from clrl.runs.combination import attach_methods, check_combination, check_heads, decides_network, identity_under
 from clrl.runs.lineage import whole_sequence
 from clrl.runs.machine import choose_device, format_bytes, memory_limit
 from clrl.runs.session import Session
@@ -49,6 +49,7 @@ class Experiment:
         with located("sequence"):
             self.sequence = whole_sequence(config, one_action_space=identity == "none")
             self.sequence.check_copies(config.agent.n_envs, 1 if config.env_workers == "auto" else config.env_workers)
+        self._check_shared_visits()
         self.schedule = Schedule(self.sequence, tells_identity=identity != "none")
         blueprint = Blueprint.of(self.schedule, config.agent, check_heads(config, agent_type, self.sequence), identity)
         build = partial(self._network, blueprint)
@@ -59,6 +60,15 @@ class Experiment:
         self.agent.plan(self.schedule)
         self.begin: Callable[[Session, Collector, EnvPool], None] | None = None
         """Brings a new run's session to where it starts, if that is not the first step."""
+
+    def _check_shared_visits(self) -> None:
+        shared, visits = self.config.shared_visits, len(self.sequence.segments)
+        if shared >= visits:
+            raise ConfigError(
+                f"shared_visits: must be less than the sequence's {visits} visits, or no method would act"
+            )
+        if shared and (waiting := [name for name, method in self._methods.items() if not decides_network(method)]):
+            self.sequence.notes.append(f"Under shared_visits, {', '.join(waiting)} will act only after visit {shared}.")
 
     def _replay_loss(self, replay: Replay, outputs: Outputs) -> Tensor:
         return self.agent.replay_loss(replay, outputs)

@@ -19,6 +19,7 @@ from clrl.runs.session import Session, crossed
 from clrl.runs.signals import StopRequest
 from clrl.runs.storage.checkpoints import Checkpoints, write_weights
 from clrl.runs.storage.folder import RunFolder
+from clrl.runs.waiting import hold_methods, release_methods
 
 OnProgress = Callable[[int, int, str], None]
 """Told the steps so far, the run's total, and what is being done."""
@@ -71,11 +72,13 @@ class Trainer:
         before, tasks = position.step, session.segment.tasks
         name = tasks[0].name if len(tasks) == 1 else "all tasks"
         self._report(name)
-        with self._located(name):
-            if not self.collector.feeds:
-                self._start_segment()
-            with session.timed():
-                self._train_round()
+        # A branch of a study starts with a visit that is played, but not yet ended.
+        if session.steps_left:
+            with self._located(name):
+                if not self.collector.feeds:
+                    self._start_segment()
+                with session.timed():
+                    self._train_round()
         if not session.steps_left:
             with self._located(name), session.timed():
                 self._end_segment()
@@ -107,13 +110,16 @@ class Trainer:
         for feed in self.collector.feeds:
             session.add_play(feed.envs.take_play())
         session.end_round(sum(map(len, experiences)), self._agent_scalars)
+        if not session.steps_left:
+            self.collector.close()
+            agent.end_segment()
 
     def _agent_scalars(self) -> dict[str, float]:
         return {"train/learning_rate": self.learner.optimizer.learning_rate} | self.agent.scalars()
 
     def _end_segment(self) -> None:
-        self.collector.close()
-        self.agent.end_segment()
+        if self.session.position.segment + 1 == self.config.shared_visits:
+            release_methods(self.learner)
         if self.session.schedule.tells_boundaries:
             self._report("consolidating")
         self.session.end_segment(self.agent.kept_bytes())
@@ -161,14 +167,17 @@ class Trainer:
 
     def _checkpoint(self, is_stopgap: bool = False) -> None:
         self.session.check_weights()
-        state = self.session.state_dict() | {
+        step, keep = self.session.position.step, self.config.checkpoint.keep
+        self.checkpoints.save(self.state_dict(), step, keep, is_stopgap)
+
+    def state_dict(self) -> State:
+        return self.session.state_dict() | {
             "config": self._stored_config,
             "learner": self.learner.state_dict(),
             "agent": self._agent_state(),
             "envs": [feed.envs.state_dict() for feed in self.collector.feeds],
             "generators": save_generators(),
         }
-        self.checkpoints.save(state, self.session.position.step, self.config.checkpoint.keep, is_stopgap)
 
     def _agent_state(self) -> State:
         rewards, own = self.collector.rewards, self.agent.state_dict()
@@ -179,6 +188,8 @@ class Trainer:
 
     def _open(self, state: State | None) -> None:
         self.session.open(self.config.to_dict(), state, self.experiment.warnings)
+        if self.session.position.segment < self.config.shared_visits:
+            hold_methods(self.learner)
         if state:
             self._restore(state)
             # Lets go of the checkpoint's arrays, whoever else still holds the dict.

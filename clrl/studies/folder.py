@@ -25,6 +25,8 @@ class StudyFolder:
         self.manifest = self.path / "study.json"
         self.runs = self.path / "runs"
         self.logs = self.path / "logs"
+        self.shared = self.path / "shared"
+        """The beginnings that are being trained for several runs at once."""
 
     def holds_study(self) -> bool:
         return self.manifest.is_file()

@@ -2,7 +2,7 @@
 
 import logging
 import os
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from pathlib import Path
@@ -20,8 +20,10 @@ from clrl.envs.sequence import Sequence
 from clrl.evaluation.episodes import play_episodes, random_policy
 from clrl.evaluation.scoreboard import mean_and_error
 from clrl.runs import api
+from clrl.runs.branching import beginning_of, train_beginning
 from clrl.runs.storage.folder import FORMAT_VERSION, RunFolder, write_json, write_text
 from clrl.studies.folder import RANDOM_RESULTS, StudyFolder
+from clrl.studies.identity import digest, essence
 
 _log = logging.getLogger("clrl")
 _FEWEST_RANDOM_EPISODES = 10
@@ -61,6 +63,35 @@ class Job:
         return folder.read_results()["status"] if folder.holds_run() else "pending"
 
 
+@dataclass(frozen=True, eq=False)
+class Beginning(Job):
+    """The `shared_visits` of some runs, which it leaves ready to resume."""
+
+    branches: tuple[Job, ...]
+
+    @property
+    def path(self) -> Path:
+        return StudyFolder(self.study).shared / self.name
+
+    def status(self) -> str:
+        return "pending" if any(branch.status() == "pending" for branch in self.branches) else "complete"
+
+
+def beginnings(jobs: Iterable[Job]) -> list[Beginning]:
+    """One for each group of runs that have not started, and differ only in the methods that wait."""
+    groups: dict[str, list[Job]] = {}
+    for job in jobs:
+        if job.config.get("shared_visits") and job.status() == "pending":
+            groups.setdefault(digest(essence(beginning_of(job.config))), []).append(job)
+    found = []
+    for first, *others in groups.values():
+        seed, branches = first.config["seed"], (first, *others)
+        name = f"beginning-seed{seed}-{digest(sorted(branch.name for branch in branches))}"
+        label, config = f"the beginning of {len(branches)} runs, seed {seed}", beginning_of(first.config)
+        found += [Beginning(label, config, first.study, name, first.working_directory, branches)] if others else []
+    return found
+
+
 def run_job(job: Job) -> str | None:
     """Start or resume a job, and return why it failed, if it did. Calling it twice does no harm."""
     if not StudyFolder(job.study).holds_study():
@@ -81,6 +112,10 @@ def run_job(job: Job) -> str | None:
 
 def _train(job: Job) -> None:
     folder = RunFolder(job.path)
+    if isinstance(job, Beginning):
+        import_modules(job.config | {"imports": [each for branch in job.branches for each in branch.config["imports"]]})
+        train_beginning(job.config, job.path, {branch.path: branch.config for branch in job.branches})
+        return
     if not folder.holds_run():
         api.train(job.config, job.path)
         return

@@ -11,7 +11,7 @@ from clrl.studies.identity import without
 
 
 def _reference(config: State, sequence: State, **changes: object) -> State:
-    plain: State = {"description": "", "methods": {}, "init_from": None}
+    plain: State = {"description": "", "methods": {}, "init_from": None, "shared_visits": 0}
     return parse_config(config | plain | {"sequence": config["sequence"] | sequence} | changes).to_dict()
 
 
@@ -42,7 +42,7 @@ def random_config(config: State) -> State:
     """Only what a random policy's returns depend on, so that all agents share it."""
     sequence = {"tasks": config["sequence"]["tasks"]}
     evaluation = {key: config["evaluation"][key] for key in ("episodes", "max_episode_steps")}
-    return without(config, ["agent", "methods", "init_from", "log_every"]) | {
+    return without(config, ["agent", "methods", "init_from", "shared_visits", "log_every"]) | {
         "sequence": sequence,
         "evaluation": evaluation,
     }

@@ -1,7 +1,8 @@
 """Running a study: check everything, tune, then run what is reported."""
 
 import logging
-from collections.abc import Iterable
+import shutil
+from collections.abc import Iterable, Sequence
 from pathlib import Path
 
 from clrl.common.errors import Interrupted, RunError, located
@@ -16,7 +17,7 @@ from clrl.studies.config import read_study
 from clrl.studies.executors import Executor
 from clrl.studies.folder import StudyFolder
 from clrl.studies.identity import digest, experiment_of
-from clrl.studies.jobs import Job
+from clrl.studies.jobs import Job, beginnings
 from clrl.studies.naming import describe
 from clrl.studies.plan import Plan
 from clrl.studies.variants import expand_study
@@ -69,11 +70,15 @@ def run_study(plan: Plan, executor: Executor) -> dict[str, str]:
         try:
             for phase, jobs_of in (("Tuning", plan.tuning_jobs), ("Study", plan.reporting_jobs)):
                 save()
-                for job, error in _execute(phase, jobs_of(), executor):
+                jobs = jobs_of()
+                for job, _ in _execute("Shared visits", beginnings(jobs), executor):
+                    _log.warning("Without %s, each of them trains its own.", job.label)
+                for job, error in _execute(phase, jobs, executor):
                     failures[job] = error
                     save()
                 if phase == "Tuning":
                     _choose(plan)
+            shutil.rmtree(plan.folder.shared, ignore_errors=True)
         except OSError as error:
             raise RunError(f"cannot write the study in {plan.folder.path}: {error}") from error
     return {job.label: error for job, error in failures.items()}
@@ -89,7 +94,7 @@ def _choose(plan: Plan) -> None:
             _log.info("Chose %s for %s.", describe(plan.choices[cell.name].settings), cell.name)
 
 
-def _execute(phase: str, jobs: list[Job], executor: Executor) -> Iterable[tuple[Job, str]]:
+def _execute(phase: str, jobs: Sequence[Job], executor: Executor) -> Iterable[tuple[Job, str]]:
     """Run the jobs that are not complete, and yield those that fail."""
     left = [job for job in jobs if job.status() != "complete"]
     if jobs:

@@ -89,6 +89,16 @@ def test_ray_runs_save_a_checkpoint_when_the_study_is_stopped(tmp_path, cluster)
 
 
 @requested("CLRL_TEST_RAY")
+def test_ray_trains_shared_visits_once(tmp_path, cluster):
+    cluster.add_node(num_cpus=1, node_ip_address="127.0.0.1")
+    source = write_tiny(tmp_path, shared_visits=1, variants={"plain": {}, "ewc": {"methods": ["ewc"]}})
+    with start_study(source, "ray") as study:
+        assert study.wait(300) == 0
+    assert logs_of(tmp_path).count("from step 128") == 2
+    assert_same_as_local(source)
+
+
+@requested("CLRL_TEST_RAY")
 def test_ray_gives_up_on_a_run_that_always_runs_out_of_memory(tmp_path, cluster, monkeypatch):
     monkeypatch.setenv("RAY_memory_usage_threshold", "0.001")
     cluster.add_node(num_cpus=1, node_ip_address="127.0.0.1")
