@@ -62,6 +62,7 @@ def test_yaml_examples_load():
     (config,), (sequence, *others) = blocks("configuration", "yaml"), blocks("sequences", "yaml")
     assert list(build(parse_yaml(config)).learner.methods) == ["continual_backprop", "ewc"]
     assert len(build({"sequence": parse_yaml(sequence), "agent": "ppo-ant"}).sequence.segments) == 4
+    assert len(build(parse_yaml(*blocks("long-sequences", "yaml"))).sequence.segments) == 200
     for other in others:
         SequenceConfig.parse(parse_yaml(other))
 

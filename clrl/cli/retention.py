@@ -23,7 +23,7 @@ def print_retention(run: Run) -> None:
     print_table((*header, "retention"), rows)
     print(_closing_line(results))
     for name, reason in results.null_reasons().items():
-        print(f"There is no {name.replace('_', ' ')}. {reason}")
+        print(f"{name.replace('_', ' ').capitalize()} was not measured. {reason}")
     for note in filter(None, (results.measure_note, results.score_note)):
         print(printable(note))
     print(printable(f"{results.steps:,} steps in {results.train_seconds:,.0f} s of training. Results: {run.path}"))

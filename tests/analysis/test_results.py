@@ -56,7 +56,7 @@ def test_the_terminal_shows_a_long_sequence_in_blocks(tmp_path, capsys):
         "tasks 4–6 0.00 80.00 4.00 0.80 0.04 not learned",
         "tasks 7–9 0.00 80.00 7.00 0.80 0.07 100%",
     ]
-    assert rows[13].startswith("There is no forgetting. It needs")
+    assert rows[13].startswith("Forgetting was not measured. It needs")
 
 
 def test_one_trained_task_without_a_range_makes_every_score_raw():
