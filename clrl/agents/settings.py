@@ -6,6 +6,7 @@ from typing import Annotated, Literal
 from pydantic import Field
 
 from clrl.agents.registry import AGENTS
+from clrl.agents.sb3_spellings import advice_on
 from clrl.common.errors import ConfigError, located
 from clrl.common.settings import Count, Settings, Share
 from clrl.envs.schedule import Clock
@@ -66,4 +67,7 @@ def parse_agent(data: Mapping[str, object]) -> AgentSettings:
         settings_type = AGENTS.find(algorithm).settings_type
         if not issubclass(settings_type, AgentSettings):
             raise ConfigError(f"the settings_type of {algorithm!r} must be a subclass of clrl.AgentSettings")
-    return settings_type.parse({**data, "algorithm": algorithm}, "agent")
+    try:
+        return settings_type.parse({**data, "algorithm": algorithm}, "agent")
+    except ConfigError as error:
+        raise ConfigError("\n".join(advice_on(data, settings_type.model_fields)) or str(error)) from None

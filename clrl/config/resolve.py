@@ -8,6 +8,7 @@ from importlib.util import find_spec
 from pathlib import Path
 from typing import Any
 
+from clrl.agents.sb3_spellings import SB3_KEYS
 from clrl.common.errors import ConfigError, located, unknown
 from clrl.common.imports import import_module, locate_module, named_module
 from clrl.common.presets import SHIPPED, as_section, expand, find_preset
@@ -30,6 +31,8 @@ def resolve_config(source: ConfigSource, overrides: Overrides = (), beside: Path
     with located(source_name(source)):
         for key in data:
             if key not in ExperimentConfig.model_fields:
+                if key in SB3_KEYS:
+                    raise ConfigError(f"{key}: that is stable-baselines3's spelling. In clrl, {SB3_KEYS[key]}.")
                 raise ConfigError(unknown("key", key, [*ExperimentConfig.model_fields, "preset"]))
         import_modules(data)
         were_on, changes = _turned_on(data["methods"]), parse_overrides(overrides)

@@ -8,8 +8,9 @@ import gymnasium as gym
 import pytest
 import torch
 from stable_baselines3 import DQN, PPO, SAC
+from stable_baselines3.common.env_util import make_atari_env
 from stable_baselines3.common.torch_layers import FlattenExtractor
-from stable_baselines3.common.vec_env import VecNormalize
+from stable_baselines3.common.vec_env import VecFrameStack, VecNormalize
 from torch import nn
 
 from clrl import ConfigError
@@ -168,3 +169,15 @@ def test_a_damaged_or_foreign_zip_is_refused(save, start, tmp_path):
     zipfile.ZipFile(path, "w").close()
     with pytest.raises(ConfigError, match="not a stable-baselines3 model"):
         start([CARTPOLE])
+
+
+def test_a_model_of_the_standard_atari_setup_loads_once_the_refusals_advice_is_taken(tmp_path, start):
+    env = VecFrameStack(make_atari_env("ale_py:PongNoFrameskip-v4"), 4)
+    model = PPO("CnnPolicy", env, n_steps=64, device="cpu", policy_kwargs={"ortho_init": False})
+    model.save(tmp_path / "model.zip")
+    with pytest.raises(ConfigError, match=r"has 6 actions.*minimal actions.*full_action_space: false"):
+        start([{"env": "pong"}], init="torch")
+    network = start([{"env": "pong", "kwargs": {"full_action_space": False}}], init="torch").learner.network
+    frames = torch.randint(256, (2, 4, 84, 84), dtype=torch.uint8)
+    wanted = model.policy.get_distribution(frames).distribution.probs
+    torch.testing.assert_close(network(frames, 0).outputs["policy"].raw.softmax(1), wanted)
