@@ -1,6 +1,9 @@
 """Where each layer of a standard network lies in a stable-baselines3 policy. Import and export both read this."""
 
+from collections.abc import Iterator
 from dataclasses import dataclass
+
+from torch import nn
 
 from clrl.common.errors import ConfigError
 from clrl.nets.encoders import NATURE_CNN
@@ -14,7 +17,14 @@ _NAMES = {
     "value": ("vf_features_extractor", "mlp_extractor.value_net", "value_net"),
     "q": ("q_net.features_extractor", "q_net.q_net", None),
 }
-STOCK_ACTIVATIONS = ("relu", "tanh", "leaky_relu", "elu", "gelu", "silu")
+STOCK_ACTIVATIONS = {
+    "relu": nn.ReLU,
+    "tanh": nn.Tanh,
+    "leaky_relu": nn.LeakyReLU,
+    "elu": nn.ELU,
+    "gelu": nn.GELU,
+    "silu": nn.SiLU,
+}
 _NATURE_CNN = ("cnn.0", "cnn.2", "cnn.4", "linear.0")
 
 
@@ -43,23 +53,12 @@ def routes(network: Network) -> list[Route]:
         raise ConfigError(
             f"only clrl's standard network maps onto stable-baselines3's policies, and this is {type(network).__name__}"
         )
-    if network.blueprint.settings.layer_norm:
-        raise ConfigError("agent.layer_norm: stable-baselines3's policies have no layer normalisation")
-    if network.blueprint.observations.is_image and network.normalizer is not None:
-        raise ConfigError(
-            "agent.normalize_observations: stable-baselines3's policies cannot standardise each pixel, and a "
-            "convolution's shared weights cannot take that over"
-        )
-    if network.blueprint.settings.activation_fn not in STOCK_ACTIVATIONS:
-        raise ConfigError(f"agent.activation_fn: stable-baselines3 can be given {', '.join(STOCK_ACTIVATIONS)}")
-    if network.blueprint.kinds() not in ({"policy": "policy", "value": "value"}, {"q": "q"}):
-        raise ConfigError("agent.algorithm: only the heads of PPO and of Q-learning map onto stable-baselines3's")
+    if obstacles := list(_obstacles(network)):
+        raise ConfigError("\n".join(obstacles))
     found = []
     for tower in network.towers.values():
-        if tower.encoder is not None:
-            raise ConfigError("agent.encoder: only mlp and nature_cnn map onto stable-baselines3's policies")
         layers = list(tower.layers)
-        depth = _extractor_depth(layers)
+        depth = len(_NATURE_CNN) if layers and layers[0].stride else 0
         for output in tower.heads:
             extractor, dense, head = _NAMES[output]
             # An activation follows each dense layer, and takes a number too.
@@ -70,14 +69,24 @@ def routes(network: Network) -> list[Route]:
     return found
 
 
-def _extractor_depth(layers: list[Hidden]) -> int:
-    convolutions = tuple((len(layer.weight), layer.weight.shape[2], layer.stride) for layer in layers if layer.stride)
-    if not convolutions:
-        return 0
-    if convolutions != NATURE_CNN.convolutions:
-        raise ConfigError("agent.encoder: of the convolutional encoders, stable-baselines3 has only nature_cnn")
-    if layers[0].activation != "relu":
-        raise ConfigError("agent.activation_fn: stable-baselines3's Nature CNN always uses relu")
-    if len(layers) < len(_NATURE_CNN):
-        raise ConfigError("agent.net_arch: stable-baselines3's Nature CNN always ends in a dense layer")
-    return len(_NATURE_CNN)
+def _obstacles(network: StandardNetwork) -> Iterator[str]:
+    """Every setting that stands in the way, so that a user need not find them one by one."""
+    blueprint, tower = network.blueprint, next(iter(network.towers.values()))
+    if blueprint.kinds() not in ({"policy": "policy", "value": "value"}, {"q": "q"}):
+        yield "agent.algorithm: only the heads of PPO and of Q-learning map onto stable-baselines3's"
+    convolutions = tuple((len(each.weight), each.weight.shape[2], each.stride) for each in tower.layers if each.stride)
+    if tower.encoder is not None or convolutions not in ((), NATURE_CNN.convolutions):
+        yield "agent.encoder: beside mlp, stable-baselines3's policies have only nature_cnn"
+    elif convolutions and blueprint.settings.activation_fn != "relu":
+        yield "agent.activation_fn: stable-baselines3's Nature CNN always uses relu"
+    elif convolutions and len(tower.layers) < len(_NATURE_CNN):
+        yield "agent.net_arch: stable-baselines3's Nature CNN always ends in a dense layer"
+    if blueprint.settings.activation_fn not in STOCK_ACTIVATIONS:
+        yield f"agent.activation_fn: stable-baselines3 can be given {', '.join(STOCK_ACTIVATIONS)}"
+    if blueprint.settings.layer_norm:
+        yield "agent.layer_norm: stable-baselines3's policies have no layer normalisation"
+    if blueprint.observations.is_image and network.normalizer is not None:
+        yield (
+            "agent.normalize_observations: stable-baselines3's policies cannot standardise each pixel, and a "
+            "convolution's shared weights cannot take that over"
+        )

@@ -13,13 +13,13 @@ import torch
 from gymnasium.spaces import Box, Discrete
 from stable_baselines3 import DQN, PPO
 from stable_baselines3.common.preprocessing import is_image_space
-from torch import Tensor, nn
+from torch import Tensor
 
 from clrl.common.errors import ConfigError, RunError, unknown
 from clrl.config.experiment import ExperimentConfig
 from clrl.envs.sequence import Task
 from clrl.nets.normalizer import CLIP
-from clrl.nets.sb3_layout import Route, routes
+from clrl.nets.sb3_layout import STOCK_ACTIVATIONS, Route, routes
 from clrl.nets.standard import StandardNetwork
 from clrl.runs.restoring import restore
 from clrl.runs.storage.folder import RunFolder
@@ -46,7 +46,12 @@ def export_policy(path: str | Path, out: Path, task_name: str | None = None) -> 
     experiment, state = restore(path)
     task = _chosen_task(experiment.sequence.tasks, task_name)
     network: Any = experiment.learner.deployed_model().network
-    found = routes(network)
+    try:
+        found = routes(network)
+    except ConfigError as error:
+        raise ConfigError(
+            f"a stock zip cannot hold this policy:\n{error}\nclrl.load_run(...).policy plays any run's policy."
+        ) from None
     observations, own_actions = _spaces(task)
     # Surplus discrete actions add to the chance of action 0, which no narrower head can express.
     actions = task.actions if isinstance(own_actions, Discrete) else own_actions
@@ -111,25 +116,26 @@ def _blank_model(config: ExperimentConfig, found: list[Route], observations: Any
     route = found[0]
     options: dict[str, Any] = {
         "net_arch": [len(layer.weight) for layer in route.dense.values()],
-        "activation_fn": nn.ReLU if agent.activation_fn == "relu" else nn.Tanh,
+        "activation_fn": STOCK_ACTIVATIONS[agent.activation_fn],
     }
     if len(observations.shape) == 3:
         options["normalize_images"] = is_image_space(observations)
     if route.extractor:
         options["features_extractor_kwargs"] = {"features_dim": len(list(route.extractor.values())[-1].weight)}
-    settings = {name: getattr(agent, name) for name in _SHARED_SETTINGS[agent.algorithm].split()}
+    # Any other agent with these heads hands over its policy, to go on under stable-baselines3's own defaults.
+    settings = {name: getattr(agent, name) for name in _SHARED_SETTINGS.get(agent.algorithm, "gamma").split()}
     settings |= {"max_grad_norm": agent.max_grad_norm or math.inf, "device": "cpu", "_init_setup_model": False}
     policy = "CnnPolicy" if route.extractor else "MlpPolicy"
     no_env: Any = None
     model: Any
-    if agent.algorithm == "ppo":
+    if route.output == "policy":
         options["share_features_extractor"] = not route.extractor or route.tower is found[1].tower
-        normalize = agent.normalize_advantage != "none" and agent.batch_size > 1
+        normalize = getattr(agent, "normalize_advantage", None) != "none" and agent.batch_size > 1
         model = PPO(policy, no_env, normalize_advantage=normalize, policy_kwargs=options, **settings)
     else:
         # stable-baselines3 allocates the whole buffer on loading, with every observation stored twice.
         most = _BUFFER_BYTES // (2 * observations.dtype.itemsize * math.prod(observations.shape))
-        if settings["buffer_size"] > most:
+        if settings.setdefault("buffer_size", min(most, 10**6)) > most:
             _log.warning("buffer_size is lowered to %s, so that the zip loads in ordinary memory.", f"{most:,}")
             settings["buffer_size"] = most
         model = DQN(policy, no_env, policy_kwargs=options, **settings)

@@ -49,6 +49,8 @@ def train(tmp_path):
         (VECTORS, {"algorithm": "dqn", "task_identity": "input", "normalize_observations": True}),
         (BOXES, {"task_identity": "none", "normalize_observations": True}),
         ([noise("it", states=4)], {}),
+        *((VECTORS, {"activation_fn": name}) for name in ("leaky_relu", "elu", "gelu", "silu")),
+        (BOXES, {"preset": "ppo-ant-fast", "normalize_observations": True}),
         ([noise("it", states=200)], {"normalize_observations": True}),
         (FRAMES, {"task_gains": True, "net_arch": None}),
         (FRAMES, {"task_identity": "input", "share_features_extractor": False}),
@@ -99,12 +101,26 @@ def test_stable_baselines3_gives_the_same_distribution(train, tmp_path, caplog, 
         (VECTORS, {"methods": "xdg"}, "only clrl's standard network"),
         (GRIDS, {"encoder": "small_cnn"}, "only nature_cnn"),
         (GRIDS, {"activation_fn": "tanh"}, "always uses relu"),
+        *(
+            (FRAMES, {"preset": f"{name}-atari-fast", "algorithm": name}, r"(?s)encoder.*layer_norm.*pixel.*load_run")
+            for name in ("ppo", "dqn")
+        ),
     ],
 )
 def test_what_it_cannot_express_is_refused(train, tmp_path, tasks, agent, message):
     with pytest.raises(ConfigError, match=message):
         export_policy(train(tasks, **agent), tmp_path / "policy.zip", "it")
     assert not (tmp_path / "policy.zip").exists()
+
+
+def test_a_pqn_policy_becomes_a_dqn(tmp_path):
+    agent = {"algorithm": "pqn", "layer_norm": False, "n_envs": 2, "n_steps": 8, "batch_size": 8}
+    config = {"sequence": {"tasks": VECTORS[1:], "steps_per_task": 32}, "agent": agent, "evaluation": {"episodes": 1}}
+    run = clrl.train(config, tmp_path / "run")
+    export_policy(run.path, tmp_path / "policy.zip")
+    states = torch.randn(5, 3)
+    theirs = DQN.load(tmp_path / "policy.zip", device="cpu").q_net(states)
+    torch.testing.assert_close(theirs, run.network()(states, 0).outputs["q"].raw)
 
 
 def test_an_image_that_it_would_not_transpose_is_warned_of(train, tmp_path, caplog):
