@@ -1,6 +1,6 @@
 """Does a run that is continued with a third task keep as much as one that trains all three without a break?
 
-python benchmarks/continued_runs.py [--seeds 5] > docs/results/continued-runs.csv
+python benchmarks/continued_runs.py [--seeds 0 1 2 3 4] > docs/results/continued-runs.csv
 
 PPO trains on classic-mix. `continued` has the method throughout, and `added` only from the third task on.
 """
@@ -44,11 +44,11 @@ def runs_of(seed: int, folder: Path) -> Iterator[tuple[str, str, clrl.Run]]:
 
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--seeds", type=int, default=5)
+    parser.add_argument("--seeds", type=int, nargs="+", default=range(5))
     logging.getLogger("clrl").setLevel(logging.ERROR)
     table = csv.writer(sys.stdout, lineterminator="\n")
     table.writerow(("method", "run", "seed", "first_two_before_third", "first_two_at_end", "third_at_end"))
-    for seed in range(parser.parse_args().seeds):
+    for seed in parser.parse_args().seeds:
         with tempfile.TemporaryDirectory() as folder:
             for method, kind, run in runs_of(seed, Path(folder)):
                 before, end = run.record.scores()[-2:]
