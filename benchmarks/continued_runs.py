@@ -2,7 +2,7 @@
 
 python benchmarks/continued_runs.py [--seeds 0 1 2 3 4] > docs/results/continued-runs.csv
 
-PPO trains on classic-mix. `continued` has the method throughout, and `added` only from the third task on.
+PPO trains on classic-mix, at half its usual budget.
 """
 
 import argparse
@@ -17,7 +17,7 @@ import clrl
 from clrl.common.presets import expand
 
 METHODS = ("ewc", "pseudo_rehearsal")
-SEQUENCE = expand("envs", "classic-mix").data
+SEQUENCE = expand("envs", "classic-mix").data | {"steps_per_task": 25_000}
 
 
 def runs_of(seed: int, folder: Path) -> Iterator[tuple[str, str, clrl.Run]]:
@@ -34,12 +34,9 @@ def runs_of(seed: int, folder: Path) -> Iterator[tuple[str, str, clrl.Run]]:
         return clrl.train(config, folder / name)
 
     first_two, third = slice(2), slice(2, 3)
-    plain = train("plain", first_two, [])
-    yield "none", "continued", train("plain-continued", third, [], plain)
     for method in METHODS:
         yield method, "unbroken", train(f"{method}-unbroken", slice(3), [method])
         yield method, "continued", train(f"{method}-continued", third, [method], train(method, first_two, [method]))
-        yield method, "added", train(f"{method}-added", third, [method], plain)
 
 
 if __name__ == "__main__":

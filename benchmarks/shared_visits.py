@@ -1,4 +1,4 @@
-"""The processor time of the `compare` study with and without shared_visits, and whether its weights agree.
+"""The processor time of a shortened `compare` study with and without shared_visits, and whether its weights agree.
 
 python benchmarks/shared_visits.py [--seeds 1]
 
@@ -17,6 +17,8 @@ from clrl.studies.executors import Outcomes
 from clrl.studies.jobs import Job, run_job
 from clrl.studies.runner import plan_study, run_study
 
+SHORTENED = {"sequence.steps_per_task": 25_000, "references": []}
+
 
 def in_this_process(jobs: Sequence[Job], stop: StopRequest) -> Outcomes:
     return ((job, run_job(job)) for job in jobs)
@@ -24,7 +26,7 @@ def in_this_process(jobs: Sequence[Job], stop: StopRequest) -> Outcomes:
 
 def measure(seeds: int, shared_visits: int) -> tuple[float, list[str]]:
     with tempfile.TemporaryDirectory() as folder:
-        plan = plan_study("compare", folder, {"seeds": seeds, "references": [], "shared_visits": shared_visits})
+        plan = plan_study("compare", folder, SHORTENED | {"seeds": seeds, "shared_visits": shared_visits})
         started = time.process_time()
         if failures := run_study(plan, in_this_process):
             raise SystemExit(str(failures))
