@@ -15,6 +15,7 @@ from clrl.config.experiment import ExperimentConfig
 from clrl.envs.atari import AtariOptions
 from clrl.envs.config import ObservationsConfig, PhysicsConfig, SequenceConfig, TaskConfig, ViewConfig
 from clrl.evaluation.settings import EvaluationSettings
+from clrl.methods.inference.settings import CURLSettings, ForgetMeNotSettings
 from clrl.methods.registry import find_method
 from tests.helpers import METHODS, ROOT, build, digest, outcome, small, toy, train_until
 
@@ -73,6 +74,7 @@ def test_yaml_examples_load():
         ("configuration", [ExperimentConfig, EvaluationSettings]),
         ("agents", [DQNBoundary, *(AGENTS.find(name).settings_type for name in AGENTS.built_in)]),
         ("sequences", [SequenceConfig, TaskConfig, PhysicsConfig, ObservationsConfig, ViewConfig, AtariOptions]),
+        ("inference", [ForgetMeNotSettings, CURLSettings]),
         ("methods", [find_method(name).settings_type for name in METHODS]),
     ],
 )

@@ -1,6 +1,6 @@
 """Steps the training envs for any agent."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -16,6 +16,8 @@ from clrl.envs.sequence import Segment
 from clrl.learning.experience import Experience
 from clrl.nets.outputs import Output
 
+Stop = Callable[[np.ndarray], bool]
+
 
 @dataclass(frozen=True)
 class Feed:
@@ -29,7 +31,7 @@ class Collector:
     def __init__(self, agent: Agent, schedule: Schedule, pool: EnvPool, seed: int) -> None:
         self._agent, self._schedule, self._pool, self._seed = agent, schedule, pool, seed
         settings = agent.settings
-        per_task = settings.boundary.normalizers == "per_task" and schedule.tells_identity
+        per_task = settings.boundary.normalizers == "per_task" and agent.learner.blueprint.identity != "none"
         self.rewards = RewardNormalizer(settings.gamma, per_task) if settings.normalize_rewards else None
         self.feeds: list[Feed] = []
 
@@ -51,9 +53,9 @@ class Collector:
         """Since the envs were opened."""
         return sum(feed.envs.steps for feed in self.feeds)
 
-    def collect(self, budget: int) -> list[Experience]:
-        """Play one round, of at most `budget` steps."""
-        return [self._play(feed, steps) for feed, steps in self._shares(budget)]
+    def collect(self, budget: int, until: Stop | None = None) -> list[Experience]:
+        """Play one round, of at most `budget` steps. `until` sees what each time step led to, and may end it early."""
+        return [self._play(feed, steps, until) for feed, steps in self._shares(budget)]
 
     def _shares(self, budget: int) -> Iterator[tuple[Feed, int]]:
         for feed in self.feeds:
@@ -61,7 +63,7 @@ class Collector:
                 yield feed, steps
                 budget -= steps
 
-    def _play(self, feed: Feed, steps: int) -> Experience:
+    def _play(self, feed: Feed, steps: int, until: Stop | None) -> Experience:
         agent, task, envs, board = self._agent, feed.task, feed.envs, feed.envs.board
         observations = np.empty((steps, *board.observations.shape[1:]), board.observations.dtype)
         following = np.empty_like(observations)
@@ -82,10 +84,13 @@ class Collector:
             terminated[now] = board.terminated[:count] | board.life_lost[:count]
             if len(over):
                 following[start + over], ended[start + over] = board.reached[over], True
-        rewards = envs.task.learning_rewards(rewards).astype(np.float32)
+            if until is not None and until(following[now]):
+                steps = now.stop
+                break
+        rewards = envs.task.learning_rewards(rewards[:steps]).astype(np.float32)
         terminated = terminated if agent.settings.bootstrap_time_limits else terminated | ended
         joined = {name: _joined([step[name] for step in notes]) for name in notes[0]}
-        columns = (observations, actions, rewards, following, terminated, ended)
+        columns = (observations[:steps], actions[:steps], rewards, following[:steps], terminated[:steps], ended[:steps])
         experience = Experience(task, envs.size, *columns, joined, envs.task.index)
         return experience if self.rewards is None else self.rewards.normalize(experience)
 

@@ -75,7 +75,7 @@ class OffPolicyAgent(Agent[S]):
     def plan(self, schedule: Schedule) -> None:
         self._joint = len(schedule.segments[0].tasks)
         steps, cleared = self._most_steps, self.settings.boundary.replay_buffer == "clear"
-        for segment in schedule.segments:
+        for segment in schedule.foreseen():
             for key in (self._key(task.index) for task in segment.tasks):
                 share = -(-segment.steps // self._joint)
                 steps[key] = max(steps[key], share) if cleared else steps[key] + share

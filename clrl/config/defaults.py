@@ -13,6 +13,7 @@ from clrl.common.errors import ConfigError
 from clrl.common.imports import imports_forbidden
 from clrl.common.state import State
 from clrl.config.experiment import ExperimentConfig
+from clrl.methods.inference.settings import parse_inference
 from clrl.methods.registry import find_method
 
 
@@ -80,4 +81,8 @@ def _earlier_runs(runs: Any) -> Any:
     return [run | {"agent": _attempt(_agent, run["agent"]), "methods": _methods(run["methods"])} for run in stored]
 
 
-_SECTIONS = {"agent": _agent, "methods": _methods, "earlier_runs": _earlier_runs}
+def _inference(section: Any) -> Any:
+    return section and parse_inference(section).model_dump(mode="json")
+
+
+_SECTIONS = {"agent": _agent, "methods": _methods, "task_inference": _inference, "earlier_runs": _earlier_runs}

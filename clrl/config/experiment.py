@@ -12,6 +12,7 @@ from clrl.common.errors import located
 from clrl.common.settings import Count, Positive, Settings, Whole, parse_integer
 from clrl.envs.config import SequenceConfig
 from clrl.evaluation.settings import EvaluationSettings
+from clrl.methods.inference.settings import InferenceSettings, parse_inference
 from clrl.methods.registry import find_method
 
 # These say how a run uses its machine. They may be edited before a resume.
@@ -56,6 +57,8 @@ class ExperimentConfig(Settings):
     sequence: SequenceConfig
     agent: SerializeAsAny[AgentSettings]
     methods: dict[str, SerializeAsAny[Settings]] = Field(default_factory=dict)
+    task_inference: SerializeAsAny[InferenceSettings] | None = None
+    """The agent infers its task and the boundaries from its observations, and is told neither."""
     evaluation: EvaluationSettings = EvaluationSettings()
     checkpoint: CheckpointSettings = CheckpointSettings()
     log_every: Count | None = None
@@ -85,6 +88,8 @@ class ExperimentConfig(Settings):
             raise ValueError("init_from and continue_from both give the first weights. Set one of them to null")
         if self.shared_visits and self.continue_from is not None:
             raise ValueError("shared_visits: a run with continue_from has its beginning behind it")
+        if self.task_inference is not None and (self.shared_visits or self.continue_from is not None):
+            raise ValueError("task_inference: shared_visits and continue_from go by true tasks, which it keeps hidden")
         return self
 
     def to_dict(self) -> dict[str, Any]:
@@ -96,6 +101,8 @@ def parse_config(data: Mapping[str, Any]) -> ExperimentConfig:
     sections = dict(data)
     if "agent" in data:
         sections["agent"] = parse_agent(data["agent"])
+    if data.get("task_inference") is not None:
+        sections["task_inference"] = parse_inference(data["task_inference"])
     sections["methods"] = {}
     for name, settings in sorted(data.get("methods", {}).items()):
         with located("methods"):

@@ -8,6 +8,7 @@ from clrl.common.errors import ConfigError, located
 from clrl.common.presets import Kind, as_section, expand
 from clrl.common.yaml_files import MAX_DEPTH, TEXT_KEYS, parse_yaml
 from clrl.config.experiment import START_KEYS
+from clrl.methods.inference.settings import inference_section
 
 Overrides = Iterable[str] | Mapping[str, Any]
 PRESET_SECTIONS: dict[str, Kind] = {"sequence": "envs", "agent": "agents"}
@@ -53,6 +54,8 @@ def apply_override(config: dict[str, Any], key: str, value: Any) -> None:
         if value is None and key == "seed":
             raise ConfigError("needs a number, since clrl never draws a seed at random")
         config["methods"] = method_section(config.get("methods"))
+        if path == ["task_inference"]:
+            config["task_inference"] = inference_section(config.get("task_inference"))
         if path and path[0] in PRESET_SECTIONS:
             section = config[path[0]] = as_section(config.get(path[0], {}))
             # Lists do not merge, so one that is reached into is first fetched from the preset.

@@ -4,6 +4,7 @@ from collections import Counter
 from collections.abc import Mapping
 from typing import Literal
 
+from clrl.common.state import State
 from clrl.envs.sequence import Segment, Sequence, Task
 from clrl.envs.spaces import ActionSpace
 
@@ -17,6 +18,8 @@ class Schedule:
     def __init__(self, sequence: Sequence, tells_identity: bool) -> None:
         self.sequence, self.segments, self.tells_identity = sequence, sequence.segments, tells_identity
         self.tells_boundaries = not (sequence.config.hide_boundaries or sequence.config.joint)
+        self.has_boundaries = self.tells_boundaries
+        """Whether methods hear of any boundaries, true or inferred."""
         self._task_steps = Counter[int]()
         self._task_steps_before: list[int] = []
         for segment in self.segments:
@@ -39,6 +42,14 @@ class Schedule:
         if self.tells_identity:
             return tuple(task.actions for task in tasks)
         return (tasks[0].actions,) * (1 if self.sequence.config.hide_boundaries else len(self.segments))
+
+    def foreseen(self) -> list[Segment]:
+        """The segments that the agent may size its buffers for."""
+        return self.segments
+
+    def results(self) -> State:
+        """What it adds to results.json."""
+        return {}
 
     def progress(self, segment: Segment, step: int) -> Progress:
         into = step - segment.start

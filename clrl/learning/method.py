@@ -32,6 +32,8 @@ class Visit:
     steps: int
     is_last: bool
     """Nothing is trained after this visit."""
+    is_guess: bool = False
+    """Under task inference, `steps` is only a guess until the visit has ended."""
 
 
 @dataclass(frozen=True)

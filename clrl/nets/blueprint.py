@@ -74,7 +74,7 @@ class Blueprint:
             *(settings, schedule.sequence.observations, schedule.action_spaces(), tuple(heads), identity),
             per_task_normalizers=boundary is not None and boundary.normalizers == "per_task",
             visits=schedule.visits(),
-            boundaries=schedule.tells_boundaries,
+            boundaries=schedule.has_boundaries,
             heads=heads,
         )
 

@@ -15,6 +15,7 @@ from clrl.config.overrides import Overrides
 from clrl.config.resolve import ConfigSource, check_fits_file, resolve_config, source_name
 from clrl.runs.continuation import Continuation
 from clrl.runs.experiment import Experiment
+from clrl.runs.inferring_trainer import InferringTrainer
 from clrl.runs.loading import Run, load_run
 from clrl.runs.machine import claim_machine, provenance
 from clrl.runs.playing import check_replays
@@ -111,7 +112,8 @@ def new_folder(parent: str, config: ConfigSource) -> Path:
 
 def _run(experiment: Experiment, folder: RunFolder, state: State | None, on_progress: OnProgress | None) -> None:
     with experiment.env_pool() as pool:
-        Trainer(experiment, folder, pool, on_progress or (lambda *_: None)).run(state)
+        trainer = Trainer if experiment.config.task_inference is None else InferringTrainer
+        trainer(experiment, folder, pool, on_progress or (lambda *_: None)).run(state)
 
 
 def _provenance(experiment: Experiment, folder: RunFolder) -> State:

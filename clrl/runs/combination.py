@@ -40,7 +40,7 @@ def decides_network(method: type[Method]) -> bool:
 
 def identity_under(config: ExperimentConfig, methods: Methods) -> Identity:
     """A method that needs the identity brings a head for each task."""
-    if config.sequence.hide_identity:
+    if config.sequence.hide_identity and config.task_inference is None:
         return "none"
     needed = any("identity" in method.needs_under(config.methods[name]) for name, method in methods.items())
     return "head" if needed else config.agent.task_identity
@@ -73,7 +73,12 @@ def check_combination(config: ExperimentConfig, agent: type[Agent], methods: Met
     for name in methods:
         if reason := _unmet_by_agent(config, agent, name, methods):
             raise ConfigError(f"methods.{name}: {reason}")
-    check_methods(config.methods, config.sequence)
+    sequence = config.sequence
+    if config.task_inference is not None:
+        if sequence.joint:
+            raise ConfigError("task_inference: needs one task at a time, and sequence.joint plays all at once")
+        sequence = sequence.model_copy(update={"hide_identity": False, "hide_boundaries": False})
+    check_methods(config.methods, sequence)
     if config.agent.task_gains and identity_under(config, methods) == "none":
         raise ConfigError("agent.task_gains: needs the task's identity, which this agent is not told")
 

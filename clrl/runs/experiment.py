@@ -30,6 +30,7 @@ from clrl.nets.outputs import Outputs
 from clrl.nets.standard import StandardNetwork
 from clrl.nets.trial import try_network, unreadable_layers
 from clrl.runs.combination import attach_methods, check_combination, check_heads, decides_network, identity_under
+from clrl.runs.inferred_schedule import InferredSchedule
 from clrl.runs.lineage import whole_sequence
 from clrl.runs.machine import choose_device, format_bytes, memory_limit
 from clrl.runs.session import Session
@@ -45,12 +46,13 @@ class Experiment:
         agent_type = AGENTS.find(config.agent.algorithm)
         check_combination(config, agent_type, methods)
         find_probes(config.evaluation)
-        identity = identity_under(config, methods)
+        identity, inference = identity_under(config, methods), config.task_inference
+        is_told = identity != "none" and inference is None
         with located("sequence"):
-            self.sequence = whole_sequence(config, one_action_space=identity == "none")
+            self.sequence = whole_sequence(config, one_action_space=not is_told)
             self.sequence.check_copies(config.agent.n_envs, 1 if config.env_workers == "auto" else config.env_workers)
         self._check_shared_visits()
-        self.schedule = Schedule(self.sequence, tells_identity=identity != "none")
+        self.schedule = InferredSchedule(self.sequence, inference) if inference else Schedule(self.sequence, is_told)
         blueprint = Blueprint.of(self.schedule, config.agent, check_heads(config, agent_type, self.sequence), identity)
         build = partial(self._network, blueprint)
         with seeded_generators(derive_seed(config.seed, "agent")):
@@ -58,6 +60,8 @@ class Experiment:
             self.learner = Learner(network, blueprint, config.agent, device, build, self._replay_loss)
             self.agent = agent_type(config.agent, self.learner, stream(config.seed, "agent"))
         self.agent.plan(self.schedule)
+        if isinstance(self.schedule, InferredSchedule):
+            self.schedule.attach_inferrer(self.learner, config.seed)
         self.begin: Callable[[Session, Collector, EnvPool], None] | None = None
         """Brings a new run's session to where it starts, if that is not the first step."""
 
@@ -100,6 +104,8 @@ class Experiment:
 
     def policy(self, task: Task) -> Policy:
         settings = self.config.evaluation
+        if isinstance(self.schedule, InferredSchedule):
+            return self.schedule.policy(self.agent, settings)
         return self.agent.policy(self.schedule.task_number(task), settings.greedy, settings.epsilon)
 
     def env_pool(self) -> EnvPool:

@@ -54,7 +54,9 @@ class Player:
                 f"training, it holds those of: {', '.join(map(str, kept)) or 'none'}"
             )
         boundary = kept[boundary] if boundary < 0 else boundary
-        self.step = sum(segment.steps for segment in self.sequence.segments[:boundary])
+        newest, self.step = self.step, sum(segment.steps for segment in self.sequence.segments[:boundary])
+        if self.experiment.config.task_inference and self.step != newest:
+            raise ConfigError("boundary: a run with task_inference keeps only its newest model of the tasks")
         rewind(self.experiment, self.folder, boundary)
 
     def task(self, name: str | None) -> Task:
@@ -200,6 +202,8 @@ def evaluate(
 def check_replays(path: Path, changed: list[str]) -> None:
     """After a change to the user's code, the last boundary must still earn what it earned."""
     player = Player(path, None)
+    if player.experiment.config.task_inference:
+        return
     row = player.scoreboard.row(player.boundaries[-1]) if player.boundaries else {}
     played = [task for task in player.sequence.tasks if task.index in row and not task.is_scored_in_training]
     recorded: State = {task.name: row[task.index] for task in played}

@@ -183,7 +183,7 @@ class Session:
 
     def write_results(self, status: str, **more: object) -> None:
         position, digest = self.position, self.learner.deployed_model().parameters.digest()
-        more["restarted_episodes"] = position.restarted_episodes
+        more |= self.schedule.results() | {"restarted_episodes": position.restarted_episodes}
         self.recorder.write_results(status, position.step, position.train_seconds, digest, **more)
 
     def record_failure(self, error: BaseException) -> None:

@@ -12,6 +12,7 @@ from clrl.common.state import State
 from clrl.envs.batch import EnvError, EnvPool
 from clrl.envs.sequence import Task
 from clrl.evaluation.episodes import Policy
+from clrl.learning.experience import Experience
 from clrl.nets.global_generators import restore_generators, save_generators, seeded_generators
 from clrl.runs.experiment import Experiment
 from clrl.runs.machine import torch_threads
@@ -96,10 +97,19 @@ class Trainer:
             self.agent.start_segment(session.segment)
 
     def _train_round(self) -> None:
-        session, agent, learner = self.session, self.agent, self.learner
-        agent.follow_schedule(session.progress)
+        experiences = self._collect()
+        self._learn(experiences)
+        self._end_round(experiences)
+        if not self.session.steps_left:
+            self.agent.end_segment()
+
+    def _collect(self, until: Callable[[np.ndarray], bool] | None = None) -> list[Experience]:
+        self.agent.follow_schedule(self.session.progress)
         with torch_threads(self._acting_threads):
-            experiences = self.collector.collect(session.steps_left)
+            return self.collector.collect(self.session.steps_left, until)
+
+    def _learn(self, experiences: list[Experience]) -> None:
+        session, agent, learner = self.session, self.agent, self.learner
         for experience in experiences:
             session.observe(experience)
         agent.learn(experiences)
@@ -107,12 +117,13 @@ class Trainer:
         for experience in experiences:
             # After the update, so that it saw the observations as the policy did when it acted.
             learner.network.track(experience.observations, experience.task)
+
+    def _end_round(self, experiences: list[Experience]) -> None:
         for feed in self.collector.feeds:
-            session.add_play(feed.envs.take_play())
-        session.end_round(sum(map(len, experiences)), self._agent_scalars)
-        if not session.steps_left:
+            self.session.add_play(feed.envs.take_play())
+        self.session.end_round(sum(map(len, experiences)), self._agent_scalars)
+        if not self.session.steps_left:
             self.collector.close()
-            agent.end_segment()
 
     def _agent_scalars(self) -> dict[str, float]:
         return {"train/learning_rate": self.learner.optimizer.learning_rate} | self.agent.scalars()

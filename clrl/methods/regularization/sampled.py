@@ -38,7 +38,8 @@ class SampledPenalty(QuadraticPenalty[S]):
         raise NotImplementedError
 
     def task_start(self, visit: Visit) -> None:
-        self._sample.clear(skip=max(0, visit.steps - max(self.settings.states, int(_LAST_SHARE * visit.steps))))
+        early = max(0, visit.steps - max(self.settings.states, int(_LAST_SHARE * visit.steps)))
+        self._sample.clear(skip=0 if visit.is_guess else early)
 
     def observe(self, experience: Experience) -> None:
         self._sample.add(experience)

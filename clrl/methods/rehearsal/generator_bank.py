@@ -6,10 +6,12 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from clrl.common.errors import ConfigError
 from clrl.common.seeding import stream
 from clrl.common.settings import Count, Settings
 from clrl.common.state import State
 from clrl.envs.spaces import ObservationFormat
+from clrl.methods.inference.mixture import Mixture, MixtureCopy
 from clrl.methods.rehearsal.feature_loss import FeatureLoss
 from clrl.methods.rehearsal.gan import GAN
 from clrl.methods.rehearsal.generators import Generator, Noise
@@ -19,7 +21,8 @@ _SHARED = -1
 
 
 class GeneratorSettings(Settings):
-    generator: Literal["vae", "gan", "noise"] = "vae"
+    generator: Literal["vae", "gan", "noise", "curl"] = "vae"
+    """`curl` is a copy of the mixture that `task_inference: curl` keeps anyway."""
     conditional: bool = False
     """One generator for all tasks. Storage stays constant, but its errors compound."""
     generator_states: Count = 4096
@@ -31,9 +34,17 @@ class GeneratorSettings(Settings):
 
 class GeneratorBank:
     def __init__(
-        self, settings: GeneratorSettings, layout: ObservationFormat, device: torch.device, by_pixel: bool = False
+        self,
+        settings: GeneratorSettings,
+        layout: ObservationFormat,
+        device: torch.device,
+        by_pixel: bool = False,
+        mixture: Mixture | None = None,
     ) -> None:
         self._settings, self._layout, self._device, self._by_pixel = settings, layout, device, by_pixel
+        self._mixture = mixture
+        if settings.generator == "curl" and (self._mixture is None or self._mixture.layout != layout):
+            raise ConfigError("generator: curl needs task_inference: curl, and serves pseudo_rehearsal on observations")
         self._generators: dict[int, Generator] = {}
         self.tasks: list[int] = []
 
@@ -41,12 +52,14 @@ class GeneratorBank:
         settings = self._settings
         if settings.generator == "noise":
             return Noise(self._layout)
+        if settings.generator == "curl" and self._mixture is not None:
+            return MixtureCopy(self._mixture)
         kind = VAE if settings.generator == "vae" else GAN
         options = settings.latent_size, settings.generator_steps, settings.conditional
         return kind(self._layout, *options, rng, self._by_pixel).to(self._device)
 
     def _key(self, task: int) -> int:
-        return _SHARED if self._settings.conditional else task
+        return _SHARED if self._settings.conditional or self._settings.generator == "curl" else task
 
     def learn(
         self, task: int, states: Tensor, rng: np.random.Generator, feature_loss: FeatureLoss | None = None

@@ -12,6 +12,7 @@ from clrl.common.settings import Count, NonNegative
 from clrl.common.state import State
 from clrl.learning.learner import Learner
 from clrl.learning.method import Need, Visit
+from clrl.methods.inference.inferrer import INFERRER
 from clrl.methods.rehearsal.distillation import DistillationSettings, Lesson
 from clrl.methods.rehearsal.feature_loss import FeatureLoss
 from clrl.methods.rehearsal.features import FeatureSpace
@@ -49,7 +50,8 @@ class PseudoRehearsal(TeacherDistillation[PseudoRehearsalSettings]):
         self._layout = self._features.layout if self._features else learner.blueprint.observations
         self._mobility: Tensor | None = None
         by_pixel = learner.blueprint.settings.normalize_observations
-        self.generators = GeneratorBank(settings, self._layout, learner.device, by_pixel)
+        mixture = getattr(learner.methods.get(INFERRER), "mixture", None)
+        self.generators = GeneratorBank(settings, self._layout, learner.device, by_pixel, mixture)
         # A pool follows from its seed, so only the seed and the number of states drawn are saved.
         self._pool_uses: dict[int, list[int]] = {}
         self._pools: dict[int, Lesson] = {}

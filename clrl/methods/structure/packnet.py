@@ -11,7 +11,7 @@ from clrl.common.errors import ConfigError
 from clrl.common.settings import Real, Settings
 from clrl.common.state import State
 from clrl.learning.experience import Experience
-from clrl.learning.method import Edit
+from clrl.learning.method import Edit, Visit
 from clrl.methods.structure.isolation import Isolation
 from clrl.nets.blueprint import Blueprint
 from clrl.nets.layers import Hidden
@@ -93,6 +93,12 @@ class PackNet(Isolation[PackNetSettings]):
         assert self.visit is not None
         if self.played >= (1 - self.settings.retrain) * self.visit.steps and self._network.unpruned[self.visit.task]:
             self._prune(self.visit.task)
+
+    def task_end(self, visit: Visit) -> None:
+        # An inferred visit can end sooner than expected.
+        if self._network.unpruned[visit.task]:
+            self._prune(visit.task)
+        super().task_end(visit)
 
     def _prune(self, task: int) -> None:
         network, rank = self._network, self._network.ranks[task]

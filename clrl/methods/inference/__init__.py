@@ -1,0 +1,1 @@
+"""Telling from observations alone which task the agent is in."""

@@ -1,0 +1,105 @@
+"""CURL (Rao et al. 2019): states that a mixture VAE explains poorly get a component of their own.
+
+All the envs are in one task at a time, so a batch is fitted under the present component, with the paper's
+component-constrained loss. Its bound over all components would let several share a task.
+"""
+
+import copy
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from clrl.common.state import State
+from clrl.learning.fitting import Fitter
+from clrl.learning.learner import Learner
+from clrl.methods.inference.inferrer import Inferrer
+from clrl.methods.inference.mixture import Mixture
+from clrl.methods.inference.settings import CURLSettings
+from clrl.methods.rehearsal.architecture import seeded
+
+_MEMORY = 0.98
+
+
+class CURL(Inferrer[CURLSettings]):
+    def __init__(self, settings: CURLSettings, learner: Learner, rng: np.random.Generator) -> None:
+        super().__init__(settings, learner, rng)
+        layout = self.layout
+        self.mixture: Mixture = seeded(lambda: Mixture(settings, layout), rng)  # type: ignore[assignment]
+        self._snapshot = copy.deepcopy(self.mixture)
+        """The mixture as it was at the last change of task. It generates the other tasks' states."""
+        self._fitter = Fitter(self.mixture, settings.learning_rate)
+        self._poor = np.zeros((0, *layout.shape), layout.dtype)
+        self._usual = np.zeros(settings.max_tasks)
+        """The running mean of each component's loss on real states."""
+        self._snapshot_for = 0
+
+    def _inputs(self, observations: np.ndarray) -> Tensor:
+        return self.mixture.inputs(torch.from_numpy(observations))
+
+    @torch.no_grad()
+    def ranking(self, observations: np.ndarray) -> list[int]:
+        inputs = self._inputs(observations)
+        chances = self.mixture.responsibilities(inputs, self.found).exp()
+        losses = self.mixture.losses(inputs, chances.argmax(1), self.rng).numpy()
+        is_poor = losses > self.settings.novelty * self._usual.max()
+        known = chances.mean(0).argsort(descending=True, stable=True).tolist()
+        # A few poor states among many good ones are the present task's rare ones.
+        if is_poor.mean() <= 0.5:
+            self._poor = self._poor[:0]
+            return known
+        self._poor = np.concatenate((self._poor, observations[is_poor]))[-self.settings.buffer_size :]
+        return [self.found, *known]
+
+    def watch(self, observations: np.ndarray, may_change: bool) -> bool:
+        is_filling = 0 < len(self._poor) < self.settings.buffer_size
+        return super().watch(observations, may_change and not is_filling)
+
+    def open_task(self) -> None:
+        with torch.no_grad():
+            nearest = self.mixture.responsibilities(self._inputs(self._poor), self.task).mean(0).argmax()
+        self.mixture.clone_component(int(nearest), self.task)
+        poor, self._poor = self._poor, self._poor[:0]
+        for _ in range(self.settings.opening_updates):
+            self.absorb(poor)
+
+    def absorb(self, observations: np.ndarray) -> None:
+        if self._snapshot_for != self.task:
+            self._snapshot.load_state_dict(self.mixture.state_dict())
+            self._snapshot_for = self.task
+        count = len(observations)
+        inputs, components = self._inputs(observations), torch.full((count,), self.task)
+        if self.found > 1:
+            use = np.where(np.arange(self.found) == self.task, 0, self.steps)
+            others = torch.from_numpy(self.rng.choice(self.found, count, p=use / use.sum()))
+            inputs = torch.cat((inputs, self.mixture.inputs(self._snapshot.generate(others, self.rng))))
+            components = torch.cat((components, others))
+        losses = self.mixture.losses(inputs, components, self.rng)
+        choices = self.mixture.responsibilities(inputs, self.found).gather(1, components[:, None])
+        self._fitter.descend(losses.mean() - choices.mean())
+        latest, usual = losses[:count].mean().item(), self._usual[self.task]
+        self._usual[self.task] = _MEMORY * usual + (1 - _MEMORY) * latest if usual else latest
+
+    @torch.no_grad()
+    def recognize(self, observations: np.ndarray) -> np.ndarray:
+        return self.mixture.responsibilities(self._inputs(observations), self.found).argmax(1).numpy()
+
+    def state_dict(self) -> State:
+        return super().state_dict() | {
+            "mixture": dict(self.mixture.state_dict()),
+            "snapshot": [dict(self._snapshot.state_dict()), self._snapshot_for],
+            "optimizer": self._fitter.optimizer.state_dict(),
+            "poor": self._poor,
+            "usual": self._usual,
+        }
+
+    def load_state_dict(self, state: State) -> None:
+        super().load_state_dict(state)
+        weights, self._snapshot_for = state["snapshot"]
+        self._snapshot.load_state_dict(weights)
+        self.mixture.load_state_dict(state["mixture"])
+        self._fitter.optimizer.load_state_dict(state["optimizer"])
+        self._poor, self._usual = state["poor"], state["usual"].copy()
+
+    def stored_bytes(self) -> int:
+        return 2 * self._fitter.parameters.values.nbytes

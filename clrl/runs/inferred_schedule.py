@@ -1,0 +1,81 @@
+"""A schedule that tells the agent only what an inferrer has made of its observations."""
+
+from collections.abc import Sequence as Rows
+from dataclasses import asdict, replace
+
+import numpy as np
+
+from clrl.agents.agent import Agent
+from clrl.common.seeding import stream
+from clrl.common.state import State
+from clrl.envs.schedule import Progress, Schedule
+from clrl.envs.sequence import Segment, Sequence, Task
+from clrl.envs.spaces import ActionSpace
+from clrl.evaluation.episodes import Policy
+from clrl.evaluation.inference import InferenceScore, score_inference
+from clrl.evaluation.settings import EvaluationSettings
+from clrl.learning.learner import Learner
+from clrl.methods.inference.curl import CURL
+from clrl.methods.inference.forget_me_not import ForgetMeNot
+from clrl.methods.inference.inferrer import INFERRER, Inferrer
+from clrl.methods.inference.settings import CURLSettings, InferenceSettings
+
+
+class InferredSchedule(Schedule):
+    inferrer: Inferrer
+
+    def __init__(self, sequence: Sequence, settings: InferenceSettings) -> None:
+        super().__init__(sequence, tells_identity=False)
+        self.settings, self.tells_boundaries, self.has_boundaries = settings, False, True
+
+    def attach_inferrer(self, learner: Learner, seed: int) -> None:
+        kind: type[Inferrer] = CURL if isinstance(self.settings, CURLSettings) else ForgetMeNot
+        self.inferrer = kind(self.settings, learner, stream(seed, "method", INFERRER))
+        learner.attach(INFERRER, self.inferrer)
+
+    def task_number(self, task: Task, segment: Segment | None = None) -> int:
+        """In training, the inferred task. Otherwise it serves probes and exports, and is the best match so far."""
+        names = self._score().true_task_of if segment is None and any(self.inferrer.steps) else []
+        return names.index(task.index) if task.index in names else self.inferrer.task
+
+    def visits(self) -> tuple[int, ...]:
+        return tuple(range(self.settings.max_tasks))
+
+    def action_spaces(self) -> tuple[ActionSpace, ...]:
+        return (self.sequence.tasks[0].actions,) * self.settings.max_tasks
+
+    def foreseen(self) -> list[Segment]:
+        """Any task may last for the whole run."""
+        first, steps = self.sequence.tasks[0], self.sequence.total_steps
+        return [Segment(task, (replace(first, index=task),), 0, steps) for task in self.visits()]
+
+    def progress(self, segment: Segment, step: int) -> Progress:
+        whole, expected = step / self.sequence.total_steps, self.settings.expected_steps
+        visit = whole if expected is None else min(1.0, (step - self.inferrer.changes[-1][0]) / expected)
+        return {"restart": visit, "per_task": whole, "continue": whole}
+
+    def policy(self, agent: Agent, settings: EvaluationSettings) -> Policy:
+        """Each observation is played under the task that it is taken for."""
+        policies = [agent.policy(task, settings.greedy, settings.epsilon) for task in range(self.inferrer.found)]
+
+        def act(observations: np.ndarray, rngs: Rows[np.random.Generator]) -> np.ndarray:
+            tasks, actions = self.inferrer.recognize(observations), dict[int, np.ndarray]()
+            for task in np.unique(tasks):
+                (rows,) = (tasks == task).nonzero()
+                actions.update(zip(rows, policies[task](observations[rows], [rngs[row] for row in rows]), strict=True))
+            return np.array([actions[row] for row in range(len(tasks))])
+
+        return act
+
+    def _score(self) -> InferenceScore:
+        true = [(segment.start, segment.tasks[0].index) for segment in self.segments]
+        return score_inference(true, self.inferrer.changes, sum(self.inferrer.steps))
+
+    def results(self) -> State:
+        if not any(self.inferrer.steps):
+            return {}
+        figures = asdict(self._score())
+        return {
+            "metrics": {"inference_accuracy": figures.pop("accuracy")},
+            "inference": {"tasks_found": self.inferrer.found, "changes": self.inferrer.changes, **figures},
+        }

@@ -1,0 +1,14 @@
+description: Pong and then Breakout, under fine-tuning, EWC and pseudo-rehearsal (about 40 core-minutes)
+sequence:
+  preset: atari-quick
+  tasks: [{env: pong, steps: 200k}, {env: breakout, steps: 100k}]
+agent: ppo-atari-fast
+evaluation: {episodes: 10, every: 0}
+shared_visits: 1
+variants:
+  fine-tuning: {}
+  ewc:
+    methods: {ewc: {strength: 10}}
+  pseudo-rehearsal:
+    methods: {pseudo_rehearsal: {strength: 4, generator_steps: 400}}
+seeds: 3
