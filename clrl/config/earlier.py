@@ -17,6 +17,8 @@ def parent_config(folder: str | Path) -> State:
             raise ConfigError(f"{folder} holds no run. Name a run's folder, or give weights to init_from.")
         if "sb3" in (config := read_yaml(path)):
             raise ConfigError(f"{folder} was trained by stable-baselines3, so only its own saved model can continue it")
+        if config.get("task_inference"):
+            raise ConfigError(f"{folder} inferred its tasks, so its heads and memories cannot be matched by name")
         return with_defaults(config)
 
 

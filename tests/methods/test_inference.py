@@ -35,11 +35,10 @@ def test_the_evidence_is_the_dirichlet_multinomials():
 
 def test_curls_loss_is_the_negative_bound_under_one_component():
     mixture = build(unlabelled(method="curl")).learner.methods["task_inference"].mixture
-    mixture.priors.data.normal_(0, 0.03, generator=torch.Generator().manual_seed(0))
+    mixture.priors.data.uniform_(0.5, 2, generator=torch.Generator().manual_seed(0))
     inputs = torch.linspace(-1, 1, 24).view(2, 12)
-    mean, log_std = mixture.posteriors(mixture.encoder(inputs))[:, 32:64].chunk(2, 1)
-    prior_mean, prior_log_std = mixture.prior(torch.tensor([1]))
-    posterior, prior = Normal(mean, log_std.exp()), Normal(prior_mean, prior_log_std.exp())
+    mean, log_variance = mixture.posteriors(mixture.encoder(inputs))[:, 32:64].chunk(2, 1)
+    posterior, prior = Normal(mean, (log_variance / 2).exp()), Normal(mixture.priors[1, 0], mixture.priors[1, 1].sqrt())
     noise = torch.from_numpy(np.random.default_rng(0).standard_normal((2, 16), np.float32))
     likelihood = Normal(mixture.decoder(mean + posterior.scale * noise), 0.1)
     fit = (likelihood.log_prob(inputs) - likelihood.log_prob(likelihood.mean)).sum(1)

@@ -77,6 +77,7 @@ class CURL(Inferrer[CURLSettings]):
         losses = self.mixture.losses(inputs, components, self.rng)
         choices = self.mixture.responsibilities(inputs, self.found).gather(1, components[:, None])
         self._fitter.descend(losses.mean() - choices.mean())
+        self.mixture.fit_priors(inputs, components)
         latest, usual = losses[:count].mean().item(), self._usual[self.task]
         self._usual[self.task] = _MEMORY * usual + (1 - _MEMORY) * latest if usual else latest
 

@@ -14,11 +14,13 @@ from clrl.methods.rehearsal.generators import Generator, normal, uniform
 
 # The decoder's assumed error. Vectors have no known range, so they are modelled after an arcsinh.
 _NOISE = 0.1
-# Adam moves a lone parameter far more slowly than a layer's output, and the priors must keep up with the posteriors.
-_PRIOR_GAIN = 30
+_PRIOR_RATE = 0.1
 
 
 class Mixture(nn.Module):
+    priors: Tensor
+    """The mean and the variance of p(z | y), for each component."""
+
     def __init__(self, settings: CURLSettings, layout: ObservationFormat) -> None:
         super().__init__()
         self.layout, self._is_binary = layout, layout.dtype == "uint8" and layout.peak == 1
@@ -26,7 +28,7 @@ class Mixture(nn.Module):
         self.encoder = nn.Sequential(nn.Linear(size, hidden), nn.ReLU())
         self.chooser = nn.Linear(hidden, settings.max_tasks)
         self.posteriors = nn.Linear(hidden, settings.max_tasks * 2 * latent)
-        self.priors = nn.Parameter(torch.zeros(settings.max_tasks * 2 * latent))
+        self.register_buffer("priors", torch.tensor([[0.0], [1.0]]).repeat(settings.max_tasks, 1, latent))
         self.decoder = nn.Sequential(nn.Linear(latent, hidden), nn.ReLU(), nn.Linear(hidden, size))
         self._by_component = (settings.max_tasks, 2, latent)
 
@@ -34,23 +36,32 @@ class Mixture(nn.Module):
         flat = observations.flatten(1).float()
         return flat / self.layout.peak if self.layout.is_image else flat.asinh()
 
-    def prior(self, components: Tensor) -> tuple[Tensor, ...]:
-        """The mean and the log standard deviation of p(z | y)."""
-        return (_PRIOR_GAIN * self.priors).view(self._by_component)[components].unbind(1)
-
     def responsibilities(self, inputs: Tensor, components: int) -> Tensor:
         """log q(y | x)."""
         return self.chooser(self.encoder(inputs))[:, :components].log_softmax(1)
 
+    def posterior(self, inputs: Tensor, components: Tensor) -> tuple[Tensor, Tensor]:
+        """The mean and the variance of q(z | x, y)."""
+        posteriors = self.posteriors(self.encoder(inputs)).unflatten(1, self._by_component)
+        mean, log_variance = posteriors[torch.arange(len(inputs)), components].unbind(1)
+        return mean, log_variance.clamp(-12, 6).exp()
+
+    @torch.no_grad()
+    def fit_priors(self, inputs: Tensor, components: Tensor) -> None:
+        """Move each prior towards its posteriors' moments, which maximise the bound. Adam would lag far behind them."""
+        means, variances = self.posterior(inputs, components)
+        for component in components.unique():
+            own, (mean, variance) = components == component, self.priors[component]
+            mean.lerp_(means[own].mean(0), _PRIOR_RATE)
+            variance.lerp_((variances[own] + (means[own] - mean).square()).mean(0), _PRIOR_RATE)
+
     def losses(self, inputs: Tensor, components: Tensor, rng: np.random.Generator) -> Tensor:
         """−log p(x | z) + KL(q(z | x, y) ‖ p(z | y)) for each input under its given component, less a constant."""
-        posteriors = self.posteriors(self.encoder(inputs)).unflatten(1, self._by_component)
-        mean, log_std = posteriors[torch.arange(len(inputs)), components].unbind(1)
-        prior_mean, prior_log_std = self.prior(components)
-        log_std = log_std.clamp(-6, 3)
-        spread = ((2 * log_std).exp() + (mean - prior_mean).square()) / (2 * prior_log_std).exp()
-        divergence = (prior_log_std - log_std + 0.5 * (spread - 1)).sum(1)
-        written = self.decoder(mean + log_std.exp() * normal(rng, mean.shape, mean.device))
+        mean, variance = self.posterior(inputs, components)
+        prior_mean, prior_variance = self.priors[components].unbind(1)
+        ratio = variance / prior_variance
+        divergence = 0.5 * (ratio - ratio.log() - 1 + (mean - prior_mean).square() / prior_variance).sum(1)
+        written = self.decoder(mean + variance.sqrt() * normal(rng, mean.shape, mean.device))
         if self._is_binary:
             return divergence + F.binary_cross_entropy_with_logits(written, inputs, reduction="none").sum(1)
         return divergence + (written - inputs).square().sum(1) / (2 * _NOISE**2)
@@ -58,8 +69,8 @@ class Mixture(nn.Module):
     @torch.no_grad()
     def generate(self, components: Tensor, rng: np.random.Generator) -> Tensor:
         """An observation from each component, in the sequence's own format."""
-        mean, log_std = self.prior(components)
-        written = self.decoder(mean + log_std.exp() * normal(rng, mean.shape, mean.device))
+        mean, variance = self.priors[components].unbind(1)
+        written = self.decoder(mean + variance.sqrt() * normal(rng, mean.shape, mean.device))
         written = written.unflatten(1, self.layout.shape)
         if self._is_binary:
             return (uniform(rng, written.shape, written.device) < written.sigmoid()).to(torch.uint8)
