@@ -1,12 +1,15 @@
 """Correlates of lost plasticity, layer by layer."""
 
+from collections.abc import Iterator
+
 import numpy as np
 import torch
 from torch import Tensor
 
 from clrl.learning.model import Model
-from clrl.nets.activations import response_of
-from clrl.nets.network import Units
+from clrl.nets.activations import response_if_known
+from clrl.nets.blueprint import Blueprint
+from clrl.nets.network import Network, Units
 from clrl.nets.trial import unreadable_layers
 
 TAU = 0.025
@@ -41,22 +44,22 @@ class _Activity:
 
     def __init__(self, units: Units) -> None:
         self.units, self.inputs = units, 0
-        self._response = response_of(units.activation)
+        self._response = response_if_known(units.activation)
         self.responses, self.magnitudes = np.zeros((2, units.size))
         self.gram = np.zeros((units.size, units.size))
 
     def add(self, activations: Tensor) -> None:
         hidden = self.units.signal(activations).movedim(1, -1).reshape(-1, self.units.size).double()
-        responding = self._response.responding(hidden)
         self.inputs += len(hidden)
-        self.responses += responding.sum(0).cpu().numpy()
+        if self._response is not None:
+            self.responses += self._response.responding(hidden).sum(0).cpu().numpy()
         self.magnitudes += hidden.abs().sum(0).cpu().numpy()
         self.gram += (hidden.T @ hidden).cpu().numpy()
 
     def probes(self) -> dict[str, float]:
         singular_values = np.sqrt(np.linalg.eigvalsh(self.gram).clip(0))
         return {
-            "dormant": dormant_share(self.responses / self.inputs),
+            **({} if self._response is None else {"dormant": dormant_share(self.responses / self.inputs)}),
             "tau_dormant": tau_dormant_share(self.magnitudes),
             "stable_rank": stable_rank(singular_values),
             "effective_rank": effective_rank(singular_values),
@@ -79,3 +82,16 @@ def probe(model: Model, states: np.ndarray, task: int) -> dict[str, float]:
         if layer.inputs
         for kind, value in layer.probes().items()
     }
+
+
+def probe_gaps(network: Network, blueprint: Blueprint) -> Iterator[str]:
+    """A warning for each layer of a user's network that `probe` cannot measure in full."""
+    unreadable = unreadable_layers(network, blueprint)
+    for units in network.units():
+        if units.name in unreadable:
+            yield f"The plasticity probes leave out the layer {units.name}: {unreadable[units.name]}."
+        elif response_if_known(units.activation) is None:
+            yield (
+                f"The layer {units.name} has no dormant share, since clrl does not know the activation "
+                f"{units.activation!r}. Name a class of torch.nn, or your own as module:Class."
+            )

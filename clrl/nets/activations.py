@@ -1,6 +1,7 @@
 """What clrl needs to know of an activation. It is read off the function, so that it holds for a user's too."""
 
 import functools
+import re
 from dataclasses import dataclass
 from typing import Any
 
@@ -34,6 +35,16 @@ class Response:
         return (outputs > self.low) & (outputs < self.high)
 
 
+def activation_name(name: object) -> str:
+    """An activation of torch.nn has one name, however it is spelled."""
+    plain = re.sub(r"^(torch\.)?nn[.:]|_", "", str(name)).lower()
+    for own in ACTIVATIONS.built_in:
+        if own.replace("_", "") == plain:
+            return own
+    stock = (f"torch.nn:{each}" for each in nn.modules.activation.__all__ if each.lower() == plain)
+    return next(stock, str(name))
+
+
 @functools.cache
 def _measure(kind: Any) -> Response:
     try:
@@ -51,3 +62,11 @@ def response_of(name: str) -> Response:
     """A bounded activation responds within 95% of its range, and any other where its input is positive."""
     kind: Any = ACTIVATIONS.find(name)
     return _measure(kind)
+
+
+def response_if_known(name: object) -> Response | None:
+    """A user's network may name its activations freely."""
+    try:
+        return response_of(activation_name(name))
+    except ConfigError:
+        return None

@@ -1,6 +1,5 @@
 """What a network is built from: the user's settings, and what the agent is told of its tasks."""
 
-import re
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 from typing import Annotated, Literal, Self
@@ -10,17 +9,11 @@ from pydantic import BeforeValidator, Field
 from clrl.common.settings import Count, Positive, Real, Settings
 from clrl.envs.schedule import Schedule
 from clrl.envs.spaces import ActionSpace, ObservationFormat
-from clrl.nets.registry import ACTIVATIONS
+from clrl.nets.activations import activation_name
 
 Identity = Literal["head", "input", "none"]
 Init = Literal["orthogonal", "lecun_uniform", "torch"]
 HeadKind = Literal["policy", "squashed_policy", "value", "q"]
-
-
-def _activation_name(name: object) -> str:
-    """torch's spellings of its own classes mean clrl's names."""
-    plain = re.sub(r"^(torch\.)?nn[.:]", "", str(name)).lower().replace("leakyrelu", "leaky_relu")
-    return plain if plain in ACTIVATIONS.built_in else str(name)
 
 
 class NetworkSettings(Settings):
@@ -30,7 +23,7 @@ class NetworkSettings(Settings):
     """`auto` picks by the observations: an MLP for vectors, else a CNN that fits the image."""
     net_arch: Annotated[list[Count], Field(max_length=64)] | None = None
     """The widths of the dense layers, after any convolutions. By default, the encoder's own."""
-    activation_fn: Annotated[str, BeforeValidator(_activation_name)] = "relu"
+    activation_fn: Annotated[str, BeforeValidator(activation_name)] = "relu"
     layer_norm: bool | Literal["dense"] = False
     """Normalise each hidden layer, or each dense one, before its activation."""
     init: Init = "orthogonal"

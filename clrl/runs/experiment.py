@@ -18,6 +18,7 @@ from clrl.envs.batch import EnvPool
 from clrl.envs.schedule import Schedule
 from clrl.envs.sequence import Task
 from clrl.evaluation.episodes import Policy
+from clrl.evaluation.probes import probe_gaps
 from clrl.evaluation.user_probes import find_probes
 from clrl.learning.experience import Replay
 from clrl.learning.learner import Learner
@@ -28,7 +29,7 @@ from clrl.nets.global_generators import seeded_generators
 from clrl.nets.network import Network
 from clrl.nets.outputs import Outputs
 from clrl.nets.standard import StandardNetwork
-from clrl.nets.trial import try_network, unreadable_layers
+from clrl.nets.trial import try_network
 from clrl.runs.combination import attach_methods, check_combination, check_heads, decides_network, identity_under
 from clrl.runs.inferred_schedule import InferredSchedule
 from clrl.runs.lineage import whole_sequence
@@ -87,8 +88,7 @@ class Experiment:
         network, blueprint = self.learner.network, self.learner.blueprint
         if self.config.agent.network is None:
             return list(filter(None, [unread_pixels(blueprint)]))
-        unreadable = unreadable_layers(network, blueprint)
-        return [f"The plasticity probes leave out the layer {name}: {reason}." for name, reason in unreadable.items()]
+        return list(probe_gaps(network, blueprint)) if self.config.evaluation.probe_states else []
 
     def _network(self, blueprint: Blueprint, rng: np.random.Generator) -> Network:
         if blueprint.settings.network is not None:

@@ -44,6 +44,24 @@ class Doubling(clrl.Network):
         return [clrl.Units("first", "relu", self.first.weight, [self.last.weight], None)]
 
 
+class Squashing(clrl.Network):
+    """Three of its eight units are saturated at 0."""
+
+    activation = "sigmoid"
+
+    def __init__(self, blueprint, rng):
+        super().__init__()
+        self.first, self.last = nn.Linear(4, 8), nn.Linear(8, 3)
+        self.first.bias.data[:3] = -50
+
+    def forward(self, observations, task):
+        hidden = self.first(observations).sigmoid()
+        return clrl.Prediction({"q": clrl.QValues(self.last(hidden))}, {"first": hidden})
+
+    def units(self):
+        return [clrl.Units("first", self.activation, self.first.weight, [self.last.weight], None)]
+
+
 class Convolution(nn.Sequential):
     def __init__(self, space):
         super().__init__(nn.Conv2d(space.shape[0], 3, 9, 8), nn.BatchNorm2d(3), nn.ReLU())
@@ -124,3 +142,18 @@ def test_a_plugin_is_charged_for_the_arrays_in_its_state():
             return {"anchors": [torch.zeros(10), np.zeros(5)]}
 
     assert Keeper(None, None, None).stored_bytes() == 80
+
+
+@pytest.mark.parametrize(("name", "dormant"), [("sigmoid", {3 / 8}), ("nn.Sigmoid", {3 / 8}), ("my squash", set())])
+def test_a_users_units_may_name_their_activation_freely(name, dormant, out, monkeypatch):
+    monkeypatch.setattr(Squashing, "activation", name)
+    settings = {"network": f"{__name__}:Squashing"}
+    run = clrl.train(toy("dqn", tasks=1, steps=16, settings=settings, evaluation={"probe_states": 20}), out())
+    assert set(run.scalars.query("tag == 'plasticity/dormant/first'")["value"]) == dormant
+    assert "plasticity/stable_rank/first" in set(run.scalars["tag"])
+    assert any("has no dormant share" in warning for warning in run.results["warnings"]) == (not dormant)
+
+
+@pytest.mark.parametrize(("typed", "name"), [("nn.LeakyReLU", "leaky_relu"), ("mish", "torch.nn:Mish")])
+def test_torchs_activations_go_by_any_spelling(typed, name):
+    assert build(toy(settings={"activation_fn": typed})).config.agent.activation_fn == name
