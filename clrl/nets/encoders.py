@@ -12,7 +12,7 @@ from clrl.common.seeding import draw_seed
 from clrl.nets.activations import response_of
 from clrl.nets.blueprint import Blueprint
 from clrl.nets.global_generators import seeded_generators
-from clrl.nets.network import Units
+from clrl.nets.network import Units, as_in_training
 from clrl.nets.registry import ENCODERS
 
 LayerShapes = dict[str, tuple[tuple[int, ...], int]]
@@ -133,7 +133,8 @@ class ModuleEncoder(nn.Module):
         try:
             with seeded_generators(draw_seed(rng)), torch.no_grad():
                 self.module = ENCODERS.find(settings.encoder)(layout.space()).eval()
-                self.features = self(torch.zeros(2, *layout.shape), {}).shape[1]
+                with as_in_training(self.module):
+                    self.features = self(torch.zeros(2, *layout.shape), {}).shape[1]
         except Exception as error:
             raise ConfigError(
                 f"agent.encoder: {settings.encoder} must be built from the observations' space, {layout.space()}, "

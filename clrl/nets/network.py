@@ -1,9 +1,11 @@
 """What the learner, the methods and the probes need from any network."""
 
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from contextlib import contextmanager
 from dataclasses import dataclass, field
 
 import numpy as np
+import torch
 from torch import Tensor, nn
 
 from clrl.nets.outputs import Outputs
@@ -87,3 +89,15 @@ def has_modes(network: Network) -> bool:
         not (type(module).__module__.startswith(steady) or type(module) in (nn.ReLU, nn.Tanh))
         for module in network.modules()
     )
+
+
+@contextmanager
+def as_in_training(module: nn.Module) -> Iterator[None]:
+    """Parameters become float32. Inside, a convolution's also have their channels innermost, as in the flat vector."""
+    own = {each: each.data for each in module.parameters() if not nn.parameter.is_lazy(each)}
+    for parameter, values in own.items():
+        layout = torch.channels_last if values.dim() == 4 else torch.preserve_format
+        parameter.data = values.to(torch.float32, memory_format=layout)
+    yield
+    for parameter, values in own.items():
+        parameter.data = values.float()

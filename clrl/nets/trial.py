@@ -8,7 +8,7 @@ from clrl.common.errors import ConfigError
 from clrl.envs.spaces import action_size
 from clrl.nets.activations import response_of
 from clrl.nets.blueprint import Blueprint
-from clrl.nets.network import Network, Prediction, Units
+from clrl.nets.network import Network, Prediction, Units, as_in_training
 from clrl.nets.outputs import BoundedGaussian, Gaussian, MultiCategorical
 from clrl.nets.standard import output_type
 
@@ -30,7 +30,8 @@ def try_network(network: Network, blueprint: Blueprint) -> None:
         raise ConfigError("has no parameters. Keep its layers as attributes or in an nn.ModuleList, not a plain list.")
     for task in range(blueprint.n_tasks):
         try:
-            prediction = _predict(network, blueprint, task)
+            with as_in_training(network):
+                prediction = _predict(network, blueprint, task)
         except Exception as error:
             raise ConfigError(
                 f"forward failed for task {task} on {_ROWS} observations of shape {layout.shape} and type "
@@ -39,11 +40,6 @@ def try_network(network: Network, blueprint: Blueprint) -> None:
         if not isinstance(prediction, Prediction):
             raise ConfigError(f"forward must return a clrl.Prediction, not a {type(prediction).__name__}")
         _check_outputs(prediction, blueprint, task)
-    for name, parameter in network.named_parameters():
-        if parameter.dtype != torch.float32:
-            raise ConfigError(
-                f"the parameter {name} is {parameter.dtype}, and clrl trains float32. Call float() on it."
-            )
 
 
 def _check_outputs(prediction: Prediction, blueprint: Blueprint, task: int) -> None:

@@ -11,7 +11,7 @@ import clrl
 from clrl.evaluation.probes import probe
 from clrl.nets.registry import ACTIVATIONS
 from clrl.runs.restoring import restore
-from tests.helpers import IMAGE, build, digest, outcome, random_states, toy, train_until
+from tests.helpers import IMAGE, build, digest, nudge, outcome, random_states, toy, train_until
 
 pytestmark = pytest.mark.usefixtures("no_pictures")
 
@@ -60,6 +60,23 @@ class Squashing(clrl.Network):
 
     def units(self):
         return [clrl.Units("first", self.activation, self.first.weight, [self.last.weight], None)]
+
+
+class FromNumPy(clrl.Network):
+    def __init__(self, blueprint, rng):
+        super().__init__()
+        self.weight = nn.Parameter(torch.from_numpy(rng.normal(size=(4, 3))))
+
+    def forward(self, observations, task):
+        return clrl.Prediction({"q": clrl.QValues(observations @ self.weight)})
+
+
+class Viewing(nn.Conv2d):
+    def __init__(self, space):
+        super().__init__(space.shape[0], 3, 9, 8)
+
+    def forward(self, observations):
+        return super().forward(observations).view(len(observations), -1)
 
 
 class Convolution(nn.Sequential):
@@ -157,3 +174,15 @@ def test_a_users_units_may_name_their_activation_freely(name, dormant, out, monk
 @pytest.mark.parametrize(("typed", "name"), [("nn.LeakyReLU", "leaky_relu"), ("mish", "torch.nn:Mish")])
 def test_torchs_activations_go_by_any_spelling(typed, name):
     assert build(toy(settings={"activation_fn": typed})).config.agent.activation_fn == name
+
+
+def test_weights_in_numpys_double_precision_are_trained_as_float32():
+    learner = build(toy("dqn", settings={"network": f"{__name__}:FromNumPy"})).learner
+    before = learner.network.weight.detach().clone()
+    nudge(learner)
+    assert before.dtype == torch.float32 and (learner.network.weight != before).all()
+
+
+def test_a_view_that_would_fail_in_training_fails_in_the_trial():
+    with pytest.raises(clrl.ConfigError, match=r"agent.encoder: .*Use .reshape"):
+        build(toy(env=IMAGE, settings={"encoder": f"{__name__}:Viewing"}))
