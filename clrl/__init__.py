@@ -30,6 +30,7 @@ _PUBLIC = {
     "Prediction": "clrl.nets.network",
     "Units": "clrl.nets.network",
     "Categorical": "clrl.nets.outputs",
+    "MultiCategorical": "clrl.nets.outputs",
     "Gaussian": "clrl.nets.outputs",
     "QValues": "clrl.nets.outputs",
     "Value": "clrl.nets.outputs",

@@ -1,7 +1,7 @@
 """A trial of a user's network before training, so that a fault is named rather than met hours in."""
 
 import torch
-from gymnasium.spaces import Box
+from gymnasium.spaces import Box, MultiDiscrete
 from torch import Tensor
 
 from clrl.common.errors import ConfigError
@@ -49,14 +49,16 @@ def _check_outputs(prediction: Prediction, blueprint: Blueprint, task: int) -> N
         wanted = Gaussian if wanted is BoundedGaussian else wanted
         width = 1 if kind == "value" else action_size(actions) * (2 if isinstance(actions, Box) else 1)
         output = prediction.outputs.get(name)
-        public = "clrl.nets.outputs" if wanted is MultiCategorical else "clrl"
         if not isinstance(output, wanted) or output.raw.shape != (_ROWS, width):
             raw = getattr(output, "raw", output)
             found = f"a {type(output).__name__} of shape {tuple(raw.shape)}" if isinstance(raw, Tensor) else "missing"
             raise ConfigError(
-                f"for {_ROWS} observations of task {task}, outputs[{name!r}] must be a {public}.{wanted.__name__} of "
+                f"for {_ROWS} observations of task {task}, outputs[{name!r}] must be a clrl.{wanted.__name__} of "
                 f"shape {(_ROWS, width)}, and it is {found}"
             )
+        sizes = actions.nvec.tolist() if isinstance(actions, MultiDiscrete) else [width]
+        if isinstance(output, MultiCategorical) and output.sizes != sizes:
+            raise ConfigError(f"for task {task}, outputs[{name!r}] must have the sizes {sizes}, not {output.sizes}")
 
 
 def unreadable_layers(network: Network, blueprint: Blueprint) -> dict[str, str]:

@@ -5,12 +5,14 @@ import random
 import numpy as np
 import pytest
 import torch
+from gymnasium.spaces import MultiDiscrete
 from torch import nn
 
 import clrl
 from clrl.evaluation.probes import probe
 from clrl.nets.registry import ACTIVATIONS
 from clrl.runs.restoring import restore
+from tests.envs.odd_envs import Echo, register
 from tests.helpers import IMAGE, build, digest, nudge, outcome, random_states, toy, train_until
 
 pytestmark = pytest.mark.usefixtures("no_pictures")
@@ -69,6 +71,21 @@ class FromNumPy(clrl.Network):
 
     def forward(self, observations, task):
         return clrl.Prediction({"q": clrl.QValues(observations @ self.weight)})
+
+
+class Choices(clrl.Network):
+    order = 1
+
+    def __init__(self, blueprint, rng):
+        super().__init__()
+        self.sizes = blueprint.actions[0].nvec[:: self.order]
+        self.layer = nn.Linear(blueprint.observations.shape[0], self.sizes.sum() + 1)
+
+    def forward(self, observations, task):
+        raw = self.layer(observations)
+        return clrl.Prediction(
+            {"policy": clrl.MultiCategorical(raw[:, 1:], self.sizes), "value": clrl.Value(raw[:, :1])}
+        )
 
 
 class Viewing(nn.Conv2d):
@@ -186,3 +203,12 @@ def test_weights_in_numpys_double_precision_are_trained_as_float32():
 def test_a_view_that_would_fail_in_training_fails_in_the_trial():
     with pytest.raises(clrl.ConfigError, match=r"agent.encoder: .*Use .reshape"):
         build(toy(env=IMAGE, settings={"encoder": f"{__name__}:Viewing"}))
+
+
+def test_a_users_network_makes_several_choices_with_public_names(out, monkeypatch):
+    task = {"env": register(Echo, actions=MultiDiscrete([2, 3])), "max_episode_steps": 5, "low": 0}
+    config = toy(methods=["ewc"], settings={"network": f"{__name__}:Choices"}, sequence={"tasks": [task]})
+    assert clrl.train(config, out()).status == "complete"
+    monkeypatch.setattr(Choices, "order", -1)
+    with pytest.raises(clrl.ConfigError, match=r"must have the sizes \[2, 3\], not \[3, 2\]"):
+        build(config)
