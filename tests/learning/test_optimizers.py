@@ -18,6 +18,35 @@ CHOICES = {
 every_optimizer = pytest.mark.parametrize("name", CHOICES)
 
 
+class Perturbed(torch.optim.Optimizer):
+    def __init__(self, params, lr):
+        super().__init__(params, {"lr": lr})
+
+    def step(self):
+        for weight in self.param_groups[0]["params"]:
+            self.move(weight, self.param_groups[0]["lr"])
+
+    def move(self, weight, rate):
+        if weight.grad is not None:
+            weight.data.sub_(rate * (weight.grad + torch.randn_like(weight)))
+
+
+class Rebinding(Perturbed):
+    def move(self, weight, rate):
+        if weight.grad is not None:
+            weight.data = weight.data - rate * weight.grad
+
+
+class Careless(Perturbed):
+    def move(self, weight, rate):
+        weight.data.sub_(rate * weight.grad)
+
+
+class Shrinking(Perturbed):
+    def move(self, weight, rate):
+        weight.data.mul_(1 - rate)
+
+
 def config(name, methods=()):
     settings = {"optimizer": name, "optimizer_kwargs": CHOICES[name][1], "weight_decay": 0.1, "max_grad_norm": None}
     return toy("dqn", methods, settings=settings)
@@ -73,6 +102,18 @@ def test_resumes_exactly(name, out):
     assert outcome(broken) == outcome(whole)
 
 
+@pytest.mark.usefixtures("no_pictures", "own_registries")
+def test_a_users_optimizer_may_draw_noise_but_not_take_a_built_in_name(out):
+    with pytest.raises(clrl.ConfigError, match="name of a built-in optimizer"):
+        clrl.register_optimizer("AdamW", Perturbed)
+    clrl.register_optimizer("perturbed", Perturbed)
+    chosen, whole, broken = toy("dqn", settings={"optimizer": "perturbed"}), out(), out()
+    clrl.train(chosen, whole)
+    train_until(chosen, broken, 100)
+    clrl.resume(broken)
+    assert outcome(broken) == outcome(whole)
+
+
 @pytest.mark.parametrize(
     ("settings", "methods", "message"),
     [
@@ -81,6 +122,10 @@ def test_resumes_exactly(name, out):
         ({"optimizer": "adamm"}, [], "Did you mean 'adam"),
         ({"optimizer": "rmsprop", "betas": [0.5, 0.9]}, [], "RMSprop would not read it"),
         ({"optimizer_kwargs": {"amsgrd": True}}, [], "Did you mean 'amsgrad'"),
+        ({"optimizer": {"name": "adamw"}}, [], "arguments go under agent.optimizer_kwargs"),
+        ({"optimizer": f"{__name__}:Rebinding"}, [], "Change them in place"),
+        ({"optimizer": f"{__name__}:Careless"}, [], "skip those whose grad is None"),
+        ({"optimizer": f"{__name__}:Shrinking"}, [], "idle heads would drift"),
         ({"optimizer_kwargs": {"lr": 1}}, [], "set agent.learning_rate"),
     ],
 )

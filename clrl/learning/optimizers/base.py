@@ -17,11 +17,13 @@ Beta = Annotated[Real, Field(ge=0, lt=1)]
 
 def _optimizer_name(name: object) -> str:
     """A class of torch.optim has one name, however it is spelled."""
-    plain = re.sub(r"^((torch|th)\.)?optim[.:]", "", str(name)).lower()
+    if not isinstance(name, str):
+        raise ValueError(f"must be a name, not {name!r}. Its arguments go under agent.optimizer_kwargs")
+    plain = re.sub(r"^((torch|th)\.)?optim[.:]", "", name).lower()
     if plain in OPTIMIZERS.built_in:
         return plain
     stock = (each for each in torch.optim.__all__ if each.lower() == plain and each[0].isupper())
-    return str(name) if name in OPTIMIZERS.registered else next((f"torch.optim:{each}" for each in stock), str(name))
+    return name if name in OPTIMIZERS.registered else next((f"torch.optim:{each}" for each in stock), name)
 
 
 OptimizerName = Annotated[str, BeforeValidator(_optimizer_name)]

@@ -23,4 +23,5 @@ OPTIMIZERS = Registry["type[torch.optim.Optimizer]"](
 
 def register_optimizer(name: str, optimizer: "type[torch.optim.Optimizer]") -> None:
     """Make a subclass of `torch.optim.Optimizer` available under `name` as a config's `agent.optimizer`."""
-    OPTIMIZERS.register(name, optimizer)
+    # A config's "AdamW" means the built-in one, so that spelling is taken too.
+    OPTIMIZERS.register(plain if (plain := str(name).lower()) in OPTIMIZERS.built_in else name, optimizer)

@@ -14,6 +14,7 @@ from clrl.common.state import State, split_state
 from clrl.learning.flat import FlatParameters
 from clrl.learning.optimizers.base import Optimizer, OptimizerSettings
 from clrl.learning.optimizers.registry import OPTIMIZERS
+from clrl.nets.global_generators import seeded_generators
 
 Factory = Callable[[list[Tensor]], torch.optim.Optimizer]
 # What torch's optimizers remember of each weight: directions start again at zero, and scales at their mean.
@@ -44,31 +45,46 @@ def stock_factory(settings: OptimizerSettings) -> Factory:
     return partial(kind, **arguments)
 
 
+def _trial_step(optimizer: torch.optim.Optimizer, weights: list[Tensor]) -> bool:
+    """The last weight is idle. Returns whether the others and their gradients kept their memory."""
+    for weight in weights[:-1]:
+        weight.grad = (weight.detach() * 3).sin()
+    before = [(weight, weight.detach(), weight.grad.detach()) for weight in weights if weight.grad is not None]
+    # A run saves the global generators, so an optimizer may draw from them.
+    with seeded_generators(0):
+        optimizer.step()
+    return all(
+        weight.is_set_to(values) and weight.grad is not None and weight.grad.is_set_to(gradient)
+        for weight, values, gradient in before
+    )
+
+
 def try_optimizer(build: Factory) -> str | None:
     """Step, save and restore one on stand-ins. Returns why it cannot forget single weights, if it cannot."""
-
-    def step(optimizer: torch.optim.Optimizer, weights: list[Tensor]) -> None:
-        for weight in weights:
-            weight.grad = (weight.detach() * 3).sin()
-        optimizer.step()
-
-    weights = [torch.linspace(-1, 2, 6).view(shape).requires_grad_() for shape in ((2, 3), (6,))]
+    start = torch.linspace(-1, 2, 6)
+    weights = [start.view(shape).clone().requires_grad_() for shape in ((2, 3), (6,), (6,))]
     try:
         optimizer = build(weights)
-        for _ in range(2):
-            step(optimizer, weights)
+        in_place = [_trial_step(optimizer, weights) for _ in range(2)]
         twins = [weight.detach().clone().requires_grad_() for weight in weights]
         restored = build(twins)
         split_state(optimizer.state_dict(), [])
         restored.load_state_dict(copy.deepcopy(optimizer.state_dict()))
         for pair in ((optimizer, weights), (restored, twins)):
-            step(*pair)
+            _trial_step(*pair)
     except Exception as error:
         raise ConfigError(
-            "agent.optimizer: it must step dense weights and biases without a closure, and save plain data. "
-            f"It raised {type(error).__name__}: {error}"
+            "agent.optimizer: it must step dense weights and biases without a closure, skip those whose grad is None, "
+            f"and save plain data. It raised {type(error).__name__}: {error}"
         ) from error
     name = type(optimizer).__name__
+    if not all(in_place):
+        raise ConfigError(
+            f"agent.optimizer: {name} assigns to a weight's data or grad, which cuts it off from clrl's flat vectors. "
+            "Change them in place, as with p.data.sub_(step)."
+        )
+    if not torch.equal(weights[-1], start):
+        raise ConfigError(f"agent.optimizer: {name} moves a weight whose grad is None, so idle heads would drift")
     if not all(map(torch.equal, weights, twins)):
         raise ConfigError(f"agent.optimizer: {name} keeps state outside its state_dict, so a run could not resume")
     held = {key for state in optimizer.state.values() for key, value in state.items() if _is_array(value)}
