@@ -101,6 +101,9 @@ def _check_acted(acted: Any, shape: tuple[int, ...]) -> None:
     # NumPy would hand a single action to every env.
     if np.shape(acted[0]) != shape:
         raise RunError(f"the agent's act must return actions of shape {shape}, not {tuple(np.shape(acted[0]))}")
+    for name, note in acted[1].items():
+        if np.shape(note.raw if isinstance(note, Output) else note)[:1] != shape[:1]:
+            raise RunError(f"the note {name!r} of the agent's act must have a row for each of {shape[0]} observations")
 
 
 def _joined(parts: Sequence[Any]) -> Any:

@@ -176,7 +176,7 @@ class Learner(Model):
             self.ledger.record("loss/agent", (value := loss(outputs)).detach())
             return value
 
-        self.update([Objective.from_loss(task, observations, recorded)])
+        self.update([Objective.from_loss(task, observations, recorded, reads_weights=True)])
 
     def update(self, objectives: Sequence[Objective]) -> None:
         self.parameters.gradient.zero_()

@@ -19,12 +19,19 @@ class Objective:
     """Gives the loss's gradient with respect to each output's `raw`. A closed form is quicker than autograd."""
 
     @staticmethod
-    def from_loss(task: int, observations: Tensor, loss: Callable[[Outputs], Tensor]) -> "Objective":
-        """From a plain function of the outputs that returns a scalar."""
+    def from_loss(
+        task: int, observations: Tensor, loss: Callable[[Outputs], Tensor], reads_weights: bool = False
+    ) -> "Objective":
+        """From a plain function of the outputs that returns a scalar.
+
+        With `reads_weights`, its gradient also reaches any weights that it uses directly, or in passes of its own.
+        """
 
         def gradients(outputs: Outputs) -> dict[str, Tensor]:
             leaves = {name: output.like(output.raw.detach().requires_grad_()) for name, output in outputs.items()}
             raws = [leaf.raw for leaf in leaves.values()]
-            return dict(zip(leaves, torch.autograd.grad(loss(leaves), raws, materialize_grads=True), strict=True))
+            torch.autograd.backward(loss(leaves), inputs=None if reads_weights else raws)
+            found = (torch.zeros_like(raw) if raw.grad is None else raw.grad for raw in raws)
+            return dict(zip(leaves, found, strict=True))
 
         return Objective(task, observations, gradients)

@@ -60,6 +60,8 @@ class Experiment:
             network, device = build(stream(config.seed, "network")), choose_device(config.device)
             self.learner = Learner(network, blueprint, config.agent, device, build, self._replay_loss)
             self.agent = agent_type(config.agent, self.learner, stream(config.seed, "agent"))
+        if self.agent.steps_per_round < 1:
+            raise ConfigError("agent: steps_per_round, which is n_steps by default, must be at least 1")
         self.agent.plan(self.schedule)
         if isinstance(self.schedule, InferredSchedule):
             self.schedule.attach_inferrer(self.learner, config.seed)
