@@ -15,6 +15,7 @@ class InferringTrainer(Trainer):
 
     def _start_segment(self) -> None:
         self.collector.open(self.session.segment, self.session.position.step)
+        self.session.start_segment()
         if not self.session.position.step:
             self._start_visit()
 

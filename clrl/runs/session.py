@@ -126,7 +126,9 @@ class Session:
             self.learner.start_visit(visit)
 
     def observe(self, experience: Experience) -> None:
-        if (probed := self.segment.tasks[0]).is_scored_in_training and experience.source == probed.index:
+        probed, *others = self.segment.tasks
+        # Under task inference, an experience's source is not its true task.
+        if probed.is_scored_in_training and (not others or experience.source == probed.index):
             self.evaluator.training.keep_states(experience.observations)
         for method in self.learner.methods.values():
             method.observe(experience)

@@ -9,6 +9,7 @@ from clrl.config.resolve import resolve_config
 from clrl.evaluation.inference import score_inference
 from clrl.methods.inference.forget_me_not import log_evidence
 from clrl.runs.restoring import restore
+from clrl.runs.storage.checkpoints import Checkpoints
 from tests.helpers import METHODS, build, digest, outcome, small, toy, train_until
 
 pytestmark = pytest.mark.usefixtures("no_pictures")
@@ -139,3 +140,15 @@ def test_the_short_form_takes_overrides_and_bad_input_is_refused():
         resolve_config(config, ["task_inference=forget-me-not"])
     with pytest.raises(clrl.ConfigError, match="one task at a time"):
         build(toy(sequence={"joint": True}) | {"task_inference": "curl"})
+
+
+@pytest.mark.usefixtures("own_registries")
+def test_scores_and_probes_from_training_follow_the_true_visit(out):
+    clrl.register_probe("mean", lambda network, observations, task: observations.mean())
+    evaluation = {"probe_states": 64, "probes": ["mean"]}
+    config = unlabelled(inference={"max_tasks": 1}, evaluation=evaluation, steps=96)
+    for task in config["sequence"]["tasks"]:
+        task["measure"] = "training_reward"
+    run = clrl.train(config, folder := out())
+    assert run.scalars.query("tag == 'probe/mean'")["value"].tolist() == pytest.approx([3, -3], abs=0.3)
+    assert list(Checkpoints(folder / "checkpoints").newest()["training_scores"]["sums"]) == [1]
