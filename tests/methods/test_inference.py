@@ -152,3 +152,13 @@ def test_scores_and_probes_from_training_follow_the_true_visit(out):
     run = clrl.train(config, folder := out())
     assert run.scalars.query("tag == 'probe/mean'")["value"].tolist() == pytest.approx([3, -3], abs=0.3)
     assert list(Checkpoints(folder / "checkpoints").newest()["training_scores"]["sums"]) == [1]
+
+
+def test_curl_opens_a_task_only_on_a_full_buffer_however_impatient():
+    inferrer = build(unlabelled(method="curl", inference={"patience": 1, "warm_up": 0})).learner.methods[
+        "task_inference"
+    ]
+    noise = np.random.default_rng(0).normal(size=(4, 12)).astype(np.float32)
+    assert not any(inferrer.watch(3 + noise, True) for _ in range(150))
+    # Four time steps fill the buffer of 16.
+    assert [inferrer.watch(noise - 300, True) for _ in range(5)] == [False] * 4 + [True]

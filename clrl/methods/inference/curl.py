@@ -44,16 +44,15 @@ class CURL(Inferrer[CURLSettings]):
         losses = self.mixture.losses(inputs, chances.argmax(1), self.rng).numpy()
         is_poor = losses > self.settings.novelty * self._usual.max()
         known = chances.mean(0).argsort(descending=True, stable=True).tolist()
-        # A few poor states among many good ones are the present task's rare ones.
-        if is_poor.mean() <= 0.5:
+        # A few poor states among many good ones are the present task's rare ones. Before any fit, none is poor.
+        if is_poor.mean() <= 0.5 or not self._usual.any():
             self._poor = self._poor[:0]
             return known
         self._poor = np.concatenate((self._poor, observations[is_poor]))[-self.settings.buffer_size :]
         return [self.found, *known]
 
-    def watch(self, observations: np.ndarray, may_change: bool) -> bool:
-        is_filling = 0 < len(self._poor) < self.settings.buffer_size
-        return super().watch(observations, may_change and not is_filling)
+    def is_ready_to_open(self) -> bool:
+        return len(self._poor) == self.settings.buffer_size
 
     def open_task(self) -> None:
         with torch.no_grad():

@@ -36,6 +36,10 @@ class Inferrer(Method[S]):
         """Learn from observations of the present task."""
         raise NotImplementedError
 
+    def is_ready_to_open(self) -> bool:
+        """Whether it holds what `open_task` needs."""
+        return True
+
     def open_task(self) -> None:
         """Prepare the model of the present task, which is new."""
 
@@ -53,14 +57,14 @@ class Inferrer(Method[S]):
 
     def watch(self, observations: np.ndarray, may_change: bool) -> bool:
         """Take what one time step of the envs has led to. Returns whether the task has changed."""
-        before, settings = self.task, self.settings
+        before, settings, may_open = self.task, self.settings, self.is_ready_to_open()
         self.steps[before] += len(observations)
         ranking = self.ranking(observations) if self.steps[before] > settings.warm_up else [before]
         self._wins = self._wins + 1 if ranking[0] == self._rival else 1
         self._rival = ranking[0]
         if self._rival != before:
             # Observations in doubt teach no model.
-            if self._wins < settings.patience or not may_change:
+            if self._wins < settings.patience or not may_change or (self._rival == self.found and not may_open):
                 return False
             self.ran_out |= self._rival == settings.max_tasks
             self._move_to(next(task for task in ranking if task < settings.max_tasks))
