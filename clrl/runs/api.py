@@ -94,8 +94,8 @@ def build(config: ExperimentConfig, fresh: bool = True) -> Experiment:
         check_fits_file(config)
     experiment = Experiment(config)
     if fresh and config.init_from is not None:
-        sequence = experiment.sequence
-        sequence.warnings += load_initial_weights(experiment.learner, Path(config.init_from), sequence)
+        sequence, infers_tasks = experiment.sequence, config.task_inference is not None
+        sequence.warnings += load_initial_weights(experiment.learner, Path(config.init_from), sequence, infers_tasks)
     experiment.attach_methods()
     if fresh and config.continue_from is not None:
         with located("continue_from"):

@@ -21,14 +21,19 @@ _NUMBERED_BY_TASK = "task_biases|task_gains|embeddings|columns"
 _ROW_FOR_EACH_TASK = re.compile(r"^normalizer\.|^sharpness$|\.gates$")
 
 
-def load_initial_weights(model: Model, source: Path, sequence: Sequence | None = None) -> list[str]:
-    """Only the network is taken over: its weights and its observation statistics. Returns what to warn of."""
+def load_initial_weights(
+    model: Model, source: Path, sequence: Sequence | None = None, infers_tasks: bool = False
+) -> list[str]:
+    """Only the network is taken over: its weights and its observation statistics. Returns what to warn of.
+
+    Inferred tasks have no names yet, so they take the stored ones' parts in order.
+    """
     with located("init_from"):
         is_zip = source.is_file() and (source.suffix.lower() == ".zip" or zipfile.is_zipfile(source))
         weights = _read_zip(source, model, sequence) if is_zip else _read(source)
         run = None if is_zip else _run_of(source)
-        if run is not None and sequence is not None and model.blueprint.identity != "none":
-            weights = _by_name(weights, run.read_results().get("tasks", []), model, sequence)
+        if run is not None and sequence is not None and model.blueprint.identity != "none" and not infers_tasks:
+            weights = _by_name(weights, _stored_names(run), model, sequence)
         _check_shapes(weights, model.network.state_dict())
         model.network.load_state_dict(weights)
     if not (methods := [] if run is None else list(run.read_config().get("methods") or ())):
@@ -42,6 +47,16 @@ def load_initial_weights(model: Model, source: Path, sequence: Sequence | None =
 def _run_of(source: Path) -> RunFolder | None:
     """The run that `source` is, or whose checkpoint or file of weights it is."""
     return next((run for run in map(RunFolder, (source, source.parent.parent)) if run.holds_run()), None)
+
+
+def _stored_names(run: RunFolder) -> list[str]:
+    """The name behind each of its task numbers. An inferred task has that of the true task which it stood for."""
+    results = run.read_results()
+    names = results.get("tasks", [])
+    if not (inference := run.read_config().get("task_inference")):
+        return names
+    found = dict(enumerate((results.get("inference") or {}).get("true_task_of", [])))
+    return ["" if found.get(task) is None else names[found[task]] for task in range(inference["max_tasks"])]
 
 
 def _by_name(stored: Mapping[str, Tensor], names: list[str], model: Model, sequence: Sequence) -> Mapping[str, Tensor]:

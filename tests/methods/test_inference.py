@@ -162,3 +162,16 @@ def test_curl_opens_a_task_only_on_a_full_buffer_however_impatient():
     assert not any(inferrer.watch(3 + noise, True) for _ in range(150))
     # Four time steps fill the buffer of 16.
     assert [inferrer.watch(noise - 300, True) for _ in range(5)] == [False] * 4 + [True]
+
+
+def test_init_from_gives_each_task_the_head_that_was_inferred_for_it(out):
+    def heads(experiment):
+        return [head.weight for head in experiment.learner.network.towers["actor"].heads["policy"]]
+
+    config = unlabelled(inference={"max_tasks": 3})
+    config["sequence"]["order"] = ["t1", "t0"]
+    clrl.train(config, folder := out())
+    stored, start = heads(restore(folder)[0]), {"init_from": str(folder)}
+    torch.testing.assert_close(heads(build(toy(env={"size": 12}) | start)), [stored[1], stored[0]])
+    config["sequence"]["tasks"].reverse()
+    torch.testing.assert_close(heads(build(config | start)), stored)
