@@ -49,6 +49,15 @@ SMALL = {
     "redo": {"every": 5, "tau": 0.6},
     "shrink_perturb": {"every": 3},
     "xdg": {"gated": 0.5},
+    "imm": {"states": 16},
+    "ebll": {"autoencoder_steps": 3},
+    "gem": {"memory_size": 24},
+    "dmc": {"states": 32, "transfer_steps": 3},
+    "progress_compress": {"states": 16, "transfer_steps": 3},
+    "pathnet": {"modules": 3, "path_width": 2},
+    "den": {"max_drift": 0.01},
+    "c_chain": {"states": 48},
+    "normalize_project": {"every": 3},
 }
 """Settings under which each method acts within a few updates."""
 
@@ -58,6 +67,8 @@ _VARIANTS = [
     ("pseudo_rehearsal", {"conditional": True}),
     ("pseudo_rehearsal", {"feature_weight": 0.3}),
     ("pseudo_rehearsal", {"replay": "features"}),
+    ("repr", {"generator_distillation": 5}),
+    ("imm", {"merge": "mean"}),
     ("redo", {"states": 40}),
     ("vcl", {"covers": "all"}),
     *(("rehearsal", {"selection": rule, "candidates": 32}) for rule in ("herding", "gradient_matching")),

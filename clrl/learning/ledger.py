@@ -16,10 +16,12 @@ class Ledger:
         self._names: list[str] = []
         self._values: list[Tensor] = []
         self._totals: dict[str, list[float]] = {}
+        self.latest: dict[str, Tensor] = {}
 
     def record(self, name: str, value: Tensor) -> None:
         self._names.append(name)
         self._values.append(value)
+        self.latest[name] = value
 
     def add(self, name: str, value: float) -> None:
         total = self._totals.setdefault(name, [0.0, 0])

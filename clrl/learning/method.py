@@ -17,7 +17,16 @@ if TYPE_CHECKING:
     from clrl.learning.learner import Learner
 
 Need = Literal[
-    "boundaries", "identity", "units", "fresh_network", "replay_loss", "standard_network", "plain_layers", "resets"
+    "boundaries",
+    "identity",
+    "units",
+    "fresh_network",
+    "replay_loss",
+    "standard_network",
+    "plain_layers",
+    "resets",
+    "layer_norm",
+    "agent_loss",
 ]
 Trait = Literal["multiple_models", "episodic_memory", "generative", "uncertainty", "online"]
 S = TypeVar("S", bound=Settings)
@@ -104,6 +113,9 @@ class Method(Generic[S]):
 
     def observe(self, experience: Experience) -> None:
         """See new transitions before the agent learns from them. Copy whatever you keep."""
+
+    def round_end(self) -> None:
+        """Called once the agent has learned from them, before it acts again. The place to change its policy."""
 
     def loss(self) -> Tensor | None:
         """A scalar to add to the objective. Run the network through `learner.predict`."""

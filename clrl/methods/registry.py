@@ -31,7 +31,22 @@ _FIRST_RELEASED = {
     "xdg": ("structure.xdg:XdG", "Silences a fixed random share of the units for each task"),
     "vcl": ("structure.vcl:VCL", "Gaussian weights, with each posterior as the next task's prior"),
 }
-_BUILT_IN = {**_FIRST_RELEASED}
+_BUILT_IN = {
+    **_FIRST_RELEASED,
+    "imm": ("regularization.imm:IMM", "Deploys a merge of each task's final weights"),
+    "ebll": ("rehearsal.ebll:EBLL", "LwF that also holds a learned code of each old task's features"),
+    "gem": ("rehearsal.gem:GEM", "Turns the gradient until it harms no old task's memory"),
+    "dmc": ("rehearsal.dmc:DMC", "Learns each task afresh, then fits a new network to the old one and to it"),
+    "c_chain": ("plasticity.c_chain:CChain", "Limits how much an update changes the outputs on other states"),
+    "normalize_project": ("plasticity.normalize_project:NormalizeProject", "LayerNorm, with weights of a fixed norm"),
+    "parseval": ("plasticity.parseval:Parseval", "Keeps the hidden layers' weights orthogonal"),
+    "progress_compress": (
+        "structure.progress_compress:ProgressCompress",
+        "Learns each task in an active column, then distils it into a base under EWC",
+    ),
+    "pathnet": ("structure.pathnet:PathNet", "Evolves a path through modules for each task, and freezes it"),
+    "den": ("structure.den:DEN", "Retrains the units that a task uses, splits those that drift, and adds new ones"),
+}
 METHODS = Registry["type[Method]"](
     "method",
     "clrl.Method",

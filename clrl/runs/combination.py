@@ -7,6 +7,7 @@ from typing import get_args
 from gymnasium.spaces import Box, Discrete
 
 from clrl.agents.agent import Agent
+from clrl.agents.settings import AgentSettings
 from clrl.common.errors import ConfigError, located
 from clrl.common.seeding import derive_seed, stream
 from clrl.common.settings import Settings
@@ -44,6 +45,12 @@ def identity_under(config: ExperimentConfig, methods: Methods) -> Identity:
         return "none"
     needed = any("identity" in method.needs_under(config.methods[name]) for name, method in methods.items())
     return "head" if needed else config.agent.task_identity
+
+
+def agent_settings_under(config: ExperimentConfig, methods: Methods) -> AgentSettings:
+    """A method that needs LayerNorm brings it."""
+    needed = any("layer_norm" in method.needs_under(config.methods[name]) for name, method in methods.items())
+    return config.agent.model_copy(update={"layer_norm": True}) if needed else config.agent
 
 
 def check_heads(config: ExperimentConfig, agent: type[Agent], sequence: Sequence) -> Mapping[str, HeadKind]:

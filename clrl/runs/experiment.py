@@ -30,7 +30,14 @@ from clrl.nets.network import Network
 from clrl.nets.outputs import Outputs
 from clrl.nets.standard import StandardNetwork
 from clrl.nets.trial import try_network
-from clrl.runs.combination import attach_methods, check_combination, check_heads, decides_network, identity_under
+from clrl.runs.combination import (
+    agent_settings_under,
+    attach_methods,
+    check_combination,
+    check_heads,
+    decides_network,
+    identity_under,
+)
 from clrl.runs.inferred_schedule import InferredSchedule
 from clrl.runs.lineage import whole_sequence
 from clrl.runs.machine import choose_device, format_bytes, memory_limit
@@ -54,12 +61,13 @@ class Experiment:
             self.sequence.check_copies(config.agent.n_envs, 1 if config.env_workers == "auto" else config.env_workers)
         self._check_shared_visits()
         self.schedule = InferredSchedule(self.sequence, inference) if inference else Schedule(self.sequence, is_told)
-        blueprint = Blueprint.of(self.schedule, config.agent, check_heads(config, agent_type, self.sequence), identity)
+        settings = agent_settings_under(config, methods)
+        blueprint = Blueprint.of(self.schedule, settings, check_heads(config, agent_type, self.sequence), identity)
         build = partial(self._network, blueprint)
         with seeded_generators(derive_seed(config.seed, "agent")):
             network, device = build(stream(config.seed, "network")), choose_device(config.device)
             self.learner = Learner(network, blueprint, config.agent, device, build, self._replay_loss)
-            self.agent = agent_type(config.agent, self.learner, stream(config.seed, "agent"))
+            self.agent = agent_type(settings, self.learner, stream(config.seed, "agent"))
         if self.agent.steps_per_round < 1:
             raise ConfigError("agent: steps_per_round, which is n_steps by default, must be at least 1")
         self.agent.plan(self.schedule)

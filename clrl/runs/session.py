@@ -141,6 +141,8 @@ class Session:
         """Call once the agent has played these steps and learned from them."""
         position, before = self.position, self.position.step
         position.step += steps
+        for method in self.learner.methods.values():
+            method.round_end()
         if not self.steps_left or crossed(before, position.step, self._log_every):
             scalars = {**agent_scalars(), **self.learner.scalars()}
             self.recorder.log_training(position.step, self.segment, scalars)

@@ -28,7 +28,18 @@ _POLICIES: dict[type, tuple[type, ...]] = {
 _OPTIMIZERS = (optim.Adam, optim.AdamW, optim.SGD, optim.RMSprop, RMSpropTFLike)
 # An allow-list, so that a hook which `Method` gains later is refused here rather than silently never called.
 _HONOURED = {
-    *("task_start", "task_end", "observe", "loss", "penalize", "project", "mobility", "after_step", "on_edit"),
+    *(
+        "task_start",
+        "task_end",
+        "observe",
+        "round_end",
+        "loss",
+        "penalize",
+        "project",
+        "mobility",
+        "after_step",
+        "on_edit",
+    ),
     *("importance", "stored_bytes", "peak_bytes", "scalars", "samples", "state_dict", "load_state_dict"),
     *("needs_under", "conflict_with"),
 }
@@ -38,6 +49,8 @@ _HOOK_REASONS = {
 }
 _PROVIDED = {"boundaries", "units", "fresh_network", "resets"}
 _NEED_REASONS = {
+    "agent_loss": "needs the size of the agent's loss, which stable-baselines3 keeps inside train()",
+    "layer_norm": "needs LayerNorm in every hidden layer, and a stable-baselines3 policy has none",
     "identity": "needs a head for each task, and a stable-baselines3 policy has one",
     "replay_loss": "needs the agent's loss on stored transitions, which stable-baselines3 keeps inside train()",
     "standard_network": "with these settings it needs clrl's standard network, which the model's own replaces",

@@ -1,10 +1,13 @@
 import copy
 
+import numpy as np
 import pytest
 import torch
+from scipy.integrate import quad
 
 import clrl
 from clrl.learning.method import Edit
+from clrl.learning.optimizers.trac import TRAC
 from tests.helpers import build, nudge, outcome, toy, train_until
 
 CHOICES = {
@@ -114,11 +117,59 @@ def test_a_users_optimizer_may_draw_noise_but_not_take_a_built_in_name(out):
     assert outcome(broken) == outcome(whole)
 
 
+def test_trac_follows_its_definition_and_reaches_the_minimum():
+    def erfi(x):
+        return 2 / np.sqrt(np.pi) * quad(lambda t: np.exp(t * t), 0, x)[0]
+
+    start, goal = torch.tensor([[1.0, -2, 0], [2, 1, -1]], dtype=torch.float64)
+    ours, base = start.clone().requires_grad_(), start.clone().requires_grad_()
+    trac, adam = TRAC([ours], 0.05), torch.optim.Adam([base], 0.05)
+    tuners = dict.fromkeys((0.9, 0.99, 0.999, 0.9999, 0.99999, 0.999999), (1e-08, 0.0))
+    for _ in range(150):
+        ours.grad, base.grad = ours.detach() - goal, ours.detach() - goal
+        slope = float(base.grad @ (base.detach() - start))
+        tuners = {b: (b * total - slope, b * b * square + slope**2) for b, (total, square) in tuners.items()}
+        scale = sum(1e-8 * erfi(total / (np.sqrt(2 * square) + 1e-8)) for total, square in tuners.values())
+        for optimizer in (trac, adam):
+            optimizer.step()
+        torch.testing.assert_close(ours, start + max(0, scale / erfi(0.5**0.5)) * (base - start))
+    assert (ours - goal).norm() < 0.1 * (start - goal).norm()
+
+
+# The toy runs are too short for a scale of 1e-8 to grow.
+QUICK_TRAC = {"optimizer": "trac", "optimizer_kwargs": {"initial_scale": 0.1}}
+
+
+def test_trac_leaves_idle_heads_and_reset_weights_where_they_are():
+    learner = build(toy("dqn", settings=QUICK_TRAC)).learner
+    head = learner.network.towers["trunk"].heads["q"][1].weight
+    for task in (1, 1, 1, 0):
+        idle = head.detach().clone()
+        nudge(learner, task)
+    learner.apply([Edit(torch.arange(4), torch.ones(4))])
+    learner.parameters.gradient.zero_()
+    before = learner.parameters.values.clone()
+    learner.optimizer.step([0])
+    assert torch.equal(head, idle) and (learner.parameters.values != before)[:8].tolist() == [False] * 4 + [True] * 4
+
+
+@pytest.mark.usefixtures("no_pictures")
+@pytest.mark.parametrize(("agent", "rule"), [("ppo", "reset"), ("dqn", "keep"), ("pqn", "keep"), ("sac", "keep")])
+def test_trac_trains_every_agent_and_resumes_exactly(agent, rule, out):
+    chosen = toy(agent, ["continual_backprop"], settings=QUICK_TRAC | {"boundary": {"optimizer": rule}})
+    whole, broken = out(), out()
+    clrl.train(chosen, whole)
+    train_until(chosen, broken, 100)
+    clrl.resume(broken)
+    assert outcome(broken) == outcome(whole)
+
+
 @pytest.mark.parametrize(
     ("settings", "methods", "message"),
     [
         ({"optimizer": "LBFGS"}, [], "without a closure"),
         ({"optimizer": "Adafactor"}, ["redo"], "methods.redo: resets weights"),
+        ({"optimizer": "trac", "optimizer_kwargs": {"discounts": [2]}}, [], "discounts must lie"),
         ({"optimizer": "adamm"}, [], "Did you mean 'adam"),
         ({"optimizer": "rmsprop", "betas": [0.5, 0.9]}, [], "RMSprop would not read it"),
         ({"optimizer_kwargs": {"amsgrd": True}}, [], "Did you mean 'amsgrad'"),

@@ -1,15 +1,20 @@
 """What must hold for every registered method, on every agent."""
 
+import contextlib
 import functools
 import itertools
+import os
+import random
 
 import pytest
 import torch
 
 import clrl
+from clrl.agents.ppo import PPO
+from clrl.config.resolve import resolve_config
 from clrl.learning.method import Visit
 from clrl.methods.registry import find_method
-from clrl.runs.combination import attach_methods
+from clrl.runs.combination import attach_methods, check_combination
 from tests.helpers import (
     CASES,
     IMAGE,
@@ -68,7 +73,8 @@ def test_methods_run_in_one_order_however_they_were_attached():
 @every_method
 def test_acts_and_resumes_exactly_under_the_other_agents(name, agent, baseline, out):
     config, whole, broken = toy(agent, [name]), out(), out()
-    refusals = {("sac", "clear"): "SAC has no replay_loss", ("pqn", "hat"): "layer_norm ties a layer's units"}
+    refusals = {("sac", "clear"): "SAC has no replay_loss"}
+    refusals |= dict.fromkeys([("pqn", "hat"), ("pqn", "den")], "layer_norm ties a layer's units")
     if (agent, name) in refusals:
         with pytest.raises(clrl.ConfigError, match=refusals[agent, name]):
             build(config)
@@ -107,21 +113,47 @@ def test_the_three_main_methods_work_together_in_any_order(agent, images, out):
         assert digest(toy(agent, [name for name in names if name != dropped], env=env), out()) != together
 
 
+CONSOLIDATING = {"repr", "dmc", "progress_compress"}
+DEPLOYING = {*CONSOLIDATING, "gdumb", "imm"}
+OWN_NETWORK = {"separate", "progressive", "packnet", "hat", "xdg", "vcl", "pathnet", "den", "progress_compress"}
+STANDARD_NETWORK = {"ebll", "normalize_project"}
+BY_UNIT = {"continual_backprop", "redo", "parseval"}
+PLASTICITY = {*BY_UNIT, "shrink_perturb", "l2_init", "c_chain", "normalize_project"}
+
+
 def clashes(pair):
     """The pairs that cannot share a run, written out apart from the code that decides it."""
-    own_network = {"separate", "progressive", "packnet", "hat", "xdg", "vcl"}
-    deploying = {"repr", "gdumb"}
-    return set(pair) <= own_network | deploying
+    return any(
+        {one, other} <= OWN_NETWORK | DEPLOYING
+        or (one in OWN_NETWORK and other in STANDARD_NETWORK)
+        or (one in CONSOLIDATING and other not in PLASTICITY)
+        or (one in {"xdg", "pathnet", "den"} and other in BY_UNIT)
+        for one, other in (pair, pair[::-1])
+    )
 
 
-@pytest.mark.parametrize("pair", list(itertools.combinations(METHODS, 2)), ids="+".join)
-def test_every_pair_trains_unless_it_is_known_to_clash(pair):
-    if not clashes(pair):
-        visit_three_tasks(build(toy("ppo", pair, tasks=3)).learner)
-        return
-    with pytest.raises(clrl.ConfigError, match=r"cannot be combined with \w+: .{20}") as refusal:
-        build(toy("ppo", pair, tasks=3))
-    assert all(name in str(refusal.value) for name in pair)
+def sampled_pairs():
+    """Each method that is able to meets four others. Set CLRL_ALL_PAIRS=1 to train every pair."""
+    pairs = [pair for pair in itertools.combinations(METHODS, 2) if not clashes(pair)]
+    if os.environ.get("CLRL_ALL_PAIRS"):
+        return pairs
+    random.Random(0).shuffle(pairs)
+    return sorted({pair for name in METHODS for pair in [each for each in pairs if name in each][:4]})
+
+
+@pytest.mark.parametrize("pair", sampled_pairs(), ids="+".join)
+def test_a_pair_trains_together(pair):
+    visit_three_tasks(build(toy("ppo", pair, tasks=3)).learner)
+
+
+def test_exactly_the_pairs_that_clash_are_refused_with_a_reason():
+    config = resolve_config(toy())
+    settings = {name: find_method(name).settings_type() for name in METHODS}
+    for pair in itertools.combinations(METHODS, 2):
+        paired = config.model_copy(update={"methods": {name: settings[name] for name in pair}})
+        with pytest.raises(clrl.ConfigError) if clashes(pair) else contextlib.nullcontext() as refusal:
+            check_combination(paired, PPO, {name: find_method(name) for name in pair})
+        assert not refusal or (all(name in str(refusal.value) for name in pair) and len(str(refusal.value)) > 60)
 
 
 def visit_three_tasks(learner):
@@ -131,7 +163,10 @@ def visit_three_tasks(learner):
         for step in range(3):
             for method in learner.methods.values():
                 method.observe(random_experience(learner, 16, task, seed=step))
+            learner.ledger.record("loss/agent", torch.ones(()))
             nudge(learner, task, seed=step)
+            for method in learner.methods.values():
+                method.round_end()
         learner.end_visit(visit)
         assert learner.ledger.take_means()["train/gradient_norm"] < 1e6
         assert learner.parameters.values.isfinite().all() and not torch.equal(learner.parameters.values, before)
@@ -141,7 +176,7 @@ def visit_three_tasks(learner):
 def test_hidden_boundaries_admit_only_methods_that_need_none(name, out):
     task = {"env": "Ant-v5", "physics": {"friction": {"low": 0.02, "high": 2}}, "repeat": 2, "max_episode_steps": 5}
     sequence = {"tasks": [task | {"low": 0}], "hide_identity": True, "hide_boundaries": True}
-    free = {"agem", "clear", "continual_backprop", "l2_init", "redo", "rehearsal", "shrink_perturb"}
+    free = {"agem", "gem", "clear", "rehearsal", *PLASTICITY}
     config = toy("ppo", small(name), sequence=sequence, steps=40)
     if name in free:
         assert digest(config, out()) != digest(toy("ppo", sequence=sequence, steps=40), out())

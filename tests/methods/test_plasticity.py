@@ -4,7 +4,7 @@ import torch
 
 from clrl.common.seeding import stream
 from clrl.learning.method import Step
-from tests.helpers import build, nudge, random_states, scramble, toy
+from tests.helpers import build, nudge, random_experience, random_states, scramble, toy
 
 CNN = {"env": {"image": [2, 40, 40]}, "settings": {"encoder": "nature_cnn", "task_gains": True}}
 
@@ -147,3 +147,51 @@ def test_a_unit_that_cannot_be_redrawn_is_not_cut_off():
     method.mobility = lambda: 1 - learner.parameters.mask(frozen.parameters())
     nudge(learner)
     assert method.replaced == {"trunk.dense1": 0, "trunk.dense2": 16}
+
+
+def test_parseval_adds_the_gradient_of_its_penalty_in_actor_and_critic():
+    def gradient(strength):
+        learner = build(toy("ppo", {"parseval": {"strength": strength}}, settings={"max_grad_norm": None})).learner
+        scramble(learner)
+        weights = [layer.weight.detach().clone() for layer in learner.network.hidden_layers()]
+        nudge(learner)
+        return weights, [layer.weight.grad for layer in learner.network.hidden_layers()]
+
+    (weights, plain), (_, penalised) = gradient(0), gradient(1e-3)
+    assert len(weights) == 4
+    for w, without, with_it in zip(weights, plain, penalised, strict=True):
+        torch.testing.assert_close(with_it - without, 1e-3 * (64 / 16) ** 2 * 4 * (w @ w.T @ w - 2 * w))
+
+
+@pytest.mark.parametrize("agent", ["ppo", "sac"])
+def test_projection_restores_each_layers_norm_and_leaves_the_outputs_alone(agent):
+    settings = {"learning_rate": 0, "task_identity": "input"}
+    for learner in build(toy(agent, {"normalize_project": {"every": 2}}, settings=settings)).learner.with_critic():
+        layers, states = learner.network.hidden_layers(), random_states(learner, 6)
+        first = [layer.weight.norm().item() for layer in layers]
+        scramble(learner, 1)
+        before = outputs(learner, states)
+        for has_projected in (False, True):
+            nudge(learner)
+            assert ([layer.weight.norm().item() for layer in layers] == pytest.approx(first)) == has_projected
+        torch.testing.assert_close(outputs(learner, states), before, atol=2e-3, rtol=0)
+
+
+@pytest.mark.parametrize(("agent", "share"), [("dqn", 0.01), ("ppo", 0.05)])
+def test_c_chain_scales_the_change_since_the_last_update_to_a_share_of_the_agents_loss(agent, share):
+    learner = build(toy(agent, {"c_chain": {"states": 1}}, settings={"learning_rate": 0.05})).learner
+    method, seen, acting = learner.methods["c_chain"], random_experience(learner, 9), learner.blueprint.outputs[0]
+    method.observe(seen)
+    state, losses, churns = torch.from_numpy(seen.observations[-1:]), [-3.0, 1.0], []
+    raws = [learner.infer(state, 0).outputs[acting].raw]
+    nudge(learner)
+    for loss in losses:
+        raws.append(learner.infer(state, 0).outputs[acting].raw)
+        before, now = raws[-2:]
+        kl = (before.softmax(1) * (before.log_softmax(1) - now.log_softmax(1))).sum()
+        churns.append(float((now - before).square().mean() if agent == "dqn" else kl))
+        learner.ledger.record("loss/agent", torch.tensor(loss))
+        learner.ledger.take_means()
+        nudge(learner, seed=len(raws))
+    expected = share * (0.999 * 3 + 1) / (0.999 * churns[0] + churns[1]) * churns[1]
+    assert learner.ledger.take_means()["loss/c_chain"] == pytest.approx(expected, rel=2e-3)

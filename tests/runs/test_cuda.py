@@ -22,7 +22,7 @@ every_problem = pytest.mark.parametrize(
         pytest.param("ppo", {"continuous": True}, id="ppo-continuous"),
     ],
 )
-CHOOSE_ON_THE_HOST = {"continual_backprop", "redo", "shrink_perturb"}
+CHOOSE_ON_THE_HOST = {"continual_backprop", "redo", "shrink_perturb", "gem", "pathnet"}
 
 
 def assert_alike(run, reference, config):

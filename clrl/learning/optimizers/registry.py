@@ -17,7 +17,8 @@ _TORCH = {
 OPTIMIZERS = Registry["type[torch.optim.Optimizer]"](
     "optimizer",
     "torch.optim.Optimizer",
-    {name.lower(): (f"torch.optim:{name}", summary) for name, summary in _TORCH.items()},
+    {name.lower(): (f"torch.optim:{name}", summary) for name, summary in _TORCH.items()}
+    | {"trac": ("clrl.learning.optimizers.trac:TRAC", "Adam, drawn towards the first weights by a self-tuned amount")},
 )
 
 

@@ -18,7 +18,7 @@ from clrl.nets.global_generators import seeded_generators
 
 Factory = Callable[[list[Tensor]], torch.optim.Optimizer]
 # What torch's optimizers remember of each weight: directions start again at zero, and scales at their mean.
-_DIRECTIONS = {"exp_avg", "momentum_buffer", "grad_avg", "prev", "ax"}
+_DIRECTIONS = {"exp_avg", "momentum_buffer", "grad_avg", "prev", "ax", "summed_steps"}
 _SCALES = {"exp_avg_sq", "max_exp_avg_sq", "square_avg", "sum", "exp_inf", "acc_delta", "step_size"}
 
 

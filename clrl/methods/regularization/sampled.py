@@ -17,6 +17,10 @@ from clrl.methods.reservoir import Reservoir
 _LAST_SHARE = 0.25
 
 
+def steps_before_sample(visit: Visit, states: int) -> int:
+    return 0 if visit.is_guess else max(0, visit.steps - max(states, int(_LAST_SHARE * visit.steps)))
+
+
 class SampledPenaltySettings(PenaltySettings):
     states: Count = 1024
     """How many states the importances are measured on."""
@@ -38,8 +42,7 @@ class SampledPenalty(QuadraticPenalty[S]):
         raise NotImplementedError
 
     def task_start(self, visit: Visit) -> None:
-        early = max(0, visit.steps - max(self.settings.states, int(_LAST_SHARE * visit.steps)))
-        self._sample.clear(skip=0 if visit.is_guess else early)
+        self._sample.clear(skip=steps_before_sample(visit, self.settings.states))
 
     def observe(self, experience: Experience) -> None:
         self._sample.add(experience)

@@ -9,7 +9,7 @@ from clrl.common.settings import NonNegative
 from clrl.methods.rehearsal.stored import Rehearsal, RehearsalSettings
 
 # A smaller divergence is rounding error. Its gradient points anywhere, and a projection would follow it in full.
-_UNCHANGED = 1e-6
+UNCHANGED = 1e-6
 
 
 def without_conflict(gradient: Tensor, reference: Tensor) -> Tensor:
@@ -35,5 +35,5 @@ class AGEM(Rehearsal):
     def project(self, gradient: Tensor) -> None:
         if (memory_loss := super().loss()) is not None:
             self.learner.ledger.record("loss/agem", memory_loss.detach())
-            has_moved = memory_loss.detach() > _UNCHANGED * self.settings.strength
+            has_moved = memory_loss.detach() > UNCHANGED * self.settings.strength
             gradient.copy_(without_conflict(gradient, self.learner.gradient_of(memory_loss) * has_moved))

@@ -71,17 +71,21 @@ class Distillation(Method[S]):
     def predict(self, states: Tensor, task: int) -> Prediction:
         return self.learner.predict(states, task)
 
-    def loss(self) -> Tensor | None:
-        settings, tasks = self.settings, self.old_tasks()
-        if not tasks or not settings.strength:
-            return None
+    def task_loss(self, task: int) -> Tensor:
+        """For each state of one batch."""
+        lesson = self.lesson(task)
+        outputs = self.predict(lesson.states, task).outputs
+        return distillation_loss(outputs, lesson.targets, self.settings.temperature, self.settings.value_weight)
+
+    def rehearse(self) -> tuple[float, list[Tensor]]:
+        """The weight of the old tasks together, and the losses of those that this update rehearses."""
+        settings, tasks = self.settings, self.old_tasks() if self.settings.strength else []
         # Weights of 1 and t − 1 are in the ratio of van de Ven's 1/t and 1 − 1/t.
         weight = settings.strength * (len(tasks) if settings.weighting == "per_task" else 1)
         if len(tasks) > settings.tasks_per_update:
             tasks = self.rng.choice(tasks, settings.tasks_per_update, replace=False).tolist()
-        losses = []
-        for task in tasks:
-            lesson = self.lesson(task)
-            outputs = self.predict(lesson.states, task).outputs
-            losses.append(distillation_loss(outputs, lesson.targets, settings.temperature, settings.value_weight))
-        return weight * torch.cat(losses).mean()
+        return weight, [self.task_loss(task) for task in tasks]
+
+    def loss(self) -> Tensor | None:
+        weight, losses = self.rehearse()
+        return weight * torch.cat(losses).mean() if losses else None

@@ -1,6 +1,8 @@
 """A Wasserstein GAN with a gradient penalty (Gulrajani et al. 2017). Only its generator is kept."""
 
+import math
 from collections.abc import Callable
+from dataclasses import dataclass
 from functools import partial
 
 import numpy as np
@@ -33,7 +35,42 @@ def critic_loss(critic: Callable[[Tensor], Tensor], real: Tensor, fake: Tensor, 
     return critic(fake).mean() - critic(real).mean() + _PENALTY * (steepness - 1).relu().square().mean()
 
 
+@dataclass(frozen=True)
+class Predecessor:
+    """The conditional generator of the last boundary, which a new one imitates on the old tasks (Zhai et al. 2019)."""
+
+    generator: LearnedGenerator
+    tasks: list[int]
+    states: Tensor
+    """Its samples. They only set the new generator's scale, which must span all tasks."""
+    weight: float
+
+    def loss(self, successor: LearnedGenerator, rng: np.random.Generator) -> Tensor:
+        """The L1 distance on the same noise and condition, over the root of a state's size.
+
+        Its gradient at a state then has a length of `weight`, beside the critic's of about 1.
+        """
+        codes = torch.cat([successor.task_codes(task, 1) for task in self.tasks])
+        chosen = torch.from_numpy(rng.integers(len(codes), size=BATCH)).to(codes.device)
+        inputs = torch.cat((successor.latents(BATCH, rng), codes[chosen]), 1)
+        with torch.no_grad():
+            wanted = successor.standardized(self.generator.unstandardized(self.generator.writer(inputs)))
+        return self.weight * math.sqrt(wanted[0].numel()) * (successor.writer(inputs) - wanted).abs().mean()
+
+
 class GAN(LearnedGenerator):
+    _predecessor: Predecessor | None = None
+
+    def succeed(self, predecessor: Predecessor, task: int, states: Tensor, rng: np.random.Generator) -> int:
+        """Learn `task` from its states, and the old tasks from the predecessor."""
+        self._predecessor = predecessor
+        operations = self.fit({task: states}, rng, None)
+        self._predecessor = None
+        return operations
+
+    def _measure(self, states: Tensor) -> None:
+        super()._measure(torch.cat((states, self._predecessor.states)) if self._predecessor else states)
+
     def learn(self, draw: Draw, rng: np.random.Generator, feature_loss: FeatureLoss | None) -> int:
         critic = self.new_reader(1, rng)
         for parameter in self.writer.parameters():
@@ -52,8 +89,10 @@ class GAN(LearnedGenerator):
                     fake = forge(codes)
                 shares = uniform(rng, (BATCH,), real.device)
                 fitters[0].descend(critic_loss(partial(critic, codes=codes), real, fake, shares))
-            fitters[1].descend(-critic(forge(codes), codes).mean())
+            loss = -critic(forge(codes), codes).mean()
+            fitters[1].descend(loss + self._predecessor.loss(self, rng) if self._predecessor else loss)
         reading, writing = map(count_multiplications, (lambda: critic(real, codes), lambda: forge(codes)))
         # The penalty's second derivative costs about as much as one more training pass.
         critic_step = 4 * TRAINING_PASSES * reading + writing
-        return self.steps * (_CRITIC_STEPS * critic_step + TRAINING_PASSES * (reading + writing))
+        imitation = (TRAINING_PASSES + 1) * writing if self._predecessor else 0
+        return self.steps * (_CRITIC_STEPS * critic_step + imitation + TRAINING_PASSES * (reading + writing))

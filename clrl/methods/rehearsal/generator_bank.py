@@ -1,19 +1,20 @@
 """The generators of all finished tasks: one each, or a single conditional one that replays itself."""
 
-from typing import Literal
+from typing import Literal, Self
 
 import numpy as np
 import torch
+from pydantic import model_validator
 from torch import Tensor
 
 from clrl.common.errors import ConfigError
 from clrl.common.seeding import stream
-from clrl.common.settings import Count, Settings
+from clrl.common.settings import Count, NonNegative, Settings
 from clrl.common.state import State
 from clrl.envs.spaces import ObservationFormat
 from clrl.methods.inference.mixture import Mixture, MixtureCopy
 from clrl.methods.rehearsal.feature_loss import FeatureLoss
-from clrl.methods.rehearsal.gan import GAN
+from clrl.methods.rehearsal.gan import GAN, Predecessor
 from clrl.methods.rehearsal.generators import Generator, Noise
 from clrl.methods.rehearsal.vae import VAE
 
@@ -30,6 +31,14 @@ class GeneratorSettings(Settings):
     generator_steps: Count = 1000
     latent_size: Count | None = None
     """By default 32, or the size of a smaller observation."""
+    generator_distillation: NonNegative = 0.0
+    """Above 0, a conditional GAN imitates its predecessor with this weight, rather than retraining on its samples."""
+
+    @model_validator(mode="after")
+    def _check_generator_distillation(self) -> Self:
+        if self.generator_distillation and (self.generator, self.conditional) != ("gan", True):
+            raise ValueError("generator_distillation needs generator: gan and conditional: true")
+        return self
 
 
 class GeneratorBank:
@@ -65,13 +74,15 @@ class GeneratorBank:
         self, task: int, states: Tensor, rng: np.random.Generator, feature_loss: FeatureLoss | None = None
     ) -> int:
         """Returns the multiply-accumulates spent."""
-        data = {task: states}
-        if self._settings.conditional:
-            older = [old for old in self.tasks if old != task]
-            data |= {old: self.sample(old, max(1, len(states) // len(older)), rng) for old in older}
+        older = [old for old in self.tasks if old != task and self._settings.conditional]
+        replayed = {old: self.sample(old, max(1, len(states) // len(older)), rng) for old in older}
+        last, weight = self._generators.get(_SHARED), self._settings.generator_distillation
         generator = self._generators[self._key(task)] = self._new(rng)
         self.tasks = sorted({*self.tasks, task})
-        return generator.fit(data, rng, feature_loss)
+        if weight and older and isinstance(generator, GAN) and isinstance(last, GAN):
+            predecessor = Predecessor(last, older, torch.cat(list(replayed.values())), weight)
+            return generator.succeed(predecessor, task, states, rng)
+        return generator.fit({task: states} | replayed, rng, feature_loss)
 
     def sample(self, task: int, count: int, rng: np.random.Generator) -> Tensor:
         return self._generators[self._key(task)].sample(task, count, rng).to(self._device, non_blocking=True)

@@ -1,6 +1,7 @@
 """Learning without forgetting (Li and Hoiem 2016): distil the old tasks' outputs on the current task's states."""
 
 import numpy as np
+from torch import Tensor
 
 from clrl.common.settings import Positive
 from clrl.learning.learner import Learner
@@ -20,9 +21,12 @@ class LearningWithoutForgetting(TeacherDistillation[LwFSettings]):
     def __init__(self, settings: LwFSettings, learner: Learner, rng: np.random.Generator) -> None:
         super().__init__(settings, learner, rng, _STATES)
 
+    def draw_states(self) -> Tensor:
+        """A batch for the teacher to label."""
+        seen, count = self.sample.observations, self.settings.batch_size
+        self.learner.costs.add_passes(count)
+        return self.learner.tensor(seen[self.rng.integers(len(seen), size=count)])
+
     def lesson(self, task: int) -> Lesson:
         assert self.teacher is not None
-        seen, learner = self.sample.observations, self.learner
-        states = learner.tensor(seen[self.rng.integers(len(seen), size=self.settings.batch_size)])
-        learner.costs.add_passes(len(states))
-        return Lesson.taught_by(self.teacher, states, task)
+        return Lesson.taught_by(self.teacher, self.draw_states(), task)

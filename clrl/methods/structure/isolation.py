@@ -10,7 +10,7 @@ from clrl.common.settings import Settings
 from clrl.common.state import State
 from clrl.learning.experience import Experience
 from clrl.learning.learner import Learner
-from clrl.learning.method import Method, Visit
+from clrl.learning.method import Edit, Method, Visit
 
 S = TypeVar("S", bound=Settings)
 
@@ -40,6 +40,12 @@ class Isolation(Method[S]):
     def refresh(self) -> None:
         """Call whenever `free_weights` would answer differently."""
         self._mobility = None if self.visit is None else self.free_weights(self.visit.task)
+
+    def overwrite(self, edits: list[Edit]) -> None:
+        """Make edits of its own to weights that it holds still."""
+        self._mobility = None
+        self.learner.apply(edits)
+        self.refresh()
 
     def task_start(self, visit: Visit) -> None:
         self.visit, self.played = visit, 0

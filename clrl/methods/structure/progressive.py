@@ -15,7 +15,7 @@ from clrl.nets.network import Network, Prediction
 from clrl.nets.standard import as_output
 
 
-def _lateral(target: Affine, sources: int, rng: np.random.Generator) -> Affine:
+def lateral_into(target: Affine, sources: int, rng: np.random.Generator) -> Affine:
     """Reads the layer below `target` in all earlier columns, side by side. It starts at zero."""
     outputs, inputs, *kernel = target.weight.shape
     lateral = Affine(
@@ -37,7 +37,7 @@ class LinkedColumns(Columns):
             column: Any = self.columns[task]
             for tower in column.towers.values() if rank else ():
                 laterals.extend(
-                    _lateral(target, rank, rng) for target in (*tower.layers[1:], *tower.heads_for(0).values())
+                    lateral_into(target, rank, rng) for target in (*tower.layers[1:], *tower.heads_for(0).values())
                 )
 
     def forward(self, observations: Tensor, task: int) -> Prediction:

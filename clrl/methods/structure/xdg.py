@@ -60,7 +60,7 @@ class XdG(Method[XdGSettings]):
 
     @classmethod
     def conflict_with(cls, other: type[Method]) -> str | None:
-        return "other tasks' units look unused, and would be the first to be reset" if "units" in other.needs else None
+        return "other tasks' units look unused to a method that works unit by unit" if "units" in other.needs else None
 
     def observe(self, experience: Experience) -> None:
         self._seen.add(experience.task)

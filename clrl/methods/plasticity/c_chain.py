@@ -1,0 +1,91 @@
+"""C-CHAIN (Tang et al. 2025): reduce churn, the change that an update makes to the outputs outside its own batch."""
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from clrl.common.errors import RunError
+from clrl.common.settings import Count, NonNegative, Settings
+from clrl.common.state import State
+from clrl.learning.experience import Experience
+from clrl.learning.learner import Learner
+from clrl.learning.method import Method
+from clrl.methods.rehearsal.memory import Memory
+from clrl.nets.outputs import Output
+
+_AVERAGING_RATE = 1e-3
+_ACTING_LOSSES = ("loss/policy", "loss/td", "loss/agent")
+
+
+class CChainSettings(Settings):
+    strength: NonNegative | None = None
+    """The penalty's size, as a share of the agent's loss. By default 0.01 for Q-values, and 0.05 for a policy."""
+    states: Count = 2048
+    """The second batch is drawn from this many of the latest states."""
+
+
+def churn(now: Output, before: Output) -> Tensor:
+    return (now.raw - before.raw).square().mean(1) if now.holds_values else now.divergence(before)
+
+
+class CChain(Method[CChainSettings]):
+    settings_type = CChainSettings
+    needs = frozenset({"agent_loss"})
+    traits = frozenset({"online"})
+    neutral = {"strength": 0}
+
+    def __init__(self, settings: CChainSettings, learner: Learner, rng: np.random.Generator) -> None:
+        super().__init__(settings, learner, rng)
+        self._acting = learner.blueprint.outputs[0]
+        usual = 0.01 if learner.blueprint.kinds()[self._acting] == "q" else 0.05
+        self._strength = usual if settings.strength is None else settings.strength
+        self._recent, self._seen = Memory(settings.states), 0
+        self._previous = learner.share_resets(learner.copy())
+        self._sizes = torch.zeros(2, device=learner.device)
+        """Running means of the agent's absolute loss and of the churn."""
+
+    def observe(self, experience: Experience) -> None:
+        states = experience.observations[-self.settings.states :]
+        slots = (self._seen + np.arange(len(states))) % self.settings.states
+        self._recent.write(slots, experience.task, {"states": states})
+        self._seen += len(states)
+
+    def loss(self) -> Tensor | None:
+        learner, tasks = self.learner, sorted(self.learner.batch_tasks.intersection(self._recent.tasks()))
+        if not (self._strength and tasks and learner.updates):
+            return None
+        # Only the statistics: that a normaliser has moved is no churn.
+        self._previous.follow(learner, rate=0)
+        mean = torch.cat([self._churn(task, max(1, learner.batch_rows // len(tasks))) for task in tasks]).mean()
+        self._previous.follow(learner)
+        self._sizes.lerp_(torch.stack((self._agent_loss().abs(), mean.detach().clamp(min=0))), _AVERAGING_RATE)
+        return self._strength * self._sizes[0] / (self._sizes[1] + 1e-10) * mean
+
+    def _churn(self, task: int, count: int) -> Tensor:
+        learner, slots = self.learner, self.rng.choice(self._recent.slots_of(task), count)
+        states = learner.tensor(self._recent.read(slots, task)["states"])
+        learner.costs.add_passes(count)
+        before = self._previous.infer(states, task, self._acting).outputs[self._acting]
+        return churn(learner.predict(states, task).outputs[self._acting], before)
+
+    def _agent_loss(self) -> Tensor:
+        for tag in _ACTING_LOSSES:
+            if tag in self.learner.ledger.latest:
+                return self.learner.ledger.latest[tag]
+        raise RunError("c_chain follows the size of the agent's loss, so the agent must learn through `minimize`")
+
+    def stored_bytes(self) -> int:
+        return self._recent.nbytes + self._previous.nbytes
+
+    def peak_bytes(self) -> int:
+        return self.learner.nbytes + self.settings.states * self.learner.blueprint.observations.nbytes
+
+    def state_dict(self) -> State:
+        recent, previous = self._recent.state_dict(), self._previous.state_dict()
+        return {"recent": recent, "seen": self._seen, "previous": previous, "sizes": self._sizes}
+
+    def load_state_dict(self, state: State) -> None:
+        self._recent.load_state_dict(state["recent"])
+        self._previous.load_state_dict(state["previous"])
+        self._seen = state["seen"]
+        self._sizes.copy_(state["sizes"])

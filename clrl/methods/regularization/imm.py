@@ -1,0 +1,84 @@
+"""Incremental moment matching (Lee et al. 2017): train in sequence, and deploy a merge of each visit's last weights."""
+
+from typing import Literal
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from clrl.common.settings import Count, NonNegative, Settings
+from clrl.common.state import State
+from clrl.learning.experience import Experience
+from clrl.learning.learner import Learner
+from clrl.learning.method import Method, Visit
+from clrl.learning.model import Model
+from clrl.methods.regularization.fisher import diagonal_fisher
+from clrl.methods.regularization.sampled import steps_before_sample
+from clrl.methods.rehearsal.teacher import restored_model, saved_model
+from clrl.methods.reservoir import Reservoir
+
+# Where no task has any Fisher, this makes the merge a plain mean.
+_FISHER_FLOOR = 1e-8
+
+
+class IMMSettings(Settings):
+    merge: Literal["mean", "mode"] = "mode"
+    """Σθ / visits, or ΣFθ / ΣF with each visit's diagonal Fisher."""
+    states: Count = 1024
+    value_weight: NonNegative = 0.0
+
+
+class IMM(Method[IMMSettings]):
+    settings_type = IMMSettings
+    needs = frozenset({"boundaries"})
+    traits = frozenset({"multiple_models"})
+
+    def __init__(self, settings: IMMSettings, learner: Learner, rng: np.random.Generator) -> None:
+        super().__init__(settings, learner, rng)
+        self._sample = Reservoir(settings.states, rng)
+        self._merged: Model | None = None
+        self._total = torch.zeros_like(learner.parameters.values)
+        """The summed shares of the visits so far, for each weight."""
+
+    def task_start(self, visit: Visit) -> None:
+        self._sample.clear(skip=steps_before_sample(visit, self.settings.states))
+
+    def observe(self, experience: Experience) -> None:
+        if self.settings.merge == "mode":
+            self._sample.add(experience)
+
+    def _shares(self, task: int) -> Tensor:
+        """0 outside the task's own weights, so that a head is not averaged with its untrained self."""
+        learner = self.learner
+        used = learner.parameters.mask(learner.network.trainable(task))
+        if self.settings.merge == "mean":
+            return used
+        states, actions = learner.tensor(self._sample.observations), learner.tensor(self._sample.actions)
+        fisher = diagonal_fisher(learner, task, states, actions, self.rng, value_weight=self.settings.value_weight)
+        return used * (fisher + _FISHER_FLOOR)
+
+    def task_end(self, visit: Visit) -> None:
+        shares, earlier = self._shares(visit.task), self._merged
+        self._merged = self.learner.copy()
+        if earlier is not None:
+            kept = torch.where(self._total > 0, self._total / (self._total + shares), 0.0)
+            self._merged.parameters.values.lerp_(earlier.parameters.values, kept)
+        self._total += shares
+        self._sample.clear()
+
+    def deployed(self) -> Model | None:
+        return self._merged
+
+    def stored_bytes(self) -> int:
+        return 0 if self._merged is None else self._merged.nbytes + self._total.nbytes
+
+    def peak_bytes(self) -> int:
+        return 6 * self.learner.nbytes + self.settings.states * self.learner.blueprint.observations.nbytes
+
+    def state_dict(self) -> State:
+        return {"sample": self._sample.state_dict(), "merged": saved_model(self._merged), "total": self._total}
+
+    def load_state_dict(self, state: State) -> None:
+        self._sample.load_state_dict(state["sample"])
+        self._merged = restored_model(self.learner, state["merged"])
+        self._total.copy_(state["total"])

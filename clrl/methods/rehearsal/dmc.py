@@ -1,0 +1,68 @@
+"""Deep model consolidation (Zhang et al. 2020): a fresh student learns from the old network and the new one."""
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from clrl.common.settings import Count, NonNegative, Share
+from clrl.common.state import State
+from clrl.learning.learner import Learner
+from clrl.learning.method import Visit
+from clrl.learning.model import Model
+from clrl.methods.rehearsal.consolidation import Consolidation
+from clrl.methods.rehearsal.distillation import Lesson
+from clrl.methods.rehearsal.generators import Noise
+from clrl.methods.rehearsal.transfer import FitSettings, fit
+from clrl.nets.outputs import Categorical, Output, Outputs
+
+
+class DMCSettings(FitSettings):
+    noise_share: Share = 0.5
+    """Of the states that both teachers label. The rest are those of the task that has just ended."""
+    states: Count = 4096
+    value_weight: NonNegative = 0.01
+
+
+def centred(output: Output) -> Tensor:
+    """Logits less their mean. Q-values are also put in units of their typical gap, so that all tasks count alike."""
+    if not isinstance(output, Categorical):
+        return output.raw
+    logits = output.raw - output.raw.mean(1, keepdim=True)
+    return logits / logits.std(1, correction=0).mean().clamp(min=1e-4) if output.holds_values else logits
+
+
+class DMC(Consolidation[DMCSettings]):
+    settings_type = DMCSettings
+
+    def __init__(self, settings: DMCSettings, learner: Learner, rng: np.random.Generator) -> None:
+        super().__init__(settings, learner, rng, settings.states)
+        self._finished: list[int] = []
+
+    def absorb(self, visit: Visit, states: Tensor) -> Model:
+        learner, self._finished = self.learner, sorted({*self._finished, visit.task})
+        if self.long_term is None or len(self._finished) == 1:
+            return learner.copy()
+        replaced = self.rng.permutation(len(states))[: round(self.settings.noise_share * len(states))]
+        noise = Noise(learner.blueprint.observations).sample(visit.task, len(replaced), self.rng)
+        states = states.index_copy(0, learner.tensor(replaced), noise.to(learner.device))
+        lessons = {}
+        for task in self._finished:
+            outputs = (learner if task == visit.task else self.long_term).outputs(states, task)
+            lessons[task] = Lesson(states, {name: centred(output) for name, output in outputs.items()})
+        learner.costs.add_passes(len(lessons) * len(states))
+        weights, student = dict.fromkeys(lessons, 1 / len(lessons)), learner.fresh_network(self.rng)
+        return fit(student, lessons, weights, self.squared_error, self.settings, learner, self.rng)
+
+    def squared_error(self, outputs: Outputs, targets: dict[str, Tensor]) -> Tensor:
+        errors = [
+            (1 if output.is_policy else self.settings.value_weight) * (output.raw - targets[name]).square().mean(1)
+            for name, output in outputs.items()
+        ]
+        return torch.stack(errors).sum(0)
+
+    def state_dict(self) -> State:
+        return super().state_dict() | {"finished": self._finished}
+
+    def load_state_dict(self, state: State) -> None:
+        super().load_state_dict(state)
+        self._finished = state["finished"]

@@ -1,0 +1,95 @@
+"""Encoder-based lifelong learning (Rannen et al. 2017): LwF that also holds each old task's code of the features."""
+
+from typing import Annotated, Any
+
+import numpy as np
+import torch
+import torch.nn.functional as F
+from pydantic import Field
+from torch import Tensor, nn
+
+from clrl.common.settings import Count, NonNegative, Positive
+from clrl.common.state import State
+from clrl.learning.costs import TRAINING_PASSES
+from clrl.learning.fitting import Fitter
+from clrl.learning.learner import Learner
+from clrl.learning.method import Visit
+from clrl.methods.rehearsal.architecture import seeded
+from clrl.methods.rehearsal.distillation import distillation_loss
+from clrl.methods.rehearsal.lwf import LearningWithoutForgetting, LwFSettings
+from clrl.nets.network import Prediction
+
+_LEARNING_RATE = 3e-3
+
+
+class EBLLSettings(LwFSettings):
+    code_weight: NonNegative = 0.01
+    """The paper's α."""
+    code_share: Annotated[Positive, Field(le=1)] = 0.25
+    """The code's size, as a share of the features'."""
+    reconstruction_weight: NonNegative = 0.001
+    """The paper's λ: the weight of the features' squared error in fitting an autoencoder, beside the policy's KL."""
+    autoencoder_steps: Count = 500
+
+
+class EBLL(LearningWithoutForgetting):
+    settings: EBLLSettings
+    settings_type = EBLLSettings
+    needs = LearningWithoutForgetting.needs | {"standard_network"}
+
+    def __init__(self, settings: EBLLSettings, learner: Learner, rng: np.random.Generator) -> None:
+        super().__init__(settings, learner, rng)
+        self._acting = learner.blueprint.outputs[0]
+        network: Any = learner.network
+        self._tower = next(tower for tower in network.towers.values() if self._acting in tower.heads)
+        self.encoders: dict[int, list[Tensor]] = {}
+        """Each old task's weight and bias."""
+
+    def _features(self, prediction: Prediction) -> Tensor:
+        return prediction.activations[self._tower.layers[-1].name].flatten(1)
+
+    def task_end(self, visit: Visit) -> None:
+        if not visit.is_last:
+            self.encoders[visit.task] = self._fit_encoder(visit.task)
+        super().task_end(visit)
+
+    def _fit_encoder(self, task: int) -> list[Tensor]:
+        """The code keeps what the task's head needs of the features."""
+        settings, learner, head = self.settings, self.learner, self._tower.heads_for(task)[self._acting]
+        states = learner.tensor(self.sample.observations)
+        features = torch.cat([self._features(learner.infer(part, task)) for part in states.split(256)])
+        width, size = features.shape[1], max(1, round(settings.code_share * features.shape[1]))
+        layers: Any = seeded(
+            lambda: nn.Sequential(nn.Linear(width, size), nn.Sigmoid(), nn.Linear(size, width)), self.rng
+        )
+        fitter = Fitter(layers.to(learner.device), _LEARNING_RATE)
+        for _ in range(settings.autoencoder_steps):
+            batch = features[learner.tensor(self.rng.integers(len(features), size=settings.batch_size))]
+            with torch.no_grad():
+                wanted = head(batch)
+            rebuilt = layers(batch)
+            error = settings.reconstruction_weight * (rebuilt - batch).square().sum(1)
+            fitter.descend((head(rebuilt).divergence(wanted) + error).mean())
+        learner.costs.add_passes(len(states))
+        learner.costs.add(settings.autoencoder_steps * settings.batch_size * TRAINING_PASSES * 2 * width * size)
+        return [parameter.detach().clone() for parameter in layers[0].parameters()]
+
+    def task_loss(self, task: int) -> Tensor:
+        assert self.teacher is not None
+        settings, states = self.settings, self.draw_states()
+        then, now = self.teacher.infer(states, task), self.predict(states, task)
+        old_code, new_code = (F.linear(self._features(each), *self.encoders[task]).sigmoid() for each in (then, now))
+        targets = {name: output.raw for name, output in then.outputs.items()}
+        distilled = distillation_loss(now.outputs, targets, settings.temperature, settings.value_weight)
+        return distilled + settings.code_weight / 2 * (new_code - old_code).square().sum(1)
+
+    def stored_bytes(self) -> int:
+        return super().stored_bytes() + sum(part.nbytes for encoder in self.encoders.values() for part in encoder)
+
+    def state_dict(self) -> State:
+        return super().state_dict() | {"encoders": self.encoders}
+
+    def load_state_dict(self, state: State) -> None:
+        super().load_state_dict(state)
+        device = self.learner.device
+        self.encoders = {task: [part.to(device) for part in parts] for task, parts in state["encoders"].items()}

@@ -1,0 +1,26 @@
+"""How well the agent does over a stretch of training that may hold no whole episode."""
+
+from dataclasses import dataclass
+
+from clrl.learning.experience import Experience
+
+_HORIZON = 100
+
+
+@dataclass
+class Fitness:
+    reward: float = 0.0
+    terminations: int = 0
+    steps: int = 0
+
+    def add(self, experience: Experience) -> None:
+        self.reward += float(experience.rewards.sum())
+        self.terminations += int(experience.terminated.sum())
+        self.steps += len(experience)
+
+    def estimate(self) -> float:
+        """The reward a step, times the steps until an episode terminates or the horizon cuts it off.
+
+        The reward alone would say nothing where every step earns the same, as on CartPole.
+        """
+        return self.reward / (self.terminations + max(1, self.steps) / _HORIZON)

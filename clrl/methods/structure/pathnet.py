@@ -1,0 +1,179 @@
+"""PathNet (Fernando et al. 2017): tournaments choose each task's path through a layer's modules, which then freeze."""
+
+from dataclasses import astuple
+from typing import Annotated, Any, Self
+
+import numpy as np
+import torch
+from pydantic import Field, model_validator
+from torch import Tensor, nn
+
+from clrl.common.settings import Count, Positive, Settings
+from clrl.common.state import State
+from clrl.learning.experience import Experience
+from clrl.learning.learner import Learner
+from clrl.learning.method import Edit, Method, Visit
+from clrl.methods.structure.fitness import Fitness
+from clrl.methods.structure.isolation import Isolation
+from clrl.nets.blueprint import Blueprint
+from clrl.nets.layers import Hidden
+from clrl.nets.network import Network, Units
+from clrl.nets.standard import StandardNetwork
+
+
+class PathNetSettings(Settings):
+    modules: Annotated[Count, Field(le=100)] = 10
+    """In each layer. Each is as wide as the agent's layer."""
+    path_width: Count = 3
+    """The most modules of a layer that a path uses."""
+    population: Annotated[Count, Field(ge=2, le=10_000)] = 4
+    tournaments: Count = 6
+    search: Annotated[Positive, Field(le=1)] = 0.3
+    """The share of a task's first visit that the tournaments take. The last winner trains for the rest."""
+
+    @model_validator(mode="after")
+    def _check_path_width(self) -> Self:
+        if self.path_width > self.modules:
+            raise ValueError("path_width must not exceed modules")
+        return self
+
+
+def mutated(path: np.ndarray, modules: int, rng: np.random.Generator) -> np.ndarray:
+    """Each gene shifts by −2 to 2, with a probability of one in the number of genes."""
+    return (path + rng.integers(-2, 3, path.shape) * (rng.random(path.shape) < 1 / path.size)) % modules
+
+
+class ModularNetwork(StandardNetwork):
+    paths: Tensor
+    """The modules that each task uses, as (tasks, layers, genes)."""
+
+    def __init__(self, blueprint: Blueprint, rng: np.random.Generator, settings: PathNetSettings) -> None:
+        super().__init__(blueprint, rng)
+        others = [StandardNetwork(blueprint, rng).hidden_layers() for _ in range(settings.modules - 1)]
+        self._depths = {layer.name: depth for depth, layer in enumerate(self.hidden_layers())}
+        for depth, layer in enumerate(self.hidden_layers()):
+            layer.siblings = nn.ModuleList(layers[depth] for layers in others)
+        shape = blueprint.n_tasks, len(self._depths), settings.path_width
+        self.register_buffer("paths", torch.from_numpy(rng.integers(settings.modules, size=shape)))
+
+    def on_path(self, layer: Any, task: int) -> list[Hidden]:
+        genes = sorted(set(self.paths[task, self._depths[layer.name]].tolist()))
+        return [layer.siblings[gene - 1] if gene else layer for gene in genes]
+
+    def path_modules(self, task: int) -> list[Hidden]:
+        return [module for layer in self.hidden_layers() for module in self.on_path(layer, task)]
+
+    def all_modules(self) -> list[Hidden]:
+        layers: Any = self.hidden_layers()
+        return [module for layer in layers for module in (layer, *layer.siblings)]
+
+    def run_layer(self, layer: Hidden, inputs: Tensor, task: int) -> Tensor:
+        # The paper's sum would grow with each layer, and jump when two genes come to name one module.
+        return torch.stack([module(inputs, task) for module in self.on_path(layer, task)]).mean(0)
+
+    def units(self) -> list[Units]:
+        return []
+
+    def trainable(self, task: int) -> list[Tensor]:
+        everywhere = (parameter for module in self.all_modules() for parameter in module.of_task(task))
+        return list(dict.fromkeys((*super().trainable(task), *everywhere)))
+
+
+class PathNet(Isolation[PathNetSettings]):
+    """A task that returns keeps its path, and trains its head."""
+
+    settings_type = PathNetSettings
+    needs = Isolation.needs | {"plain_layers", "fresh_network", "resets"}
+
+    def __init__(self, settings: PathNetSettings, learner: Learner, rng: np.random.Generator) -> None:
+        super().__init__(settings, learner, rng)
+        self._network: Any = learner.network
+        self.population = np.zeros((settings.population, *self._network.paths.shape[1:]), np.int64)
+        self.rivals: list[int] = []
+        """The two paths of the tournament in progress, or none once the search is over."""
+        self._scores: list[float] = []
+        self._fitness = Fitness()
+
+    @classmethod
+    def build_network(cls, settings: PathNetSettings, blueprint: Blueprint, rng: np.random.Generator) -> Network:
+        return ModularNetwork(blueprint, rng, settings)
+
+    @classmethod
+    def conflict_with(cls, other: type[Method]) -> str | None:
+        return "a layer's output is a mean of modules, so it has no single units" if "units" in other.needs else None
+
+    def _frozen_modules(self) -> set[Hidden]:
+        return {module for task in self.finished for module in self._network.path_modules(task)}
+
+    def free_weights(self, task: int) -> Tensor:
+        network, mask = self._network, self.learner.parameters.mask
+        on_path = set(network.path_modules(task))
+        idle = [each for module in network.all_modules() if module not in on_path for each in module.of_task(task)]
+        frozen = [each for old in self.finished for module in network.path_modules(old) for each in module.of_task(old)]
+        return super().free_weights(task) * (1 - mask((*idle, *frozen)))
+
+    def refresh(self) -> None:
+        super().refresh()
+        self._network.fixed_statistics = set(self.finished)
+
+    def task_start(self, visit: Visit) -> None:
+        super().task_start(visit)
+        self.rivals = []
+        if visit.task in self.finished:
+            return
+        if frozen := self._frozen_modules():
+            spare = (module for module in self._network.all_modules() if module not in frozen)
+            indices = self.learner.parameters.mask(each for m in spare for each in m.of_task(visit.task)).nonzero()[
+                :, 0
+            ]
+            self.overwrite([Edit(indices, self.learner.fresh_values(self.rng)[indices])])
+        self.population = self.rng.integers(self.settings.modules, size=self.population.shape)
+        self._start_tournament()
+
+    def observe(self, experience: Experience) -> None:
+        super().observe(experience)
+        self._fitness.add(experience)
+
+    def round_end(self) -> None:
+        if not self.rivals or self.visit is None:
+            return
+        search_steps = self.settings.search * self.visit.steps
+        if self._fitness.steps < search_steps / (2 * self.settings.tournaments):
+            return
+        self._scores.append(self._fitness.estimate())
+        if len(self._scores) == 1:
+            self._play(self.rivals[1])
+            return
+        winner, loser = self.rivals if self._scores[0] >= self._scores[1] else self.rivals[::-1]
+        self.population[loser] = mutated(self.population[winner], self.settings.modules, self.rng)
+        if self.played < search_steps:
+            self._start_tournament()
+        else:
+            self.rivals = []
+            self._play(winner)
+
+    def _start_tournament(self) -> None:
+        self.rivals, self._scores = self.rng.choice(len(self.population), 2, replace=False).tolist(), []
+        self._play(self.rivals[0])
+
+    def _play(self, path: int) -> None:
+        assert self.visit is not None
+        self._network.paths[self.visit.task] = self.learner.tensor(self.population[path])
+        self._fitness = Fitness()
+        self.refresh()
+
+    def capacity_in_use(self) -> float:
+        used = self._frozen_modules().union(self._network.path_modules(self.visit.task) if self.visit else ())
+        return len(used) / len(self._network.all_modules())
+
+    def stored_bytes(self) -> int:
+        return len(self.finished) * self._network.paths[0].nbytes
+
+    def state_dict(self) -> State:
+        search = {"population": self.population, "rivals": self.rivals, "scores": self._scores}
+        return super().state_dict() | search | {"fitness": astuple(self._fitness)}
+
+    def load_state_dict(self, state: State) -> None:
+        super().load_state_dict(state)
+        self.population, self.rivals, self._scores = state["population"].copy(), state["rivals"], state["scores"]
+        self._fitness = Fitness(*state["fitness"])

@@ -1,0 +1,144 @@
+"""Progress and Compress (Schwarz et al. 2018): an active column learns each task, and a knowledge base absorbs it."""
+
+import copy
+from functools import partial
+from typing import Any
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from clrl.common.settings import Count, NonNegative, Share
+from clrl.common.state import State
+from clrl.learning.learner import Learner
+from clrl.learning.method import Visit
+from clrl.learning.model import Model
+from clrl.learning.optimizers.base import OptimizerSettings
+from clrl.methods.regularization.ewc import EWC, EWCSettings
+from clrl.methods.regularization.fisher import diagonal_fisher
+from clrl.methods.rehearsal.consolidation import Consolidation
+from clrl.methods.rehearsal.distillation import Lesson, distillation_loss
+from clrl.methods.rehearsal.transfer import TransferSettings
+from clrl.methods.structure.progressive import lateral_into
+from clrl.nets.blueprint import Blueprint
+from clrl.nets.network import Network, Prediction
+from clrl.nets.outputs import Outputs
+from clrl.nets.standard import StandardNetwork, as_output
+
+
+class ProgressCompressSettings(TransferSettings):
+    strength: NonNegative = 10.0
+    """Of the online EWC that holds the base while it absorbs a task."""
+    decay: Share = 0.95
+    states: Count = 2048
+
+
+class ActiveColumn(StandardNetwork):
+    """Every layer but the first, heads included, adds a lateral from the layer below in the frozen base."""
+
+    def __init__(self, blueprint: Blueprint, rng: np.random.Generator) -> None:
+        super().__init__(blueprint, rng)
+        self.base = StandardNetwork(blueprint, rng)
+        for layer in self._linked():
+            layer.lateral = lateral_into(layer, 1, rng)
+
+    def _linked(self) -> list[Any]:
+        heads = [head for tower in self.towers.values() for heads in tower.heads.values() for head in heads]
+        return [layer for tower in self.towers.values() for layer in tower.layers[1:]] + heads
+
+    def forward(self, observations: Tensor, task: int) -> Prediction:
+        inputs, prediction = self.prepare(observations, task), Prediction({})
+        with torch.no_grad():
+            known = self.base.continue_from(0, [inputs] * len(self.towers), task).activations
+        for tower in self.towers.values():
+            hidden, beside = inputs, None
+            for layer in tower.layers:
+                hidden = layer(hidden, task, lateral=None if beside is None else layer.lateral(beside))
+                prediction.activations[layer.name], beside = hidden, known[layer.name]
+            for output, head in tower.heads_for(task).items():
+                values = head.affine(hidden, head.weight, head.bias) + head.lateral(beside)
+                prediction.outputs[output] = as_output(head.kind, values, head.log_std)
+        return prediction
+
+    def trainable(self, task: int) -> list[Tensor]:
+        laterals = [layer.lateral for tower in self.towers.values() for layer in tower.layers[1:]]
+        return [*super().trainable(task), *(parameter for each in laterals for parameter in each.parameters())]
+
+    @torch.no_grad()
+    def become(self, base: Network) -> None:
+        """Compute just what `base` does. A stored boundary then loads into the network that the config builds."""
+        self.base.load_state_dict(base.state_dict())
+        self.load_state_dict(base.state_dict(), strict=False)
+        for parameter in (each for layer in self._linked() for each in layer.lateral.parameters()):
+            parameter.zero_()
+
+
+class ProgressCompress(Consolidation[ProgressCompressSettings]):
+    settings_type = ProgressCompressSettings
+    needs = Consolidation.needs | {"plain_layers"}
+
+    def __init__(self, settings: ProgressCompressSettings, learner: Learner, rng: np.random.Generator) -> None:
+        super().__init__(settings, learner, rng, settings.states)
+        self._network: Any = learner.network
+        self.fisher = torch.zeros_like(learner.parameters.values)
+        """In the learner's layout, which a run that continues with more tasks knows how to extend."""
+
+    @classmethod
+    def build_network(
+        cls, settings: ProgressCompressSettings, blueprint: Blueprint, rng: np.random.Generator
+    ) -> Network:
+        return ActiveColumn(blueprint, rng)
+
+    def starting_values(self) -> Tensor:
+        assert self.long_term is not None
+        in_base = self.learner.parameters.mask(self._network.base.parameters()).bool()
+        return self.long_term.parameters.values.where(in_base, super().starting_values())
+
+    def absorb(self, visit: Visit, states: Tensor) -> Model:
+        settings, learner, base = self.settings, self.learner, self._trainable_base()
+        lesson = Lesson.taught_by(learner, states, visit.task)
+        for step in range(settings.transfer_steps):
+            base.optimizer.learning_rate = settings.learning_rate * (1 - step / settings.transfer_steps)
+            batch = lesson.rows(learner.tensor(self.rng.integers(len(states), size=settings.batch_size)))
+            base.minimize(batch.states, visit.task, partial(self._divergence, batch))
+        learner.ledger.add("loss/transfer", base.ledger.take_means()["loss/agent"])
+        if not visit.is_last:
+            # The exact Fisher reads no actions.
+            fisher = diagonal_fisher(base, visit.task, states, states[:0], self.rng)
+            self.fisher.mul_(settings.decay).index_add_(0, self._places(base), fisher)
+        learner.costs.add_passes(len(states))
+        learner.costs.add(base.costs.operations)
+        deployed: Any = learner.copy()
+        deployed.network.become(base.network)
+        return deployed
+
+    def _trainable_base(self) -> Learner:
+        """A copy of the base, with the active column's observation statistics, held to where it is by EWC."""
+        network = copy.deepcopy(self._network.base)
+        network.normalizer = copy.deepcopy(self._network.normalizer)
+        base = Learner(network, self.learner.blueprint, OptimizerSettings(), self.learner.device)
+        penalty = EWC(EWCSettings(strength=self.settings.strength), base, self.rng)
+        penalty.move_anchor(self.fisher[self._places(base)])
+        base.attach("ewc", penalty)
+        return base
+
+    def _places(self, base: Learner) -> Tensor:
+        """Where each entry of that copy's flat vector lies in the learner's."""
+        places = torch.empty_like(base.parameters.values, dtype=torch.int64)
+        for copied, ours in zip(base.network.parameters(), self._network.base.parameters(), strict=True):
+            base.parameters.view(places, copied).copy_(self.learner.parameters.indices(ours))
+        return places
+
+    def _divergence(self, batch: Lesson, outputs: Outputs) -> Tensor:
+        return distillation_loss(outputs, batch.targets, self.settings.temperature, self.settings.value_weight).mean()
+
+    def stored_bytes(self) -> int:
+        """The base and its Fisher. The deployed model holds nothing more."""
+        return 0 if self.long_term is None else 2 * sum(each.nbytes for each in self._network.base.parameters())
+
+    def state_dict(self) -> State:
+        return super().state_dict() | {"fisher": self.fisher}
+
+    def load_state_dict(self, state: State) -> None:
+        super().load_state_dict(state)
+        self.fisher.copy_(state["fisher"])
