@@ -28,7 +28,7 @@ def blocks(name, language):
     return re.findall(rf"```{language}\n(.*?)```", page(name), re.DOTALL)
 
 
-EXAMPLES = [*blocks("extending", "python"), *blocks("sequences", "python")]
+EXAMPLES = [*blocks("extending", "python"), *blocks("sequences", "python"), *blocks("supervised", "python")]
 
 
 @pytest.mark.usefixtures("no_pictures", "own_registries")

@@ -28,6 +28,8 @@ class Agent(Generic[S]):
     settings_type: ClassVar[type[AgentSettings]] = AgentSettings
     outputs: ClassVar[tuple[HeadKind, ...] | Mapping[str, HeadKind]]
     """The network's heads, the one that acts first: their kinds, or a kind for each name."""
+    takes_labels: ClassVar[bool] = False
+    """It trains on data sets alone, and never acts: an experience's `actions` are the examples' labels."""
 
     def __init__(self, settings: S, learner: Learner, rng: np.random.Generator) -> None:
         self.settings, self.learner = settings, learner

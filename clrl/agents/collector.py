@@ -11,6 +11,7 @@ from clrl.agents.agent import Agent, Notes
 from clrl.agents.rewards import RewardNormalizer
 from clrl.common.errors import RunError
 from clrl.envs.batch import EnvBatch, EnvPool, training_batches
+from clrl.envs.data.batches import ExampleStream, example_streams
 from clrl.envs.schedule import Schedule
 from clrl.envs.sequence import Segment
 from clrl.learning.experience import Experience
@@ -24,7 +25,7 @@ class Feed:
     """Envs to train on, and the task number that the agent is given for them. A joint run has several."""
 
     task: int
-    envs: EnvBatch
+    envs: EnvBatch | ExampleStream
 
 
 class Collector:
@@ -36,7 +37,12 @@ class Collector:
         self.feeds: list[Feed] = []
 
     def open(self, segment: Segment, step: int) -> None:
-        for envs in training_batches(segment, self._agent.settings.n_envs, self._pool, self._seed, step):
+        settings = self._agent.settings
+        for envs in (
+            example_streams(segment, settings.batch_size, self._seed)
+            if self._agent.takes_labels
+            else training_batches(segment, settings.n_envs, self._pool, self._seed, step)
+        ):
             self.feeds.append(Feed(self._schedule.task_number(envs.task, segment), envs))
 
     def close(self) -> None:
@@ -64,6 +70,8 @@ class Collector:
                 budget -= steps
 
     def _play(self, feed: Feed, steps: int, until: Stop | None) -> Experience:
+        if isinstance(feed.envs, ExampleStream):
+            return _labelled(feed.task, feed.envs, steps)
         agent, task, envs, board = self._agent, feed.task, feed.envs, feed.envs.board
         observations = np.empty((steps, *board.observations.shape[1:]), board.observations.dtype)
         following = np.empty_like(observations)
@@ -93,6 +101,15 @@ class Collector:
         columns = (observations[:steps], actions[:steps], rewards, following[:steps], terminated[:steps], ended[:steps])
         experience = Experience(task, envs.size, *columns, joined, envs.task.index)
         return experience if self.rewards is None else self.rewards.normalize(experience)
+
+
+def _labelled(task: int, examples: ExampleStream, count: int) -> Experience:
+    """Each example is an episode of one step in which the right label was chosen."""
+    observations, labels = examples.take(count)
+    rewards, over = np.ones(count, np.float32), np.ones(count, bool)
+    return Experience(
+        task, examples.size, observations, labels, rewards, observations, over, over, {}, examples.task.index
+    )
 
 
 def _check_acted(acted: Any, shape: tuple[int, ...]) -> None:

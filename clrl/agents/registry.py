@@ -15,6 +15,7 @@ AGENTS = Registry["type[Agent]"](
         "dqn": ("clrl.agents.dqn:DQN", "Double Q-learning from a replay buffer, for discrete actions"),
         "pqn": ("clrl.agents.pqn:PQN", "Q(λ) on fresh rollouts, for discrete actions"),
         "sac": ("clrl.agents.sac:SAC", "Soft actor-critic, for continuous actions"),
+        "supervised": ("clrl.agents.supervised:Supervised", "Cross-entropy on the labels of a data set"),
     },
 )
 

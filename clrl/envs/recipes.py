@@ -11,6 +11,7 @@ from clrl.common.errors import ConfigError, located, unknown
 from clrl.common.imports import import_module
 from clrl.envs import atari, suites, wrappers
 from clrl.envs.config import Ramp, TaskConfig
+from clrl.envs.data import tasks as datasets
 from clrl.envs.parameters import Tuned, value_at
 
 
@@ -46,6 +47,17 @@ class Recipe:
     @property
     def game(self) -> str | None:
         return self.source if isinstance(self.source, str) else None
+
+    @property
+    def dataset_name(self) -> str | None:
+        source = self.source
+        return (
+            None if isinstance(source, str) or source.entry_point != datasets.ENTRY_POINT else source.kwargs["source"]
+        )
+
+    def dataset(self) -> datasets.Classification:
+        assert self.dataset_name is not None
+        return datasets.Classification(self.dataset_name, **self.kwargs)
 
     @property
     def env_id(self) -> str:
@@ -125,11 +137,13 @@ def _find_source(name: str) -> EnvSpec | str:
         return game
     if (stem := env_id.partition("-ram")[0]) != env_id and (game := atari.find_game(stem)):
         raise ConfigError(f"for {name!r}, write {game!r} with kwargs: {{obs_type: ram}}")
+    if spec is None and (dataset := datasets.find_dataset(name)):
+        return dataset
     if spec is not None:
         game = spec.kwargs["game"]
         raise ConfigError(f"{name!r} implies other preprocessing than clrl's. Write {game!r}, with any kwargs.")
     ids = [key for key, each in gym.registry.items() if "ale_py" not in str(each.entry_point) or "ALE/" in key]
-    raise ConfigError(unknown("env or game", env_id, [*ids, *atari.games().values()]))
+    raise ConfigError(unknown("env or game", env_id, [*ids, *atari.games().values(), "mnist"]))
 
 
 def _find_spec(env_id: str) -> EnvSpec | None:

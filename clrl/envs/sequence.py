@@ -7,6 +7,7 @@ from clrl.common.errors import ConfigError, located, unknown
 from clrl.common.seeding import derive_seed, stream
 from clrl.envs import spaces
 from clrl.envs.config import SequenceConfig, TaskConfig
+from clrl.envs.data.tasks import ClassDealer, check_task
 from clrl.envs.parameters import draw_values
 from clrl.envs.recipes import Recipe, make_recipe
 from clrl.envs.task import Task
@@ -86,13 +87,17 @@ def _listed(names: list[str]) -> str:
 
 
 def _build_tasks(config: SequenceConfig, seed: int, timeout: float) -> list[Task]:
-    entries = []
+    entries, dealer = [], ClassDealer(seed)
     for position, entry in enumerate(config.tasks):
         for number in range(entry.repeat):
             physics = draw_values(entry.physics, seed, "physics", position, number)
             parameters = draw_values(entry.parameters.items(), seed, "parameters", position, number)
             with located(f"tasks.{position}"):
-                entries.append((position, entry, make_recipe(entry, physics, parameters)))
+                recipe = make_recipe(entry, physics, parameters)
+                if recipe.dataset_name:
+                    check_task(entry)
+                    recipe = replace(recipe, kwargs=dealer.deal(recipe.dataset_name, recipe.kwargs))
+            entries.append((position, entry, recipe))
     names = _names([(entry, recipe) for _, entry, recipe in entries])
     tasks = []
     trials: dict[int, Trial] = {}
@@ -103,6 +108,9 @@ def _build_tasks(config: SequenceConfig, seed: int, timeout: float) -> list[Task
             trial = trials[position]
             own, task_seed = trial.actions, derive_seed(seed, "task", name)
             task = Task(index, name, entry, recipe, trial, trial.reading.format, own, index, task_seed)
+            if recipe.dataset_name:
+                # The trial met only the first of a repeated task's draws of classes.
+                recipe.dataset()
             low, high = task.score_range()
             if low is not None and high is not None and low >= high:
                 raise ConfigError(f"low ({low}) must be below high ({high})")

@@ -60,6 +60,7 @@ class Task:
         config = self.config.model_dump(mode="json")
         # Episodes and the view follow from the name, but a drawn value from the task's place in the list.
         drawn = {
+            "kwargs": self.recipe.kwargs,
             "physics": config["physics"] | self.recipe.physics,
             "parameters": config["parameters"] | self.recipe.parameters,
         }
@@ -74,7 +75,7 @@ class Task:
     def score_range(self) -> tuple[float | None, float | None]:
         """The values of the task's measure that score 0 and 1, where they are known without playing."""
         config, kwargs = self.config, self.config.kwargs
-        low, high = (0.0, 1.0) if config.measure == "success" else (None, None)
+        low, high = (0.0, 1.0) if config.measure == "success" or self.recipe.dataset_name else (None, None)
         # The table holds only for a game's default mode and its own rewards.
         rewarded = any(issubclass(kind, gym.RewardWrapper) for kind, _ in self.recipe.wrappers)
         if self.recipe.game and low is None and not (kwargs.get("mode") or kwargs.get("difficulty") or rewarded):
@@ -98,6 +99,8 @@ class Task:
     def notes(self) -> list[str]:
         """What a run says of this task before it trains."""
         notes = [self.trial.reading.describe()]
+        if self.recipe.dataset_name:
+            notes.append(self.recipe.dataset().describe())
         if self.is_scored_in_training:
             unit = "reward of a step" if self.is_scored_by_step else "return of an episode"
             notes.append(f"scored by the mean {unit} over the latest fifth of a visit, with no other envs.")

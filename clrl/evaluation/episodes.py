@@ -8,6 +8,7 @@ import numpy as np
 from clrl.common.sampling import reservoir_slots
 from clrl.common.seeding import derive_seed, stream
 from clrl.envs.batch import EnvBatch, EnvPool
+from clrl.envs.data.batches import held_out_batches
 from clrl.envs.sequence import Task
 from clrl.envs.spaces import random_action
 
@@ -67,6 +68,8 @@ def play_episodes(
     sample: StateSample | None = None,
 ) -> list[Episode]:
     """If the episodes are too short to fill `sample`, more are played for it alone."""
+    if task.recipe.dataset_name:
+        return [_classify(task, policy, seed, sample)]
     envs = EnvBatch(task, 1 if task.trial.single_copy else min(episodes, _MOST_ENVS), pool)
     results = _play(envs, policy, range(episodes), seed, cap, sample)
     first = episodes
@@ -75,6 +78,17 @@ def play_episodes(
         first += envs.size
     envs.close()
     return results
+
+
+def _classify(task: Task, policy: Policy, seed: int, sample: StateSample | None) -> Episode:
+    """The whole test set counts as one episode, whose return is the accuracy."""
+    rng, hits = episode_seeds(seed, task, 0)[1], list[bool]()
+    for observations, labels in held_out_batches(task):
+        if sample is not None:
+            sample.add(observations)
+        hits += (policy(observations, [rng] * len(labels)) == labels).tolist()
+    accuracy = sum(hits) / len(hits)
+    return Episode(accuracy, len(hits), False, None, accuracy)
 
 
 def _play(

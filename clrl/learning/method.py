@@ -19,6 +19,7 @@ if TYPE_CHECKING:
 Need = Literal[
     "boundaries",
     "identity",
+    "labels",
     "units",
     "fresh_network",
     "replay_loss",
@@ -43,6 +44,8 @@ class Visit:
     """Nothing is trained after this visit."""
     is_guess: bool = False
     """Under task inference, `steps` is only a guess until the visit has ended."""
+    examples: int | None = None
+    """The size of the task's training set, if it is a data set."""
 
 
 @dataclass(frozen=True)

@@ -17,6 +17,8 @@ class Objective:
     observations: Tensor
     gradients: Callable[[Outputs], dict[str, Tensor]]
     """Gives the loss's gradient with respect to each output's `raw`. A closed form is quicker than autograd."""
+    labels: Tensor | None = None
+    """The class of each observation, if the agent is supervised."""
 
     @staticmethod
     def from_loss(

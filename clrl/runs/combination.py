@@ -64,6 +64,8 @@ def check_heads(config: ExperimentConfig, agent: type[Agent], sequence: Sequence
         )
     for task in sequence.tasks:
         actions = task.actions
+        if agent.takes_labels and not task.recipe.dataset_name:
+            raise ConfigError(f"agent: {name} needs labelled examples, and task {task.name!r} is not a data set")
         if "q" in heads.values() and not isinstance(actions, Discrete):
             raise ConfigError(
                 f"agent: {name} needs discrete actions, one a step, and task {task.name!r} has {actions}. "
@@ -125,6 +127,8 @@ def _unmet_by_sequence(needs: frozenset[str], sequence: SequenceConfig) -> str |
 
 def _unmet_by_agent(config: ExperimentConfig, agent: type[Agent], name: str, methods: Methods) -> str | None:
     settings, needs = config.agent, methods[name].needs_under(config.methods[name])
+    if "labels" in needs and not agent.takes_labels:
+        return f"needs the labels of a data set, which {agent.__name__} is not given. Use agent.algorithm: supervised."
     if "replay_loss" in needs and agent.replay_loss is Agent.replay_loss:
         return f"needs a loss on transitions from an older policy, and {agent.__name__} has no replay_loss"
     if settings.network and ("standard_network" in needs or overrides(methods[name], "build_network")):

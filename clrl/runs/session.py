@@ -118,7 +118,9 @@ class Session:
         schedule, segment = self.schedule, self.segment
         if not schedule.tells_boundaries:
             return None
-        return Visit(schedule.task_number(segment.tasks[0], segment), segment.steps, segment is schedule.segments[-1])
+        task = segment.tasks[0]
+        examples = len(task.recipe.dataset().train) if task.recipe.dataset_name else None
+        return Visit(schedule.task_number(task, segment), segment.steps, segment is schedule.segments[-1], examples)
 
     def start_segment(self) -> None:
         self.evaluator.training.clear()

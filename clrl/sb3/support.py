@@ -52,6 +52,7 @@ _NEED_REASONS = {
     "agent_loss": "needs the size of the agent's loss, which stable-baselines3 keeps inside train()",
     "layer_norm": "needs LayerNorm in every hidden layer, and a stable-baselines3 policy has none",
     "identity": "needs a head for each task, and a stable-baselines3 policy has one",
+    "labels": "needs the labels of a data set, and a stable-baselines3 model learns from rewards",
     "replay_loss": "needs the agent's loss on stored transitions, which stable-baselines3 keeps inside train()",
     "standard_network": "with these settings it needs clrl's standard network, which the model's own replaces",
     "plain_layers": "with these settings it needs clrl's standard network, which the model's own replaces",

@@ -8,6 +8,7 @@ import torch
 from clrl.common.errors import ConfigError
 from clrl.common.settings import Count, Settings
 from clrl.common.state import State
+from clrl.envs.spaces import action_size
 from clrl.learning.experience import Experience
 from clrl.learning.learner import Learner
 from clrl.learning.method import Need
@@ -17,6 +18,9 @@ from clrl.methods.rehearsal.selection import gradient_matching, herding
 from clrl.methods.reservoir import Reservoir
 from clrl.nets.network import top_layers
 
+# The logit of a wrong label. The KL from such a target is the cross-entropy of the right one.
+_IMPOSSIBLE = -1e4
+
 
 class ExemplarSettings(Settings):
     memory_size: Count = 2048
@@ -24,9 +28,12 @@ class ExemplarSettings(Settings):
     selection: Literal["reservoir", "herding", "gradient_matching"] = "reservoir"
     candidates: Count = 4096
     """The states of a visit that herding and gradient matching choose from."""
+    targets: Literal["outputs", "labels"] = "outputs"
+    """What is stored with each state: the network's outputs, or a data set's label."""
 
     def selection_needs(self) -> frozenset[Need]:
-        return frozenset() if self.selection == "reservoir" else frozenset({"boundaries", "units"})
+        needs: set[Need] = set() if self.selection == "reservoir" else {"boundaries", "units"}
+        return frozenset(needs.union(["labels"]) if self.targets == "labels" else needs)
 
 
 class Exemplars:
@@ -42,13 +49,13 @@ class Exemplars:
             self._candidates.add(experience)
             return
         entering, slots = self.memory.admit(len(experience), self._rng)
-        self._store(slots, experience.task, experience.observations[entering])
+        self._store(slots, experience.task, experience.observations[entering], experience.actions[entering])
 
     def close_task(self, task: int) -> None:
         """Label the task's states with the finished network, rather than with the one that first met them."""
         memory = self.memory
         if self._settings.selection == "reservoir":
-            if len(slots := memory.slots_of(task)):
+            if self._settings.targets == "outputs" and len(slots := memory.slots_of(task)):
                 self._store(slots, task, memory.read(slots, task)["states"])
             return
         memory.drop(memory.slots_of(task))
@@ -56,7 +63,8 @@ class Exemplars:
         for older in memory.tasks():
             memory.drop(memory.slots_of(older)[quota:])
         chosen, weights = self._choose(task, min(quota, len(self._candidates.observations)))
-        self._store(memory.free_slots()[: len(chosen)], task, self._candidates.observations[chosen], weights)
+        states, actions = self._candidates.observations[chosen], self._candidates.actions[chosen]
+        self._store(memory.free_slots()[: len(chosen)], task, states, actions, weights)
         self._candidates.clear()
 
     def _choose(self, task: int, count: int) -> tuple[np.ndarray, np.ndarray | None]:
@@ -70,12 +78,23 @@ class Exemplars:
         errors = policy.log_prob_gradient(learner.tensor(self._candidates.actions), features.new_ones(len(states)))
         return gradient_matching(errors.cpu().numpy(), features.cpu().numpy(), count)
 
-    def _store(self, slots: np.ndarray, task: int, states: np.ndarray, weights: np.ndarray | None = None) -> None:
+    def _store(
+        self,
+        slots: np.ndarray,
+        task: int,
+        states: np.ndarray,
+        actions: np.ndarray | None = None,
+        weights: np.ndarray | None = None,
+    ) -> None:
         if not len(slots):
             return
-        outputs = self._learner.outputs(self._learner.tensor(states), task)
-        self._learner.costs.add_passes(len(states))
-        entries = {"states": states} | {name: output.numpy() for name, output in outputs.items()}
+        learner, entries = self._learner, {"states": states}
+        if self._settings.targets == "labels" and actions is not None:
+            is_label = actions[:, None] == np.arange(action_size(learner.blueprint.actions[task]))
+            entries[learner.blueprint.outputs[0]] = np.where(is_label, 0, _IMPOSSIBLE).astype(np.float32)
+        else:
+            learner.costs.add_passes(len(states))
+            entries |= {name: output.numpy() for name, output in learner.outputs(learner.tensor(states), task).items()}
         self.memory.write(slots, task, entries if weights is None else entries | {"weights": weights[:, None]})
 
     def lesson(self, task: int, count: int | None = None) -> Lesson:

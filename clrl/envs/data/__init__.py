@@ -1,0 +1,1 @@
+"""Labelled data sets as a source of tasks."""

@@ -1,0 +1,3 @@
+description: A classifier on task-incremental Split MNIST, by the protocol of van de Ven et al. 2022
+sequence: split-mnist-task
+agent: {algorithm: supervised, encoder: mlp, net_arch: [400, 400]}
