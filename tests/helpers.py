@@ -22,7 +22,9 @@ from clrl.methods.registry import _BUILT_IN
 from clrl.runs.api import prepare
 
 ROOT = Path(__file__).parent.parent
-METHODS = sorted(_BUILT_IN)
+NEED_LABELS = ["brain_inspired_replay", "icarl"]
+METHODS = sorted(_BUILT_IN.keys() - NEED_LABELS)
+"""Those that serve RL agents."""
 IMAGE = {"image": [2, 26, 26]}
 
 AGENTS = {
@@ -39,6 +41,7 @@ _GENERATOR = {"generator_steps": 3, "generator_states": 32}
 SMALL = {
     "ewc": {"states": 16},
     "mas": {"states": 16},
+    "fromp": {"memory_size": 12, "candidates": 16, "batch_size": 3},
     "pseudo_rehearsal": {**_GENERATOR, "pool_size": 16, "pool_reuse": 2, "batch_size": 8},
     "repr": {**_GENERATOR, "transfer_steps": 3},
     "gdumb": {"memory_size": 24, "transfer_steps": 3},

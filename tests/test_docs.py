@@ -17,7 +17,7 @@ from clrl.envs.config import ObservationsConfig, PhysicsConfig, SequenceConfig, 
 from clrl.evaluation.settings import EvaluationSettings
 from clrl.methods.inference.settings import CURLSettings, ForgetMeNotSettings
 from clrl.methods.registry import find_method
-from tests.helpers import METHODS, ROOT, build, digest, outcome, small, toy, train_until
+from tests.helpers import METHODS, NEED_LABELS, ROOT, build, digest, outcome, small, toy, train_until
 
 
 def page(name):
@@ -75,7 +75,7 @@ def test_yaml_examples_load():
         ("agents", [DQNBoundary, *(AGENTS.find(name).settings_type for name in AGENTS.built_in)]),
         ("sequences", [SequenceConfig, TaskConfig, PhysicsConfig, ObservationsConfig, ViewConfig, AtariOptions]),
         ("inference", [ForgetMeNotSettings, CURLSettings]),
-        ("methods", [find_method(name).settings_type for name in METHODS]),
+        ("methods", [find_method(name).settings_type for name in METHODS + NEED_LABELS]),
     ],
 )
 def test_every_setting_is_described(name, sections):
@@ -84,7 +84,7 @@ def test_every_setting_is_described(name, sections):
 
 
 def test_every_preset_and_method_is_described():
-    assert [name for name in METHODS if f"`{name}`" not in page("methods")] == []
+    assert [name for name in METHODS + NEED_LABELS if f"`{name}`" not in page("methods")] == []
     for folder, name in (("envs", "sequences"), ("agents", "agents")):
         assert [path.stem for path in (SHIPPED / folder).iterdir() if f"`{path.stem}`" not in page(name)] == []
 

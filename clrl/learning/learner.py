@@ -179,6 +179,8 @@ class Learner(Model):
         self.update([Objective.from_loss(task, observations, recorded, reads_weights=True)])
 
     def update(self, objectives: Sequence[Objective]) -> None:
+        for method in self.methods.values():
+            objectives = [method.revise(objective) for objective in objectives]
         self.parameters.gradient.zero_()
         blocks = self.complete_gradient([(objective.task, self._backward(objective)) for objective in objectives])
         self.optimizer.step(blocks)

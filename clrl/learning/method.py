@@ -10,6 +10,7 @@ from clrl.common.settings import Settings
 from clrl.common.state import State, split_state
 from clrl.learning.experience import Experience
 from clrl.learning.model import Model
+from clrl.learning.objective import Objective
 from clrl.nets.blueprint import Blueprint
 from clrl.nets.network import Network, Prediction
 
@@ -47,6 +48,10 @@ class Visit:
     examples: int | None = None
     """The size of the task's training set, if it is a data set."""
 
+    def steps_before_last(self, count: int) -> int:
+        """Before the visit's last `count` steps, or before its last pass through a data set if that is shorter."""
+        return 0 if self.is_guess else max(0, self.steps - min(count, self.examples or count))
+
 
 @dataclass(frozen=True)
 class Edit:
@@ -75,7 +80,7 @@ class Step:
 class Method(Generic[S]):
     """Override only the hooks that you need. An update calls them in this order:
 
-    loss -> backward -> penalize -> project -> clip -> step, scaled by mobility -> after_step -> on_edit
+    revise -> loss -> backward -> penalize -> project -> clip -> step, scaled by mobility -> after_step -> on_edit
     """
 
     settings_type: ClassVar[type[Settings]] = Settings
@@ -119,6 +124,10 @@ class Method(Generic[S]):
 
     def round_end(self) -> None:
         """Called once the agent has learned from them, before it acts again. The place to change its policy."""
+
+    def revise(self, objective: Objective) -> Objective:
+        """See the agent's own batch, and return it or one to train on in its place."""
+        return objective
 
     def loss(self) -> Tensor | None:
         """A scalar to add to the objective. Run the network through `learner.predict`."""

@@ -6,6 +6,7 @@ from dataclasses import dataclass
 import torch
 from torch import Tensor
 
+from clrl.common.errors import RunError
 from clrl.nets.outputs import Outputs
 
 
@@ -19,6 +20,11 @@ class Objective:
     """Gives the loss's gradient with respect to each output's `raw`. A closed form is quicker than autograd."""
     labels: Tensor | None = None
     """The class of each observation, if the agent is supervised."""
+
+    def needed_labels(self) -> Tensor:
+        if self.labels is None:
+            raise RunError("a method needs the labels of each batch, and only algorithm: supervised hands them on")
+        return self.labels
 
     @staticmethod
     def from_loss(

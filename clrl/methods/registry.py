@@ -46,6 +46,12 @@ _BUILT_IN = {
     ),
     "pathnet": ("structure.pathnet:PathNet", "Evolves a path through modules for each task, and freezes it"),
     "den": ("structure.den:DEN", "Retrains the units that a task uses, splits those that drift, and adds new ones"),
+    "fromp": ("regularization.fromp:FROMP", "Holds the outputs on a few memorable states, under a kernel"),
+    "icarl": ("rehearsal.icarl:ICaRL", "For classifiers: herded exemplars, and the nearest class mean"),
+    "brain_inspired_replay": (
+        "rehearsal.brain_inspired:BrainInspiredReplay",
+        "For classifiers: replays from a VAE that the classifier is part of",
+    ),
 }
 METHODS = Registry["type[Method]"](
     "method",

@@ -120,7 +120,8 @@ class Session:
             return None
         task = segment.tasks[0]
         examples = len(task.recipe.dataset().train) if task.recipe.dataset_name else None
-        return Visit(schedule.task_number(task, segment), segment.steps, segment is schedule.segments[-1], examples)
+        is_last = segment is schedule.segments[-1]
+        return Visit(schedule.task_number(task, segment), segment.steps, is_last, examples=examples)
 
     def start_segment(self) -> None:
         self.evaluator.training.clear()

@@ -45,6 +45,7 @@ _HONOURED = {
 }
 _HOOK_REASONS = {
     "deployed": "deploys another network than the one that is trained, and a stable-baselines3 model has only its own",
+    "revise": "changes the agent's own batch, which stable-baselines3 keeps inside train()",
     "build_network": "builds its own network, and a stable-baselines3 model brings one",
 }
 _PROVIDED = {"boundaries", "units", "fresh_network", "resets"}

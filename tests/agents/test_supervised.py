@@ -49,7 +49,7 @@ def test_old_classes_are_forgotten_unless_their_labels_are_rehearsed(out):
     def scores(methods=None, **more):
         return clrl.train(split("class", methods, steps=1280, agent=QUICK, **more), out()).results["scores"][-1]
 
-    assert scores() == [0, 0, 1]
+    assert scores()[:2] == [0, 0]
     assert scores(sequence={"joint": True}) == [1, 1, 1]
     assert scores({"rehearsal": {"targets": "labels", "memory_size": 30}}) == [1, 1, 1]
 

@@ -1,0 +1,137 @@
+"""iCaRL (Rebuffi et al. 2017): herded exemplars, one-against-all targets, and the nearest class mean."""
+
+from typing import Any
+
+import numpy as np
+import torch
+import torch.nn.functional as F
+from torch import Tensor
+
+from clrl.common.errors import ConfigError
+from clrl.common.settings import Count, Settings
+from clrl.common.state import State
+from clrl.envs.spaces import action_size
+from clrl.learning.experience import Experience
+from clrl.learning.learner import Learner
+from clrl.learning.method import Method, Visit
+from clrl.learning.model import Model
+from clrl.learning.objective import Objective
+from clrl.methods.rehearsal.selection import herding
+from clrl.methods.rehearsal.teacher import restored_model, saved_model
+from clrl.methods.reservoir import Reservoir
+from clrl.nets.network import top_layers
+from clrl.nets.outputs import Outputs
+
+# The bias of a class without exemplars, which must never be the nearest.
+_UNSEEN = -1e9
+
+
+class ICaRLSettings(Settings):
+    exemplars_per_class: Count = 100
+    candidates: Count = 16_384
+    """The most examples of a visit that the exemplars are chosen from."""
+
+
+class ICaRL(Method[ICaRLSettings]):
+    settings_type = ICaRLSettings
+    needs = frozenset({"labels", "boundaries", "units", "standard_network"})
+    traits = frozenset({"episodic_memory", "multiple_models"})
+
+    def __init__(self, settings: ICaRLSettings, learner: Learner, rng: np.random.Generator) -> None:
+        super().__init__(settings, learner, rng)
+        if learner.blueprint.identity != "none":
+            raise ConfigError("tells all classes apart with one head, so it needs sequence.hide_identity: true")
+        self._output, self._classes = learner.blueprint.outputs[0], action_size(learner.blueprint.actions[0])
+        self._candidates = Reservoir(settings.candidates, rng)
+        self.states = learner.blank()[:0]
+        self.labels = learner.tensor(np.zeros(0, np.int64))
+        self._is_old = torch.zeros(self._classes, dtype=torch.bool, device=learner.device)
+        """The classes that have exemplars and have not come up in this visit."""
+        self._examples = 0
+        self.teacher: Model | None = None
+        self._nearest_mean: Model | None = None
+
+    def task_start(self, visit: Visit) -> None:
+        self._examples = visit.examples or visit.steps
+        self._candidates.clear(skip=visit.steps_before_last(self.settings.candidates))
+
+    def observe(self, experience: Experience) -> None:
+        self._candidates.add(experience)
+        self._is_old[self.learner.tensor(experience.actions)] = False
+
+    def revise(self, objective: Objective) -> Objective:
+        """Exemplars take the share of the batch that they would have in one data set with the new examples."""
+        learner, states, labels = self.learner, objective.observations, objective.needed_labels()
+        count = self.rng.binomial(len(states), len(self.states) / (len(self.states) + self._examples))
+        if count:
+            rows = learner.tensor(self.rng.integers(len(self.states), size=count))
+            states, labels = (
+                torch.cat((self.states[rows], states[count:])),
+                torch.cat((self.labels[rows], labels[count:])),
+            )
+        targets = F.one_hot(labels, self._classes).float()
+        if self.teacher is not None:
+            remembered = self.teacher.infer(states, objective.task).outputs[self._output].raw.sigmoid()
+            targets = remembered.where(self._is_old, targets)
+            learner.costs.add_passes(len(states))
+
+        def gradients(outputs: Outputs) -> dict[str, Tensor]:
+            logits = outputs[self._output].raw
+            loss = F.binary_cross_entropy_with_logits(logits, targets, reduction="sum") / len(logits)
+            learner.ledger.record("loss/icarl", loss)
+            return {self._output: (logits.sigmoid() - targets) / len(logits)}
+
+        return Objective(objective.task, states, gradients, labels)
+
+    def _features(self, states: Tensor) -> Tensor:
+        (layer,) = top_layers(self.learner.network)
+        self.learner.costs.add_passes(len(states))
+        parts = [self.learner.infer(part, 0).activations[layer].flatten(1) for part in states.split(256)]
+        return F.normalize(torch.cat(parts))
+
+    def task_end(self, visit: Visit) -> None:
+        learner, candidates = self.learner, self._candidates
+        for label in np.unique(candidates.actions).tolist():
+            own, others = learner.tensor(candidates.observations[candidates.actions == label]), self.labels != label
+            chosen = herding(self._features(own).cpu().numpy(), min(len(own), self.settings.exemplars_per_class))
+            self.states = torch.cat((self.states[others], own[learner.tensor(chosen)]))
+            self.labels = torch.cat((self.labels[others], self.labels.new_full((len(chosen),), label)))
+        candidates.clear()
+        self._is_old[self.labels] = True
+        self.teacher = None if visit.is_last else learner.copy()
+        self._nearest_mean = self._with_class_means()
+
+    def _with_class_means(self) -> Model:
+        """Among unit vectors the nearest has the largest dot product, so the class means can stand as a head."""
+        model, members = self.learner.copy(), F.one_hot(self.labels, self._classes).T.float()
+        network: Any = model.network
+        (tower,) = network.towers.values()
+        head = tower.heads_for(0)[self._output]
+        head.weight.copy_(F.normalize(members @ self._features(self.states)))
+        head.bias.copy_(torch.where(members.any(1), 0, _UNSEEN))
+        return model
+
+    def deployed(self) -> Model | None:
+        return self._nearest_mean
+
+    def peak_bytes(self) -> int:
+        states = self.settings.candidates + self._classes * self.settings.exemplars_per_class
+        return states * self.learner.blueprint.observations.nbytes + 2 * self.learner.nbytes
+
+    def state_dict(self) -> State:
+        return {
+            "candidates": self._candidates.state_dict(),
+            "exemplars": [self.states, self.labels, self._is_old],
+            "examples": self._examples,
+            "teacher": saved_model(self.teacher),
+            "nearest_mean": saved_model(self._nearest_mean),
+        }
+
+    def load_state_dict(self, state: State) -> None:
+        self._candidates.load_state_dict(state["candidates"])
+        self.states, self.labels, self._is_old = (
+            each.to(self.learner.device, copy=True) for each in state["exemplars"]
+        )
+        self._examples = state["examples"]
+        self.teacher = restored_model(self.learner, state["teacher"])
+        self._nearest_mean = restored_model(self.learner, state["nearest_mean"])
