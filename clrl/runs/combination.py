@@ -84,6 +84,8 @@ def check_combination(config: ExperimentConfig, agent: type[Agent], methods: Met
             raise ConfigError(f"methods.{name}: {reason}")
     sequence = config.sequence
     if config.task_inference is not None:
+        if agent.takes_labels:
+            raise ConfigError("task_inference: follows envs step by step, and a supervised agent steps none")
         if sequence.joint:
             raise ConfigError("task_inference: needs one task at a time, and sequence.joint plays all at once")
         sequence = sequence.model_copy(update={"hide_identity": False, "hide_boundaries": False})

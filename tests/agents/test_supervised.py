@@ -106,6 +106,7 @@ def test_an_rl_agent_plays_a_data_set_for_reward(out):
         (toy() | {"agent": {"algorithm": "supervised"}}, "task 't0' is not a data set"),
         (toy(methods={"rehearsal": {"targets": "labels"}}), "needs the labels of a data set, which PPO is not given"),
         (split(agent={"gamma": 0.9}), "gamma has no effect"),
+        (split(task_inference="curl"), "a supervised agent steps none"),
     ],
 )
 def test_what_cannot_work_is_refused(config, message):
