@@ -14,6 +14,7 @@ import numpy as np
 from clrl.common.errors import RunError
 from clrl.common.seeding import derive_seed
 from clrl.common.state import State
+from clrl.envs.cartpoles import CartPoleShard
 from clrl.envs.sequence import Segment
 from clrl.envs.shard import Board, Shard
 from clrl.envs.task import Task
@@ -89,7 +90,8 @@ class EnvBatch:
         self._ended: np.ndarray = np.zeros(0, np.int64)
         self._ramp: tuple[int, int, int] | None = None
         self._pool, self._key = pool, next(pool.keys)
-        self._workers = pool.workers_for(task, size)
+        shard = CartPoleShard if CartPoleShard.fits(task, size) else Shard
+        self._workers = pool.workers_for(task, size) if shard is Shard else []
         stride, nbytes = len(self._workers) + 1, Board.nbytes(task, size)
         with _anonymous_file() as file:
             file.truncate(nbytes)
@@ -98,7 +100,7 @@ class EnvBatch:
             for first, worker in enumerate(self._workers, 1):
                 worker.open(self._key, task, size, range(first, size, stride), file.fileno())
         try:
-            self._shard = Shard(task, range(0, size, stride), self.board)
+            self._shard = shard(task, range(0, size, stride), self.board)
             for worker in self._workers:
                 worker.receive(max(pool.timeout, _START_SECONDS))
         except Exception as error:

@@ -57,10 +57,10 @@ _STATELESS_IN_MINIGRID = (
 _MUJOCO = "gymnasium.envs.mujoco."
 
 
-def _layers(env: gym.Env) -> Iterator[Any]:
+def layers(env: gym.Env) -> Iterator[Any]:
     yield env
     if isinstance(env, gym.Wrapper) and not isinstance(env, SavesItsEnv):
-        yield from _layers(env.env)
+        yield from layers(env.env)
 
 
 def _attributes(layer: gym.Env) -> tuple[str, ...] | None:
@@ -75,19 +75,19 @@ def _attributes(layer: gym.Env) -> tuple[str, ...] | None:
 
 def unsaveable_part(env: gym.Env) -> str | None:
     """The name of the first env or wrapper class whose state cannot be saved."""
-    for layer in _layers(env):
+    for layer in layers(env):
         if not isinstance(layer, Stateful) and _attributes(layer) is None:
             return type(layer).__name__
     return None
 
 
 def save_env(env: gym.Env) -> list[State]:
-    return [copy.deepcopy(_save_layer(layer)) for layer in _layers(env)]
+    return [copy.deepcopy(_save_layer(layer)) for layer in layers(env)]
 
 
 def restore_env(env: gym.Env, states: list[State]) -> None:
     """Restore into an env that was built the same way and has been reset."""
-    for layer, state in zip(_layers(env), copy.deepcopy(states), strict=True):
+    for layer, state in zip(layers(env), copy.deepcopy(states), strict=True):
         if "rng" in state:
             layer.np_random.bit_generator.state = state["rng"]
         if isinstance(layer, Stateful):

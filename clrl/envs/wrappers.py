@@ -43,7 +43,7 @@ class ArrangeObservation(gym.ObservationWrapper):
         self.observation_space = gym.spaces.Box(-np.inf, np.inf, self._order.shape, np.float32)
 
     def observation(self, observation: np.ndarray) -> np.ndarray:
-        return (observation[self._order] * self._scale).astype(np.float32)
+        return (observation[..., self._order] * self._scale).astype(np.float32)
 
 
 _NAMED = {"SelectActions": SelectActions, "ArrangeObservation": ArrangeObservation}

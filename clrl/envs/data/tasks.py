@@ -101,8 +101,8 @@ class Classification(gym.Env):
         if outputs < 2:
             raise ConfigError("a task with only one label has nothing to learn")
         self.action_space, inputs = gym.spaces.Discrete(outputs), self._data.train.inputs
-        bounds = (0, 255) if inputs.dtype == np.uint8 else (-np.inf, np.inf)
-        self.observation_space = gym.spaces.Box(*bounds, inputs.shape[1:], inputs.dtype.type)
+        low, high = (0, 255) if inputs.dtype == np.uint8 else (-np.inf, np.inf)
+        self.observation_space = gym.spaces.Box(low, high, inputs.shape[1:], inputs.dtype.type)
         self.test = Subset(self._data.test, self.classes, self._names)
         if not len(self.test):
             raise ConfigError(f"kwargs.classes: {source} has no test example of {self.classes!r:.80}")
