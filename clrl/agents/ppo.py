@@ -17,7 +17,7 @@ from clrl.agents.settings import AgentSettings
 from clrl.common.settings import Count, NonNegative, Positive, Share
 from clrl.learning.experience import Experience, Replay
 from clrl.learning.objective import Objective
-from clrl.nets.outputs import Gaussian, Outputs
+from clrl.nets.outputs import Categorical, Gaussian, Output, Outputs
 
 
 def _scope(value: object) -> object:
@@ -53,13 +53,42 @@ class Rollout:
     returns: Tensor
 
 
+def _surrogate(settings: PPOSettings, batch: Rollout, policy: Output) -> Tensor:
+    ratio = (policy.log_prob(batch.actions) - batch.log_probs).exp()
+    clipped = ratio.clamp(1 - settings.clip_range, 1 + settings.clip_range)
+    return torch.minimum(ratio * batch.advantages, clipped * batch.advantages).mean()
+
+
 def ppo_loss(settings: PPOSettings, batch: Rollout, outputs: Outputs) -> Tensor:
     """The clipped surrogate, the value's error and the entropy bonus. `PPO._gradients` is its closed form."""
-    ratio = (outputs["policy"].log_prob(batch.actions) - batch.log_probs).exp()
-    clipped = ratio.clamp(1 - settings.clip_range, 1 + settings.clip_range)
-    surrogate = torch.minimum(ratio * batch.advantages, clipped * batch.advantages).mean()
-    value_error = (outputs["value"].raw - batch.returns).square().mean()
-    return settings.vf_coef * value_error - surrogate - settings.ent_coef * outputs["policy"].entropy().mean()
+    policy, value_error = outputs["policy"], (outputs["value"].raw - batch.returns).square().mean()
+    bonus = settings.ent_coef * policy.entropy().mean()
+    return settings.vf_coef * value_error - _surrogate(settings, batch, policy) - bonus
+
+
+def _policy_gradient(settings: PPOSettings, batch: Rollout, policy: Output, rows: int) -> Tensor:
+    ratio = (policy.log_prob(batch.actions) - batch.log_probs).exp_()
+    plain = ratio * batch.advantages
+    clipped = ratio.clamp_(1 - settings.clip_range, 1 + settings.clip_range).mul_(batch.advantages)
+    # Where the clipped term is the smaller, the gradient is zero; elsewhere ∂(rA)/∂log p = rA.
+    gradient = policy.log_prob_gradient(batch.actions, plain.masked_fill_(clipped < plain, 0).mul_(-1 / rows))
+    return gradient.sub_(policy.entropy_gradient(), alpha=settings.ent_coef / rows) if settings.ent_coef else gradient
+
+
+@np.errstate(over="ignore", invalid="ignore")
+def _categorical_gradient(settings: PPOSettings, batch: Rollout, policy: Output, rows: int) -> Tensor:
+    """The same in NumPy, which starts an operation several times sooner."""
+    log_probs, advantages = policy.raw.log_softmax(1).numpy(), batch.advantages.numpy()
+    probs, taken = np.exp(log_probs), (np.arange(len(log_probs)), batch.actions.numpy())
+    ratio = np.exp(log_probs[taken] - batch.log_probs.numpy())
+    is_clipped = np.where(advantages > 0, ratio > 1 + settings.clip_range, ratio < 1 - settings.clip_range)
+    weights = np.where(is_clipped, 0, ratio * advantages)
+    gradient = probs * weights[:, None]
+    gradient[taken] -= weights
+    if settings.ent_coef:
+        terms = probs * log_probs
+        gradient += settings.ent_coef * (terms - probs * terms.sum(1, keepdims=True))
+    return torch.from_numpy(gradient / rows)
 
 
 def _approximate_kl(log_ratio: Tensor) -> Tensor:
@@ -148,18 +177,12 @@ class PPO(Agent[PPOSettings]):
     def _gradients(self, batch: Rollout, rows: int, is_logged: bool, outputs: Outputs) -> dict[str, Tensor]:
         """Of `ppo_loss`, averaged over `rows` states. The losses themselves are only worked out for the logs."""
         settings, policy, ledger = self.settings, outputs["policy"], self.learner.ledger
-        ratio = (policy.log_prob(batch.actions) - batch.log_probs).exp_()
-        plain = ratio * batch.advantages
-        clipped = ratio.clamp_(1 - settings.clip_range, 1 + settings.clip_range).mul_(batch.advantages)
         error = outputs["value"].raw - batch.returns
         if is_logged:
-            ledger.record("loss/policy", torch.minimum(plain, clipped).mean().neg_())
+            ledger.record("loss/policy", -_surrogate(settings, batch, policy))
             ledger.record("loss/value", error.square().mean())
-        # Where the clipped term is the smaller, the gradient is zero; elsewhere ∂(rA)/∂log p = rA.
-        weights = plain.masked_fill_(clipped < plain, 0).mul_(-1 / rows)
-        gradient = policy.log_prob_gradient(batch.actions, weights)
-        if settings.ent_coef:
-            gradient.sub_(policy.entropy_gradient(), alpha=settings.ent_coef / rows)
+        is_small = self.learner.is_direct_on_cpu and type(policy) is Categorical
+        gradient = (_categorical_gradient if is_small else _policy_gradient)(settings, batch, policy, rows)
         return {"policy": gradient, "value": error.mul_(2 * settings.vf_coef / rows)}
 
     def replay_loss(self, replay: Replay, outputs: Outputs) -> Tensor:

@@ -8,6 +8,7 @@ import torch
 from torch import Tensor
 
 from clrl.common.state import State
+from clrl.learning.clip import Clip
 from clrl.learning.costs import TRAINING_PASSES, Costs
 from clrl.learning.experience import Replay
 from clrl.learning.ledger import Ledger
@@ -52,8 +53,7 @@ class Learner(Model):
         self._spans = [slice(span(block[0]).start, span(block[-1]).stop) for block in self.blocks.values()]
         self._unfrozen = 1 - self.parameters.mask(frozen) if frozen else None
         self._has_modes = has_modes(network)
-        self._max_grad_norm = settings.max_grad_norm
-        self._unclipped: Tensor | None = None
+        self._clip = Clip(self.parameters.gradient, settings.max_grad_norm, self.is_direct_on_cpu)
         self.optimizer = self._build_optimizer(settings)
         self.methods: dict[str, Method] = {}
         self.critic: Learner | None = None
@@ -94,7 +94,7 @@ class Learner(Model):
 
     def exempt_from_clip(self, parameters: Iterable[Tensor]) -> None:
         """For gradients that are magnified on purpose, and would otherwise shrink all the others."""
-        self._unclipped = self.parameters.mask(parameters).nonzero()[:, 0]
+        self._clip.exempt = self.parameters.mask(parameters).nonzero()[:, 0]
 
     def start_visit(self, visit: Visit) -> None:
         for learner in self.with_critic():
@@ -160,6 +160,10 @@ class Learner(Model):
         self.costs.add_passes(len(observations), TRAINING_PASSES)
         return prediction
 
+    def _rehearse(self, objective: Objective) -> None:
+        """Add a method's objective to the update in progress, by the same pass as the agent's."""
+        self._step.rehearsed.append((objective.task, self._backward(objective)))
+
     def gradient_of(self, scalar: Tensor) -> Tensor:
         """A scalar's gradient as a new flat vector. The gradient of the update in progress is left alone."""
         flat, parameters = torch.zeros_like(self.parameters.values), self.parameters.order
@@ -201,12 +205,7 @@ class Learner(Model):
         mobility = self._step_mobility = self.mobility()
         if mobility is not None:
             gradient.mul_(mobility > 0)
-        if self._unclipped is None:
-            self._clip(gradient)
-        else:
-            exempt = gradient[self._unclipped]
-            self._clip(gradient.index_fill_(0, self._unclipped, 0))
-            gradient[self._unclipped] = exempt
+        self.ledger.record("train/gradient_norm", self._clip())
         if self._reads_step or mobility is not None:
             self._before = self.parameters.values.clone()
         return blocks
@@ -269,9 +268,8 @@ class Learner(Model):
 
     def _add_methods(self, gradient: Tensor) -> None:
         for name, method in self.methods.items():
-            if (loss := method.loss()) is not None:
-                self.ledger.record(f"loss/{name}", loss.detach())
-                loss.backward()
+            if (loss := method._backpropagate()) is not None:
+                self.ledger.record(f"loss/{name}", loss)
         for method in self.methods.values():
             method.penalize(gradient)
         for method in self.methods.values():
@@ -299,16 +297,6 @@ class Learner(Model):
                     idle.append(slice(idle.pop().start, span.stop) if joins else span)
             self._selections[tasks] = used, idle
         return self._selections[tasks]
-
-    def _clip(self, gradient: Tensor) -> None:
-        norm = gradient.dot(gradient).sqrt_()
-        self.ledger.record("train/gradient_norm", norm)
-        if (limit := self._max_grad_norm) is None:
-            return
-        if not self._on_cpu:
-            gradient.mul_((limit / (norm + 1e-6)).clamp_(max=1))
-        elif (factor := limit / (norm.item() + 1e-6)) < 1:
-            gradient.mul_(factor)
 
     def state_dict(self) -> State:
         return super().state_dict() | {

@@ -133,6 +133,13 @@ class Method(Generic[S]):
         """A scalar to add to the objective. Run the network through `learner.predict`."""
         return None
 
+    def _backpropagate(self) -> Tensor | None:
+        """Add the gradient of `loss`, and return its value. A built-in method may know a quicker way."""
+        if (loss := self.loss()) is None:
+            return None
+        loss.backward()
+        return loss.detach()
+
     def penalize(self, gradient: Tensor) -> None:
         """Add a closed-form term to the flat gradient, in place."""
 

@@ -25,6 +25,8 @@ class Model:
         self.parameters = FlatParameters(network, (p for block in self.blocks.values() for p in block), trained)
         self._direct = DirectPass(network) if DirectPass.fits(network) else None
         self._on_cpu = device.type == "cpu"
+        self.is_direct_on_cpu = self._on_cpu and self._direct is not None
+        """Such a network is so quick that the operations around it are worth doing in NumPy."""
 
     def tensor(self, array: np.ndarray) -> Tensor:
         """An array on this model's device, in its own type, so that frames travel as bytes."""

@@ -13,7 +13,7 @@ from clrl.agents.rewards import RewardNormalizer
 from clrl.envs.batch import EnvPool
 from clrl.learning.experience import Experience
 from clrl.learning.objective import Objective
-from tests.helpers import build, random_experience, random_states, scramble, toy
+from tests.helpers import IMAGE, build, random_experience, random_states, scramble, toy
 
 
 @pytest.mark.parametrize("bootstrap", [True, False])
@@ -75,9 +75,9 @@ def test_rewards_are_divided_by_the_spread_of_the_discounted_return():
     assert scaled[-1] == pytest.approx(rewards[-1] / np.std(returns), rel=1e-3)
 
 
-@pytest.mark.parametrize("continuous", [False, True])
-def test_ppos_closed_form_is_the_gradient_of_its_plain_loss(continuous):
-    experiment = build(toy(env={"continuous": continuous}, settings={"ent_coef": 0.05}))
+@pytest.mark.parametrize("env", [{}, {"continuous": True}, IMAGE])
+def test_ppos_closed_form_is_the_gradient_of_its_plain_loss(env):
+    experiment = build(toy(env=env, settings={"ent_coef": 0.05}))
     agent, learner, rng = experiment.agent, experiment.learner, np.random.default_rng(0)
     scramble(learner)
     states = random_states(learner, 32)

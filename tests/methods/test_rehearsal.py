@@ -16,7 +16,18 @@ from clrl.methods.rehearsal.selection import gradient_matching, herding
 from clrl.methods.rehearsal.transfer import TransferSettings, transfer
 from clrl.methods.rehearsal.vae import VAE
 from clrl.runs.storage.checkpoints import read_checkpoint
-from tests.helpers import IMAGE, SMALL, build, nudge, random_experience, random_states, scramble, toy
+from tests.helpers import (
+    IMAGE,
+    SMALL,
+    build,
+    nudge,
+    outcome,
+    random_experience,
+    random_states,
+    scramble,
+    toy,
+    train_until,
+)
 
 pytestmark = pytest.mark.usefixtures("no_pictures")
 
@@ -55,6 +66,44 @@ def test_distillation_matches_the_network_of_the_boundary_on_its_own_source_of_s
     values = [model.network(states, 0).outputs["value"].raw for model in (teacher, learner)]
     kl = kl_divergence(policy(teacher, states, 0, 2), policy(learner, states, 0, 2)).mean()
     torch.testing.assert_close(method.loss(), 3 * (4 * kl + 0.5 * (values[0] - values[1]).square().mean()))
+
+
+def test_the_gaussian_generator_has_the_mean_and_the_covariance_of_states_in_a_subspace():
+    rng, settings = np.random.default_rng(0), GeneratorSettings(generator="gaussian")
+    states = (rng.normal(size=(500, 2)) @ rng.normal(size=(2, 5)) + np.arange(5)).astype(np.float32)
+    bank = GeneratorBank(settings, ObservationFormat((5,)), torch.device("cpu"))
+    bank.learn(0, torch.from_numpy(states), rng)
+    drawn = bank.show(0, 50_000, rng)
+    np.testing.assert_allclose(drawn.mean(0), states.mean(0), atol=0.05)
+    np.testing.assert_allclose(np.cov(drawn.T), np.cov(states.T), rtol=0.05, atol=0.05)
+    with pytest.raises(clrl.ConfigError, match="models vectors"):
+        build(toy("ppo", {"pseudo_rehearsal": {"generator": "gaussian"}}, env=IMAGE))
+
+
+def test_gaussian_rehearsal_resumes_exactly(out):
+    chosen = toy("ppo", {"pseudo_rehearsal": {"generator": "gaussian"}}, tasks=3, sequence={"hide_identity": True})
+    clrl.train(chosen, whole := out())
+    train_until(chosen, broken := out(), 150)
+    clrl.resume(broken)
+    assert outcome(broken) == outcome(whole)
+
+
+@pytest.mark.parametrize("hidden", [False, True])
+@pytest.mark.parametrize(("agent", "env"), [("ppo", {}), ("ppo", {"continuous": True}), ("dqn", {}), ("sac", {})])
+def test_distillation_without_autograd_has_the_gradient_of_its_plain_loss(agent, env, hidden):
+    settings = SMALL["pseudo_rehearsal"] | {"strength": 3, "temperature": 2, "value_weight": 0.5}
+    learner = build(
+        toy(agent, {"pseudo_rehearsal": settings}, tasks=3, env=env, sequence={"hide_identity": hidden})
+    ).learner
+    for task in range(3):
+        visit(learner, task, end=task < 2)
+    method = learner.methods["pseudo_rehearsal"]
+    method.lesson = {task: method.lesson(task) for task in (0, 1)}.get
+    expected = learner.gradient_of(loss := method.loss())
+    learner.parameters.gradient.zero_()
+    assert method._can_skip_autograd()
+    torch.testing.assert_close(method._backpropagate(), loss)
+    torch.testing.assert_close(learner.parameters.gradient, expected, rtol=1e-4, atol=1e-5)
 
 
 def test_weighting_per_task_gives_new_data_a_share_of_one_in_t():

@@ -41,7 +41,7 @@ class CURLSettings(InferenceSettings):
     """Updates that fit a new component to those states."""
 
 
-_KINDS = {"forget_me_not": ForgetMeNotSettings, "curl": CURLSettings}
+_KINDS: dict[str, type[InferenceSettings]] = {"forget_me_not": ForgetMeNotSettings, "curl": CURLSettings}
 
 
 def inference_section(value: object) -> object:

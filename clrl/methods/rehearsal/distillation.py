@@ -1,16 +1,19 @@
 """Matching a teacher's outputs for old tasks. Methods differ only in where the states come from."""
 
 from dataclasses import dataclass
+from functools import partial
 from typing import Literal, TypeVar
 
+import numpy as np
 import torch
 from torch import Tensor
 
 from clrl.common.settings import Count, NonNegative, Positive, Settings
 from clrl.learning.method import Method
 from clrl.learning.model import Model
+from clrl.learning.objective import Objective
 from clrl.nets.network import Prediction
-from clrl.nets.outputs import Outputs
+from clrl.nets.outputs import Categorical, Output, Outputs, Value
 
 
 class DistillationSettings(Settings):
@@ -40,8 +43,15 @@ class Lesson:
     def taught_by(teacher: Model, states: Tensor, task: int) -> "Lesson":
         return Lesson(states, {name: output.raw for name, output in teacher.outputs(states, task).items()})
 
+    @staticmethod
+    def joined(lessons: list["Lesson"]) -> "Lesson":
+        targets = {name: torch.cat([each.targets[name] for each in lessons]) for name in lessons[0].targets}
+        return Lesson(torch.cat([each.states for each in lessons]), targets)
+
     def rows(self, rows: Tensor) -> "Lesson":
-        return Lesson(self.states.index_select(0, rows), {name: raw[rows] for name, raw in self.targets.items()})
+        return Lesson(
+            self.states.index_select(0, rows), {name: raw.index_select(0, rows) for name, raw in self.targets.items()}
+        )
 
 
 def distillation_loss(
@@ -56,6 +66,23 @@ def distillation_loss(
         if student.holds_values and value_weight:
             terms.append(value_weight * (student.raw - raw).square().mean(1))
     return sum(terms[1:], terms[0])
+
+
+@np.errstate(over="ignore", invalid="ignore")
+def _loss_and_gradient(output: Output, target: Tensor, settings: DistillationSettings) -> tuple[float, np.ndarray]:
+    """One output's `distillation_loss`, summed over states, and its gradient. The common kinds have closed forms."""
+    temperature, value_weight = settings.temperature, settings.value_weight
+    if type(output) is Value:
+        error = output.numpy() - target.numpy()
+        return value_weight * float(np.vdot(error, error)), 2 * value_weight * error
+    if type(output) is Categorical:
+        both = np.stack((target.numpy(), output.numpy())) / temperature
+        wanted, given = torch.from_numpy(both).log_softmax(2).numpy()
+        probs = np.exp(wanted)
+        return temperature**2 * float(np.vdot(probs, wanted - given)), temperature * (np.exp(given) - probs)
+    leaf = output.like(output.raw.detach().requires_grad_())
+    loss = distillation_loss({"": leaf}, {"": target}, temperature, value_weight).sum()
+    return loss.item(), torch.autograd.grad(loss, leaf.raw)[0].numpy()
 
 
 class Distillation(Method[S]):
@@ -77,15 +104,52 @@ class Distillation(Method[S]):
         outputs = self.predict(lesson.states, task).outputs
         return distillation_loss(outputs, lesson.targets, self.settings.temperature, self.settings.value_weight)
 
-    def rehearse(self) -> tuple[float, list[Tensor]]:
-        """The weight of the old tasks together, and the losses of those that this update rehearses."""
+    def _drawn_tasks(self) -> tuple[float, list[int]]:
+        """The weight of the old tasks together, and those that this update rehearses."""
         settings, tasks = self.settings, self.old_tasks() if self.settings.strength else []
         # Weights of 1 and t − 1 are in the ratio of van de Ven's 1/t and 1 − 1/t.
         weight = settings.strength * (len(tasks) if settings.weighting == "per_task" else 1)
         if len(tasks) > settings.tasks_per_update:
             tasks = self.rng.choice(tasks, settings.tasks_per_update, replace=False).tolist()
+        return weight, tasks
+
+    def rehearse(self) -> tuple[float, list[Tensor]]:
+        weight, tasks = self._drawn_tasks()
         return weight, [self.task_loss(task) for task in tasks]
 
     def loss(self) -> Tensor | None:
         weight, losses = self.rehearse()
         return weight * torch.cat(losses).mean() if losses else None
+
+    def _can_skip_autograd(self) -> bool:
+        is_plain = type(self).loss is Distillation.loss and type(self).task_loss is Distillation.task_loss
+        return is_plain and self.learner.is_direct_on_cpu
+
+    def _can_join_lessons(self) -> bool:
+        """One pass serves tasks that the network cannot tell apart, but Q-values are scaled by each task's own gaps."""
+        blueprint = self.learner.blueprint
+        return blueprint.identity == "none" and len(self.learner.blocks) == 1 and "q" not in blueprint.kinds().values()
+
+    def _backpropagate(self) -> Tensor | None:
+        if not self._can_skip_autograd():
+            return super()._backpropagate()
+        weight, tasks = self._drawn_tasks()
+        lessons = {task: self.lesson(task) for task in tasks}
+        if lessons and self._can_join_lessons():
+            lessons = {tasks[0]: Lesson.joined(list(lessons.values()))}
+        rows, losses = sum(len(lesson.states) for lesson in lessons.values()), list[float]()
+        for task, lesson in lessons.items():
+            gradients = partial(self._gradients, lesson.targets, weight / rows, losses)
+            self.learner._rehearse(Objective(task, lesson.states, gradients))
+        return torch.tensor(sum(losses)) if lessons else None
+
+    def _gradients(
+        self, targets: dict[str, Tensor], scale: float, losses: list[float], outputs: Outputs
+    ) -> dict[str, Tensor]:
+        """Of `scale` times the states' summed loss, whose value is added to `losses`."""
+        gradients = {name: torch.zeros_like(outputs[name].raw) for name in outputs.keys() - targets.keys()}
+        for name, target in targets.items():
+            loss, gradient = _loss_and_gradient(outputs[name], target, self.settings)
+            gradients[name] = torch.from_numpy(scale * gradient)
+            losses.append(scale * loss)
+        return gradients

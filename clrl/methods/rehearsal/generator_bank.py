@@ -15,14 +15,15 @@ from clrl.envs.spaces import ObservationFormat
 from clrl.methods.inference.mixture import Mixture, MixtureCopy
 from clrl.methods.rehearsal.feature_loss import FeatureLoss
 from clrl.methods.rehearsal.gan import GAN, Predecessor
-from clrl.methods.rehearsal.generators import Generator, Noise
+from clrl.methods.rehearsal.generators import Generator, Noise, Normal
 from clrl.methods.rehearsal.vae import VAE
 
 _SHARED = -1
+_LONGEST_FOR_GAUSSIAN = 1024
 
 
 class GeneratorSettings(Settings):
-    generator: Literal["vae", "gan", "noise", "curl"] = "vae"
+    generator: Literal["vae", "gan", "noise", "gaussian", "curl"] = "vae"
     """`curl` is a copy of the mixture that `task_inference: curl` keeps anyway."""
     conditional: bool = False
     """One generator for all tasks. Storage stays constant, but its errors compound."""
@@ -35,9 +36,11 @@ class GeneratorSettings(Settings):
     """Above 0, a conditional GAN imitates its predecessor with this weight, rather than retraining on its samples."""
 
     @model_validator(mode="after")
-    def _check_generator_distillation(self) -> Self:
+    def _check_generator(self) -> Self:
         if self.generator_distillation and (self.generator, self.conditional) != ("gan", True):
             raise ValueError("generator_distillation needs generator: gan and conditional: true")
+        if self.generator == "gaussian" and self.conditional:
+            raise ValueError("generator: gaussian keeps one for each task, so it needs conditional: false")
         return self
 
 
@@ -54,6 +57,9 @@ class GeneratorBank:
         self._mixture = mixture
         if settings.generator == "curl" and (self._mixture is None or self._mixture.layout != layout):
             raise ConfigError("generator: curl needs task_inference: curl, and serves pseudo_rehearsal on observations")
+        is_short_vector = len(layout.shape) == 1 and layout.shape[0] <= _LONGEST_FOR_GAUSSIAN
+        if settings.generator == "gaussian" and not is_short_vector:
+            raise ConfigError(f"generator: gaussian models vectors of at most {_LONGEST_FOR_GAUSSIAN:,} numbers")
         self._generators: dict[int, Generator] = {}
         self.tasks: list[int] = []
 
@@ -61,6 +67,8 @@ class GeneratorBank:
         settings = self._settings
         if settings.generator == "noise":
             return Noise(self._layout)
+        if settings.generator == "gaussian":
+            return Normal(self._layout).to(self._device)
         if settings.generator == "curl" and self._mixture is not None:
             return MixtureCopy(self._mixture)
         kind = VAE if settings.generator == "vae" else GAN

@@ -60,6 +60,29 @@ class Noise(Generator):
         return normal(rng, shape, CPU)
 
 
+class Normal(Generator):
+    """One Gaussian with the states' mean and covariance. It is fitted at once, which suits hundreds of small tasks."""
+
+    mean: Tensor
+    root: Tensor
+
+    def __init__(self, layout: ObservationFormat) -> None:
+        super().__init__(layout)
+        self.register_buffer("mean", torch.zeros(layout.shape))
+        self.register_buffer("root", torch.zeros(layout.shape * 2))
+
+    def fit(self, states: dict[int, Tensor], rng: np.random.Generator, feature_loss: FeatureLoss | None) -> int:
+        (own,) = states.values()
+        centred = (own - self.mean.copy_(own.mean(0))).double()
+        # Cholesky would fail on states that fill only a subspace, as those of a linear view do.
+        variances, directions = torch.linalg.eigh(centred.T @ centred / len(own))
+        self.root.copy_(directions * variances.clamp(min=0).sqrt())
+        return len(own) * self.root.numel()
+
+    def sample(self, task: int, count: int, rng: np.random.Generator) -> Tensor:
+        return self.mean + normal(rng, (count, len(self.mean)), self.mean.device) @ self.root.T
+
+
 class LearnedGenerator(Generator):
     """Models what differs from the mean state, so that no capacity goes to a game's fixed background."""
 

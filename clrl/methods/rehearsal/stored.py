@@ -1,5 +1,7 @@
 """Distillation on a fixed memory of real states: the upper reference for pseudo-rehearsal."""
 
+from typing import ClassVar
+
 import numpy as np
 
 from clrl.common.state import State
@@ -15,7 +17,7 @@ class RehearsalSettings(ExemplarSettings, DistillationSettings):
 
 
 class Rehearsal(Distillation[RehearsalSettings]):
-    settings_type = RehearsalSettings
+    settings_type: ClassVar[type[RehearsalSettings]] = RehearsalSettings
     traits = frozenset({"episodic_memory"})
 
     def __init__(self, settings: RehearsalSettings, learner: Learner, rng: np.random.Generator) -> None:

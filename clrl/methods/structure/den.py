@@ -2,7 +2,7 @@
 
 from dataclasses import astuple
 from enum import IntEnum
-from typing import Any
+from typing import Any, cast
 
 import numpy as np
 import torch
@@ -55,7 +55,7 @@ class DEN(Isolation[DENSettings]):
 
     def __init__(self, settings: DENSettings, learner: Learner, rng: np.random.Generator) -> None:
         super().__init__(settings, learner, rng)
-        self._network: Any = learner.network
+        self._network = cast(Any, learner.network)
         pairs = zip(self._network.hidden_layers(), self._network.units(), strict=True)
         self.layers = {layer: GrowingLayer(layer, units, learner.parameters) for layer, units in pairs}
         self.phase, self._fitness = Phase.SETTLE, Fitness()

@@ -1,7 +1,7 @@
 """PathNet (Fernando et al. 2017): tournaments choose each task's path through a layer's modules, which then freeze."""
 
 from dataclasses import astuple
-from typing import Annotated, Any, Self
+from typing import Annotated, Any, Self, cast
 
 import numpy as np
 import torch
@@ -87,8 +87,8 @@ class PathNet(Isolation[PathNetSettings]):
 
     def __init__(self, settings: PathNetSettings, learner: Learner, rng: np.random.Generator) -> None:
         super().__init__(settings, learner, rng)
-        self._network: Any = learner.network
-        self.population = np.zeros((settings.population, *self._network.paths.shape[1:]), np.int64)
+        self._network = cast(Any, learner.network)
+        self.population: Any = np.zeros((settings.population, *self._network.paths.shape[1:]), np.int64)
         self.rivals: list[int] = []
         """The two paths of the tournament in progress, or none once the search is over."""
         self._scores: list[float] = []
@@ -123,9 +123,8 @@ class PathNet(Isolation[PathNetSettings]):
             return
         if frozen := self._frozen_modules():
             spare = (module for module in self._network.all_modules() if module not in frozen)
-            indices = self.learner.parameters.mask(each for m in spare for each in m.of_task(visit.task)).nonzero()[
-                :, 0
-            ]
+            unused = self.learner.parameters.mask(each for module in spare for each in module.of_task(visit.task))
+            indices = unused.nonzero()[:, 0]
             self.overwrite([Edit(indices, self.learner.fresh_values(self.rng)[indices])])
         self.population = self.rng.integers(self.settings.modules, size=self.population.shape)
         self._start_tournament()

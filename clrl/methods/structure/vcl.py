@@ -39,7 +39,8 @@ class GaussianNetwork(StandardNetwork):
     def __init__(self, blueprint: Blueprint, rng: np.random.Generator, settings: VCLSettings) -> None:
         super().__init__(blueprint, rng)
         log_std = math.log(settings.initial_std)
-        for layer in self.hidden_layers():
+        layers: Any = self.hidden_layers()
+        for layer in layers:
             layer.log_std = nn.Parameter(torch.full(layer.weight.shape, log_std))
             layer.bias_log_std = (
                 nn.Parameter(torch.full_like(layer.bias, log_std)) if settings.covers == "all" else None
@@ -97,7 +98,7 @@ class VCL(Method[VCLSettings]):
 
     def _draw(self, seed: int) -> None:
         self._noise_seed, rng = seed, stream(seed)
-        self._network.draw(lambda shape: self.learner.tensor(rng.standard_normal(shape, np.float32)))
+        self._network.draw(lambda shape: self.learner.tensor(rng.standard_normal(tuple(shape), np.float32)))
 
     def task_start(self, visit: Visit) -> None:
         self._steps = visit.steps
