@@ -16,7 +16,7 @@ from typing import Any, TypeVar
 
 from markdown_table import header, row
 from timing import Timing, time_clrl, time_sb3
-from workloads import WORKLOADS, Workload
+from workloads import FAST_ATARI, WORKLOADS, Workload
 
 T = TypeVar("T")
 CORES = (1, 2)
@@ -74,31 +74,33 @@ def _ratio(above: Sequence[Timing], below: Sequence[Timing]) -> str:
     return f"**{median(ratios):.2f}×** ({min(ratios):.2f}–{max(ratios):.2f})"
 
 
+def _peer(timings: Sequence[Timing], threads: int, subprocesses: bool) -> str:
+    return f"{median(timing.rate for timing in timings):,.0f} ({'Subproc' if subprocesses else 'Dummy'}, {threads})"
+
+
 def compare(workload: Workload, pairs: int) -> tuple[list[str], list[str]]:
     """The workload's rows of both tables."""
-    setups = {cores: best_sb3_setup(workload, cores) for cores in CORES}
+    setups = {} if workload is FAST_ATARI else {cores: best_sb3_setup(workload, cores) for cores in CORES}
     ours: dict[int, list[Timing]] = {cores: [] for cores in CORES}
     theirs: dict[int, list[Timing]] = {cores: [] for cores in CORES}
     floors = []
     for _ in range(pairs):
         # The machine's speed drifts, so the two timings of every ratio are neighbours.
-        theirs[1].append(measure(1, time_sb3, workload, *setups[1]))
+        theirs[1] += [measure(1, time_sb3, workload, *setups[1])] if setups else []
         ours[1].append(measure(1, time_clrl, workload, 1))
         ours[2].append(measure(2, time_clrl, workload, 2))
-        theirs[2].append(measure(2, time_sb3, workload, *setups[2]))
+        theirs[2] += [measure(2, time_sb3, workload, *setups[2])] if setups else []
         floors.append(measure(1, _floor, workload))
     simulator, arithmetic = map(median, zip(*floors, strict=True))
     rates, profile = [], []
-    for cores, (threads, subprocesses) in setups.items():
-        rate, sb3_rate = (median(timing.rate for timing in side[cores]) for side in (ours, theirs))
-        floor = cores / (simulator + arithmetic)
+    for cores in CORES:
+        rate, floor = median(timing.rate for timing in ours[cores]), cores / (simulator + arithmetic)
         cells = (
             f"{rate:,.0f}",
-            f"{sb3_rate:,.0f} ({'Subproc' if subprocesses else 'Dummy'}, {threads})",
-            _ratio(ours[cores], theirs[cores]),
+            *((_peer(theirs[cores], *setups[cores]), _ratio(ours[cores], theirs[cores])) if setups else ("", "")),
             _ratio(ours[cores], ours[1]) if cores > 1 else "",
             f"{floor:,.0f} ({rate / floor:.0%})",
-            " / ".join(f"{max(timing.megabytes for timing in side[cores]):,.0f}" for side in (ours, theirs)),
+            " / ".join(f"{max(t.megabytes for t in side[cores]):,.0f}" for side in (ours, theirs) if side[cores]),
         )
         rates.append(row((workload.title, cores, *cells)))
         envs, acting, learning = (median(t.seconds[part] for t in ours[cores]) for part in ours[cores][0].seconds)

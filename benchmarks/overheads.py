@@ -1,4 +1,4 @@
-"""What methods, probes and logging add to a step on Ant, the exact Fisher's time, and the command line's start-up.
+"""What methods, probes and logging add to a step, the exact Fisher's time, and the command line's start-up.
 
 python benchmarks/overheads.py
 
@@ -23,20 +23,22 @@ from workloads import WORKLOADS, clrl_config
 
 import clrl
 from clrl.config.resolve import resolve_config
+from clrl.evaluation import probes
 from clrl.learning.learner import Learner
 from clrl.methods.plasticity.continual_backprop import ContinualBackprop
 from clrl.methods.regularization.ewc import EWC
 from clrl.methods.regularization.fisher import diagonal_fisher
-from clrl.runs import recorder
+from clrl.methods.rehearsal.pseudo_rehearsal import PseudoRehearsal
 from clrl.runs.experiment import Experiment
 from clrl.runs.machine import claim_machine
+from clrl.runs.recorder import Recorder
 from clrl.runs.trainer import Trainer
 
 PARTS = {
     "EWC": [(EWC, "penalize"), (EWC, "observe")],
     "continual backprop": [(ContinualBackprop, "after_step"), (Learner, "apply")],
-    "logging": [(Trainer, "_log")],
-    "probes": [(recorder, "probe")],
+    "logging": [(Recorder, "log_training"), (Learner, "scalars")],
+    "probes": [(probes, "probe")],
     "round": [(Trainer, "_train_round")],
 }
 WARM_UP, STEPS = 2048, 8192
@@ -55,6 +57,7 @@ def ant_overheads(task_number: int) -> str:
         ],
     }
     config["methods"] = {"ewc": {}, "continual_backprop": {"maturity": 0}}
+    config["evaluation"]["tasks"] = "current"
     running, seconds = Counter[str](), Counter[str]()
 
     def follow(step: int, total: int, activity: str) -> None:
@@ -67,16 +70,35 @@ def ant_overheads(task_number: int) -> str:
         for part, targets in PARTS.items():
             for owner, name in targets:
                 stack.enter_context(patch.object(owner, name, timed(getattr(owner, name), running, part)))
-        # Fifty tasks evaluated at fifty boundaries would take far longer than what is measured.
-        stack.enter_context(patch.object(Trainer, "_evaluate", lambda self: setattr(self.position, "due", None)))
-        stack.enter_context(patch.object(Trainer, "_write_results", lambda *_: None))
         folder = stack.enter_context(tempfile.TemporaryDirectory())
         clrl.train(config, folder, on_progress=follow)
         with claim_machine():
-            recorder.probe(Experiment(resolve_config(clrl_config(WORKLOADS["ant"], 1))).learner, _states(1000, 27), 0)
+            probes.probe(Experiment(resolve_config(clrl_config(WORKLOADS["ant"], 1))).learner, _states(1000, 27), 0)
     seconds["probes"] = running["probes"] * STEPS / EVALUATION_EVERY
     plain = seconds.pop("round") - sum(seconds[part] for part in ("EWC", "continual backprop", "logging"))
     return f"Ant, task {task_number}: " + ", ".join(f"{part} +{spent / plain:.1%}" for part, spent in seconds.items())
+
+
+def method_overheads(name: str, overrides: list[str]) -> str:
+    """Pseudo-rehearsal and continual backprop together, over the steps after the first task."""
+    seconds = Counter[str]()
+
+    def follow(step: int, total: int, activity: str) -> None:
+        if activity == "consolidating" and not seconds["first task"]:
+            seconds.clear()
+            seconds["first task"] = step
+
+    parts = (
+        (Trainer, "_train_round", "round"),
+        *((Learner, hook, "methods") for hook in ("_add_methods", "finish_step")),
+        (PseudoRehearsal, "observe", "methods"),
+    )
+    with ExitStack() as stack:
+        for owner, hook, part in parts:
+            stack.enter_context(patch.object(owner, hook, timed(getattr(owner, hook), seconds, part)))
+        folder = stack.enter_context(tempfile.TemporaryDirectory())
+        clrl.train(name, folder, overrides=["threads=1", "evaluation.every=0", *overrides], on_progress=follow)
+    return f"{name}: a step takes {seconds['round'] / (seconds['round'] - seconds['methods']):.2f} times as long"
 
 
 def _states(*shape: int) -> np.ndarray:
@@ -105,3 +127,5 @@ def start_up(argument: str) -> str:
 if __name__ == "__main__":
     logging.getLogger("clrl").setLevel(logging.ERROR)
     print(exact_fisher(), ant_overheads(2), ant_overheads(50), start_up("--help"), start_up("list"), sep="\n")
+    print(method_overheads("quickstart", ["methods.continual_backprop=true"]))
+    print(method_overheads("lifelong", ["sequence.tasks.0.repeat=20"]))

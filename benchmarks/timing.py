@@ -46,6 +46,7 @@ def timed(function: Callable[..., Any], spent: Counter[str], part: str) -> Calla
 def time_clrl(workload: Workload, cores: int) -> Timing:
     """Through the whole trainer, logging included."""
     import clrl
+    from clrl.agents.collector import Collector
     from clrl.agents.dqn import DQN
     from clrl.agents.ppo import PPO
     from clrl.envs.batch import EnvBatch
@@ -66,7 +67,7 @@ def time_clrl(workload: Workload, cores: int) -> Timing:
     with ExitStack() as stack:
         for part, owner, name in (
             ("envs", EnvBatch, "step"),
-            ("collect", agent, "collect"),
+            ("collect", Collector, "collect"),
             ("learning", agent, "learn"),
         ):
             stack.enter_context(patch.object(owner, name, timed(getattr(owner, name), spent, part)))

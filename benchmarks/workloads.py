@@ -1,6 +1,6 @@
-"""The four workloads, each set up the same way in clrl and in stable-baselines3."""
+"""The workloads, set up the same way in clrl and in stable-baselines3."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any
 
 ANT = {"include_cfrc_ext_in_observation": False, "contact_cost_weight": 0}
@@ -18,14 +18,11 @@ class Workload:
     warm_up: int
     steps: int
     """Timed after the warm-up. Both are whole rollouts."""
+    kwargs: dict[str, Any] = field(default_factory=dict)
 
     @property
     def is_atari(self) -> bool:
         return self.env.startswith("ALE/")
-
-    @property
-    def kwargs(self) -> dict[str, Any]:
-        return ANT if self.env == "Ant-v5" else {}
 
 
 WORKLOADS = {
@@ -39,7 +36,7 @@ WORKLOADS = {
         *("PPO, Ant, 256×256, 16 envs", "Ant-v5", 16, "ppo"),
         {"n_steps": 128, "batch_size": 128, "n_epochs": 10, "learning_rate": 1e-4, "vf_coef": 1.0},
         {"net_arch": [256, 256], "activation_fn": "relu"},
-        *(2048, 6144),
+        *(2048, 6144, ANT),
     ),
     "atari-ppo": Workload(
         *("PPO, Pong, Nature CNN, 8 envs", "ALE/Pong-v5", 8, "ppo"),
@@ -57,6 +54,14 @@ WORKLOADS = {
         *(140, 400),
     ),
 }
+FAST_ATARI = Workload(
+    *("`ppo-atari-fast`, Pong", "ALE/Pong-v5", 16, "ppo"),
+    {"n_epochs": 3},
+    {"preset": "ppo-atari-fast"},
+    *(1024, 4096, {"screen_size": 42, "full_action_space": False, "terminal_on_life_loss": True}),
+)
+"""stable-baselines3 has no such network, so this one is only set against the floor."""
+WORKLOADS["atari-fast"] = FAST_ATARI
 
 
 def clrl_config(workload: Workload, cores: int) -> dict[str, Any]:

@@ -1,0 +1,17 @@
+description: Pong forgotten under Breakout and kept by EWC, and Ant under changing friction
+sequence:
+  preset: atari-quick
+  tasks: [{env: pong, steps: 200k}, {env: breakout, steps: 60k}]
+agent: ppo-atari-fast
+evaluation: {episodes: 5, every: 0}
+shared_visits: 1
+variants:
+  fine-tuning: {}
+  ewc:
+    methods: {ewc: {strength: 10}}
+  continual backprop + L2:
+    sequence: ant-quick
+    agent: {preset: ppo-ant-fast, betas: [0.99, 0.99], weight_decay: 1e-3}
+    methods: {continual_backprop: {maturity: 1000}}
+    shared_visits: 0
+seeds: 1

@@ -1,0 +1,9 @@
+description: The recommended methods on MinAtar, with the tasks inferred and with the tasks told
+preset: minatar-no-labels
+variants:
+  told:
+    task_inference: null
+    sequence: {hide_identity: false, hide_boundaries: false}
+  forget-me-not: {}
+  curl: {task_inference.method: curl}
+seeds: 5
