@@ -23,7 +23,7 @@ from workloads import WORKLOADS, clrl_config
 
 import clrl
 from clrl.config.resolve import resolve_config
-from clrl.evaluation import probes
+from clrl.evaluation import evaluator
 from clrl.learning.learner import Learner
 from clrl.methods.plasticity.continual_backprop import ContinualBackprop
 from clrl.methods.regularization.ewc import EWC
@@ -38,7 +38,7 @@ PARTS = {
     "EWC": [(EWC, "penalize"), (EWC, "observe")],
     "continual backprop": [(ContinualBackprop, "after_step"), (Learner, "apply")],
     "logging": [(Recorder, "log_training"), (Learner, "scalars")],
-    "probes": [(probes, "probe")],
+    "probes": [(evaluator, "probe")],
     "round": [(Trainer, "_train_round")],
 }
 WARM_UP, STEPS = 2048, 8192
@@ -73,7 +73,7 @@ def ant_overheads(task_number: int) -> str:
         folder = stack.enter_context(tempfile.TemporaryDirectory())
         clrl.train(config, folder, on_progress=follow)
         with claim_machine():
-            probes.probe(Experiment(resolve_config(clrl_config(WORKLOADS["ant"], 1))).learner, _states(1000, 27), 0)
+            evaluator.probe(Experiment(resolve_config(clrl_config(WORKLOADS["ant"], 1))).learner, _states(1000, 27), 0)
     seconds["probes"] = running["probes"] * STEPS / EVALUATION_EVERY
     plain = seconds.pop("round") - sum(seconds[part] for part in ("EWC", "continual backprop", "logging"))
     return f"Ant, task {task_number}: " + ", ".join(f"{part} +{spent / plain:.1%}" for part, spent in seconds.items())

@@ -2,6 +2,8 @@
 
 import importlib
 import re
+import runpy
+import shlex
 import sys
 
 import pytest
@@ -57,6 +59,26 @@ def test_the_example_agent_is_short_carries_methods_and_resumes_exactly(tmp_path
     train_until(config, tmp_path / "broken", 100)
     clrl.resume(tmp_path / "broken")
     assert outcome(tmp_path / "broken") == outcome(tmp_path / "with-ewc-continual_backprop")
+
+
+@pytest.mark.usefixtures("no_pictures", "own_registries")
+def test_the_tutorial_can_be_followed(cli, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    for source in (*blocks("tutorial", "yaml"), *blocks("tutorial", "python")):
+        (tmp_path / source.split()[1]).write_text(source)
+    short = ["sequence.steps_per_task=1k", "evaluation={episodes: 1, every: 0, probe_states: 0}"]
+    for program, command, *arguments in map(shlex.split, "".join(blocks("tutorial", "sh")).splitlines()):
+        if program == "python":
+            runpy.run_path(command)
+        else:
+            status, _, errors = cli(
+                command, *arguments, *{"train": short, "study": [*short, "seeds=1"]}.get(command, ())
+            )
+            assert status == 0, errors
+    assert set(clrl.load_study("results").metrics["variant"]) == {"fine-tuning", "ewc", "mine"}
+    assert (tmp_path / "studies/comparison/report/index.html").exists() and (
+        tmp_path / "paper/final-scores.pdf"
+    ).exists()
 
 
 def test_yaml_examples_load():

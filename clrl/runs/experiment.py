@@ -98,7 +98,9 @@ class Experiment:
         network, blueprint = self.learner.network, self.learner.blueprint
         if self.config.agent.network is None:
             return list(filter(None, [unread_pixels(blueprint)]))
-        return list(probe_gaps(network, blueprint)) if self.config.evaluation.probe_states else []
+        # This runs the network, whose draws must not shift those of training.
+        with seeded_generators(0):
+            return list(probe_gaps(network, blueprint)) if self.config.evaluation.probe_states else []
 
     def _network(self, blueprint: Blueprint, rng: np.random.Generator) -> Network:
         if blueprint.settings.network is not None:

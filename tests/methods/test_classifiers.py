@@ -31,7 +31,7 @@ class Course:
         experiment = self.experiment
         collector = Collector(experiment.agent, experiment.schedule, None, 0)
         collector.open(experiment.schedule.segments[task], 0)
-        self.learner.start_visit(Visit(task, 80, False, 40))
+        self.learner.start_visit(Visit(task, 80, False, examples=40))
         experiences = [each for _ in range(5) for each in collector.collect(16)]
         for experience in experiences:
             self.method.observe(experience)
@@ -43,7 +43,7 @@ class Course:
 
     def finish(self, task):
         last_pass = self.start(task)
-        self.learner.end_visit(Visit(task, 80, False, 40))
+        self.learner.end_visit(Visit(task, 80, False, examples=40))
         return last_pass
 
     def logits(self, states, task=0):

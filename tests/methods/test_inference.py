@@ -169,7 +169,7 @@ def test_init_from_gives_each_task_the_head_that_was_inferred_for_it(out):
         return [head.weight for head in experiment.learner.network.towers["actor"].heads["policy"]]
 
     config = unlabelled(inference={"max_tasks": 3})
-    config["sequence"]["order"] = ["t1", "t0"]
+    config["sequence"]["tasks"].reverse()
     clrl.train(config, folder := out())
     stored, start = heads(restore(folder)[0]), {"init_from": str(folder)}
     torch.testing.assert_close(heads(build(toy(env={"size": 12}) | start)), [stored[1], stored[0]])

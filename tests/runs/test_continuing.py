@@ -84,7 +84,7 @@ def test_each_weight_keeps_its_history_in_a_network_with_more_heads(optimizer, o
         assert sorted(new.optimizer.state_dict()["counts"].tolist()) == [0, 10, 10, 20]
 
 
-REFUSED = {"packnet": "has given all its weights"}
+REFUSED = {"packnet": "has given all its weights", "den": "has given all its units"}
 
 
 @pytest.mark.parametrize("methods", CASES)

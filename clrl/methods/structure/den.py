@@ -8,7 +8,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from clrl.common.errors import ConfigError, RunError
+from clrl.common.errors import ConfigError
 from clrl.common.settings import NonNegative, Real, Settings, Share
 from clrl.common.state import State
 from clrl.learning.experience import Experience
@@ -91,8 +91,6 @@ class DEN(Isolation[DENSettings]):
 
     def task_start(self, visit: Visit) -> None:
         is_later = bool(self.finished) and visit.task not in self.finished
-        if is_later and all(layer.existing(self.finished).all() for layer in self.layers.values()):
-            raise RunError("den has no free unit left for this task; it shares them among the tasks of the first run")
         self.phase = Phase.HEAD if is_later else Phase.SETTLE
         for layer, moving in zip(self.layers.values(), self.moving, strict=True):
             moving.zero_()
@@ -211,3 +209,6 @@ class DEN(Isolation[DENSettings]):
         for ours, saved in zip((self.anchor, *self.moving), (state["anchor"], *state["moving"]), strict=True):
             ours.copy_(saved)
         super().load_state_dict(state)
+        is_full = self.finished and all(layer.existing(self.finished).all() for layer in self.layers.values())
+        if is_full and set(self.learner.blueprint.visits) - set(self.finished):
+            raise ConfigError("den has given all its units to the earlier tasks, so it has none for a new one")
