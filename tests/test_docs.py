@@ -76,7 +76,7 @@ def test_the_tutorial_can_be_followed(cli, tmp_path, monkeypatch):
             )
             assert status == 0, errors
     assert set(clrl.load_study("results").metrics["variant"]) == {"fine-tuning", "ewc", "mine"}
-    assert (tmp_path / "studies/comparison/report/index.html").exists() and (
+    assert (tmp_path / "studies/comparison/report/report.html").exists() and (
         tmp_path / "paper/final-scores.pdf"
     ).exists()
 

@@ -85,6 +85,7 @@ def test_each_weight_keeps_its_history_in_a_network_with_more_heads(optimizer, o
 
 
 REFUSED = {"packnet": "has given all its weights", "den": "has given all its units"}
+ROOMY = {"packnet": {"prune": 0.5}, "den": {"sufficient_return": -1e9, "max_drift": 1e9}}
 
 
 @pytest.mark.parametrize("methods", CASES)
@@ -93,7 +94,7 @@ def test_every_method_continues(methods, out):
     if message := REFUSED.get(*methods):
         with pytest.raises(clrl.ConfigError, match=message):
             build(child_of(parent))
-        parent = clrl.train(toy(methods={"packnet": {"prune": 0.5}}), out())
+        parent = clrl.train(toy(methods={name: ROOMY[name] for name in methods}), out())
     child = clrl.train(child_of(parent), out())
     # What the child takes over plays the earlier tasks as the parent did.
     taken = clrl.evaluate(child.path, boundary=2)["tasks"]
