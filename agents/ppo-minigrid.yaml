@@ -10,4 +10,6 @@ n_epochs: 4
 learning_rate: 2e-3
 learning_rate_end_factor: 0.1
 gamma: 0.95
-ent_coef: 0.01
+ent_coef: 0.002
+# Until the first reward, normalising would magnify the critic's noise, and the policy would stop exploring.
+normalize_advantage: none

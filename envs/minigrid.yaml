@@ -8,6 +8,6 @@ task_defaults:
   low: 0
   high: 1
 tasks:
-  - {env: MiniGrid-DoorKey-5x5-v0, name: door_key}
+  - {env: MiniGrid-DoorKey-5x5-v0, name: door_key, steps: 60k}
   - {env: MiniGrid-LavaGapS5-v0, name: lava_gap}
   - {env: MiniGrid-Empty-Random-6x6-v0, name: empty}

@@ -1,0 +1,112 @@
+"""Rewrites the tables of docs/results.md from the archives in docs/results.
+
+python benchmarks/result_tables.py
+
+A table follows a comment that names its kind and its studies, such as `<!-- returns: atari-two -->`.
+"""
+
+import re
+from collections.abc import Callable, Iterable
+from pathlib import Path
+
+import pandas as pd
+from markdown_table import header, row
+
+import clrl
+
+PAGE = Path(__file__).parents[1] / "docs" / "results.md"
+ARCHIVES = PAGE.with_suffix("")
+_TABLE = re.compile(r"^(<!-- (\w+): (.+) -->\n\n)(?:\|.*\n)*", re.MULTILINE)
+
+
+def _number(value: float, digits: int) -> str:
+    return f"{round(value, digits) + 0:,.{digits}f}".replace("-", "−")
+
+
+def _by_seed(values: pd.Series, digits: int) -> str:
+    each = " / ".join(_number(value, digits) for value in values)
+    return f"**{_number(values.mean(), digits)}** ({each})" if len(values) > 1 else each
+
+
+def _digits(values: pd.DataFrame) -> int:
+    largest = values.abs().to_numpy().max()
+    return 2 if largest <= 1 else 1 if largest < 100 else 0
+
+
+def _share(part: float, whole: float) -> str:
+    return f"{_number(100 * part / whole, 0)}%" if whole > 0 else ""
+
+
+def _table(titles: list[str], rows: Iterable[Iterable[object]]) -> str:
+    return "\n".join([header(titles), *map(row, rows)])
+
+
+def _study(name: str) -> clrl.Study:
+    return clrl.load_study(*sorted((ARCHIVES / name).glob("seed-*")))
+
+
+def _task_returns(name: str) -> pd.DataFrame:
+    rows = []
+    for run in _study(name).runs.query("status == 'complete' and steps > 0").itertuples():
+        record = clrl.load_run(run.path).record
+        for task, low, learned, final in zip(record.tasks, record.low, *record.learned_and_final(), strict=True):
+            rows.append((run.variant, task, low, learned, final, task == record.tasks[-1]))
+    return pd.DataFrame(rows, columns=["variant", "task", "random", "learned", "final", "is_last"])
+
+
+def returns(name: str) -> str:
+    """Each task's return just after it was trained, and at the end."""
+    table, rows = _task_returns(name), []
+    for (variant, task), seeds in table.groupby(["variant", "task"], sort=False):
+        digits, low = _digits(seeds[["random", "learned", "final"]]), seeds["random"].mean()
+        later = [_by_seed(seeds["final"], digits), _share(seeds["final"].mean() - low, seeds["learned"].mean() - low)]
+        cells = [variant, task, _number(low, digits), _by_seed(seeds["learned"], digits)]
+        rows.append(cells + (["", ""] if seeds["is_last"].all() else later))
+    titles = ["Variant", "Task", "Random", "Learned", "At the end", "Kept"][: 4 if table["is_last"].all() else 6]
+    return _table(titles, (cells[: len(titles)] for cells in rows))
+
+
+def sight(*names: str) -> str:
+    """What benchmarks/sight.py measured."""
+    files = [file for name in names for file in sorted((ARCHIVES / name).glob("seed-*/sight.csv"))]
+    table, rows = pd.concat(map(pd.read_csv, files)), []
+    table["agent"] = table["variant"].str.startswith("dqn").map({True: "DQN", False: "PPO"})
+    for (agent, game, steps), seeds in table.groupby(["agent", "game", "steps"], sort=False):
+        digits, mean = _digits(seeds[["recorded"]]), seeds.mean(numeric_only=True)
+        played = (_by_seed(seeds[column], digits) for column in ("recorded", "blind"))
+        lost = _share(mean["recorded"] - mean["blind"], mean["recorded"] - mean["random"])
+        dormant = _share(seeds["most_dormant_at_end"].max(), 1)
+        rows.append((agent, game, f"{steps // 1000}k", _number(mean["random"], digits), *played, lost, dormant))
+    return _table(["Agent", "Game", "Steps", "Random", "Return", "Blind", "Gain lost blind", "Dormant"], rows)
+
+
+def scores(name: str) -> str:
+    """The report's estimates, with their intervals."""
+    columns = {"final_score": "Final score", "learned_score": "Learned score", "forgetting": "Forgetting"}
+    rows = []
+    for variant, estimates in _study(name).summary.groupby("variant", sort=False):
+        chosen = estimates.set_index("metric").loc[list(columns), ["value", "low", "high"]]
+        cells = ("{} [{}, {}]".format(*(_number(x, 2) for x in each)) for each in chosen.to_numpy())
+        rows.append((variant, *cells))
+    return _table(["Variant", *columns.values()], rows)
+
+
+def continued(name: str) -> str:
+    """What benchmarks/continued_runs.py measured."""
+    rows = (
+        (f"`{method}`", run, *(_number(mean, 2) for mean in seeds.iloc[:, 3:].mean()), _by_seed(kept, 2))
+        for (method, run), seeds in pd.read_csv(ARCHIVES / f"{name}.csv").groupby(["method", "run"], sort=False)
+        for kept in [seeds["first_two_at_end"] / seeds["first_two_before_third"]]
+    )
+    return _table(["Method", "Run", "First two, before the third", "At the end", "Third task", "Share kept"], rows)
+
+
+KINDS: dict[str, Callable[..., str]] = {kind.__name__: kind for kind in (returns, sight, scores, continued)}
+
+
+def with_fresh_tables(page: str) -> str:
+    return _TABLE.sub(lambda found: f"{found[1]}{KINDS[found[2]](*found[3].split())}\n", page)
+
+
+if __name__ == "__main__":
+    PAGE.write_text(with_fresh_tables(PAGE.read_text(encoding="utf-8")), encoding="utf-8")
