@@ -12,7 +12,7 @@ from torch.overrides import has_torch_function
 # Each thread unfolds the patches of this many samples at a time, so that they stay in its cache.
 _CHUNK = 4
 # With fewer weights than this in a filter, the library's own gradient is the faster.
-_LARGE_FILTER = 128
+_LARGE_FILTER = 256
 
 
 def convolve(inputs: Tensor, weight: Tensor, bias: Tensor, stride: int, peak: float = 1.0) -> Tensor:

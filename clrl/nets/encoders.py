@@ -32,8 +32,9 @@ MLP = Stack((), (64, 64))
 NATURE_CNN = Stack(((32, 8, 4), (64, 4, 2), (64, 3, 1)), (512,))  # Mnih et al. 2015
 EWC_CNN = Stack(((32, 8, 4), (64, 4, 2), (128, 3, 1)), (1024,))  # Kirkpatrick et al. 2017
 MINATAR_CNN = Stack(((16, 3, 1),), (128,))  # Young and Tian 2019
-# No kernels overlap in these two, so each layer is one matrix product.
-PATCH_CNN = Stack(((32, 3, 3), (32, 2, 2)), (256,))
+# The patches overlap, so that what is learned about a sprite in one place carries over to the next.
+PATCH_CNN = Stack(((16, 6, 3), (32, 3, 2)), (256,))
+# No kernels overlap, so each layer is one matrix product.
 SMALL_CNN = Stack(((32, 5, 5), (64, 5, 5)), (256,))
 _ABOVE_A_MODULE = Stack((), (256,))
 _SMALLEST_NATURE_IMAGE = 36
