@@ -107,9 +107,8 @@ def _labelled(task: int, examples: ExampleStream, count: int) -> Experience:
     """Each example is an episode of one step in which the right label was chosen."""
     observations, labels = examples.take(count)
     rewards, over = np.ones(count, np.float32), np.ones(count, bool)
-    return Experience(
-        task, examples.size, observations, labels, rewards, observations, over, over, {}, examples.task.index
-    )
+    columns = (observations, labels, rewards, observations, over, over)
+    return Experience(task, examples.size, *columns, {"labels": labels}, examples.task.index)
 
 
 def _check_acted(acted: Any, shape: tuple[int, ...]) -> None:

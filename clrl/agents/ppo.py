@@ -131,13 +131,13 @@ class PPO(Agent[PPOSettings]):
         return Rollout(task, observations, actions, log_probs, *targets)
 
     def optimize(self, rollouts: Sequence[Rollout]) -> None:
+        is_followed = any("agent_loss" in method.needs for method in self.learner.methods.values())
         for starts_epoch, batches in self._updates(rollouts):
             if self._is_off_target(batches):
                 break
             rows = sum(batch.actions.shape[0] for batch in batches)
-            self.learner.update(
-                [Objective(b.task, b.observations, partial(self._gradients, b, rows, starts_epoch)) for b in batches]
-            )
+            gradients = partial(self._gradients, rows, starts_epoch or is_followed)
+            self.learner.update([Objective(b.task, b.observations, partial(gradients, b)) for b in batches])
         log_ratio = self._log_ratio(batches[0], rows=64)
         self.learner.ledger.record("train/approx_kl", _approximate_kl(log_ratio))
         is_clipped = log_ratio.expm1().abs() > self.settings.clip_range
@@ -174,7 +174,7 @@ class PPO(Agent[PPOSettings]):
         for rows, *parts in zip(*(column.split(size) for column in columns), strict=True):
             yield Rollout(rollout.task, rollout.observations.index_select(0, rows), *parts)
 
-    def _gradients(self, batch: Rollout, rows: int, is_logged: bool, outputs: Outputs) -> dict[str, Tensor]:
+    def _gradients(self, rows: int, is_logged: bool, batch: Rollout, outputs: Outputs) -> dict[str, Tensor]:
         """Of `ppo_loss`, averaged over `rows` states. The losses themselves are only worked out for the logs."""
         settings, policy, ledger = self.settings, outputs["policy"], self.learner.ledger
         error = outputs["value"].raw - batch.returns

@@ -13,7 +13,7 @@ from clrl.runs.storage.folder import RunFolder, read_json
 from clrl.runs.storage.results import Results
 from clrl.studies.config import Statistic
 from clrl.studies.folder import RANDOM_RESULTS, StudyFolder
-from clrl.studies.identity import digest, experiment_of, problem_of, without
+from clrl.studies.identity import digest, experiment_of, placeless, problem_of, without
 from clrl.studies.naming import describe, differences, distinct, listing
 
 _NO_METHODS = "fine-tuning"
@@ -138,7 +138,7 @@ class _StudyReader:
 
     def _trial(self, entry: State, variant: State | None) -> Trial:
         run = self._run(entry.get("run"))
-        if run and variant and experiment_of(run.config) != experiment_of(variant["config"]):
+        if run and variant and placeless(run.config) != placeless(variant["config"]):
             self.notes.append(f"{run.path} is left out: its config is not that of {variant['name']}.")
             run = None
         scratch = {task: self._complete(name) for task, name in entry.get("scratch", {}).items()}

@@ -1,5 +1,6 @@
 """What a config takes over from the run that it continues."""
 
+from collections.abc import Container
 from pathlib import Path
 from typing import Any
 
@@ -9,6 +10,7 @@ from clrl.common.yaml_files import read_yaml
 from clrl.config.defaults import with_defaults
 
 _INHERITED = ("sequence", "agent", "methods", "evaluation", "seed")
+_HISTORY = ("seed", "sequence", "agent", "methods", "init_from", "shared_visits")
 
 
 def parent_config(folder: str | Path) -> State:
@@ -22,11 +24,11 @@ def parent_config(folder: str | Path) -> State:
         return with_defaults(config)
 
 
-def inherited(data: dict[str, Any]) -> State:
-    """The parent's sections that `data` leaves out."""
+def inherited(folder: str, written: Container[str]) -> State:
+    """The sections of the run in `folder` that a config leaves out."""
     # A stored config leaves out none, and must open without its parent.
-    missing = [key for key in _INHERITED if key not in data]
-    parent = parent_config(data["continue_from"]) if missing else {}
+    missing = [key for key in _INHERITED if key not in written]
+    parent = parent_config(folder) if missing else {}
     return {key: parent[key] for key in missing if key in parent}
 
 
@@ -44,5 +46,5 @@ def with_history(data: dict[str, Any]) -> dict[str, Any]:
 def earlier_runs(folder: str | Path) -> list[State]:
     """The parent and its own forebears, oldest first. With these, a run needs none of their folders again."""
     parent = parent_config(folder)
-    own = {"folder": str(folder)} | {key: parent.get(key) for key in ("seed", "sequence", "agent", "methods")}
+    own = {"folder": str(folder)} | {key: parent.get(key) for key in _HISTORY}
     return [*parent["earlier_runs"], own]

@@ -48,6 +48,8 @@ class EarlierRun(Settings):
     sequence: SequenceConfig
     agent: dict[str, Any]
     methods: dict[str, Any]
+    init_from: str | None = None
+    shared_visits: Whole = 0
 
 
 class ExperimentConfig(Settings):

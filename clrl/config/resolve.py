@@ -27,7 +27,11 @@ _log = logging.getLogger("clrl")
 
 def resolve_config(source: ConfigSource, overrides: Overrides = (), beside: Path | None = None) -> ExperimentConfig:
     """`beside` is the folder that a mapping's relative paths start from."""
-    data = _read(source, beside)
+    with located(source_name(source)):
+        changes = parse_overrides(overrides)
+    data = _read(
+        source, beside, _anchored({"continue_from": dict(changes).get("continue_from")}, None)["continue_from"]
+    )
     with located(source_name(source)):
         for key in data:
             if key not in ExperimentConfig.model_fields:
@@ -35,7 +39,7 @@ def resolve_config(source: ConfigSource, overrides: Overrides = (), beside: Path
                     raise ConfigError(f"{key}: that is stable-baselines3's spelling. In clrl, {SB3_KEYS[key]}.")
                 raise ConfigError(unknown("key", key, [*ExperimentConfig.model_fields, "preset"]))
         import_modules(data)
-        were_on, changes = _turned_on(data["methods"]), parse_overrides(overrides)
+        were_on = _turned_on(data["methods"])
         for key, value in changes:
             apply_override(data, key, value)
         data = with_history(_anchored(data, None))
@@ -110,8 +114,8 @@ def _is_users(path: Path | None) -> bool:
     return path is not None and path.resolve().parent.parent != SHIPPED.resolve()
 
 
-def _read(source: ConfigSource, beside: Path | None, depth: int = 0) -> dict[str, Any]:
-    """A config, on top of the one that its own `preset` names."""
+def _read(source: ConfigSource, beside: Path | None, continued: object, depth: int = 0) -> dict[str, Any]:
+    """A config, on top of the one that its own `preset` names, and at bottom on the run that is `continued`."""
     if isinstance(source, Mapping):
         data = copy.deepcopy(dict(source))
     else:
@@ -120,13 +124,14 @@ def _read(source: ConfigSource, beside: Path | None, depth: int = 0) -> dict[str
     with located(source_name(source)):
         parent, written = data.pop("preset", None), data.get("methods", ...)
         data = _anchored(data, beside)
-        if parent is None and isinstance(data.get("continue_from"), str):
-            return data | inherited({key: data[key] for key in data if key != "methods" or written is not ...})
+        continued = continued or data.get("continue_from")
+        if parent is None and isinstance(continued, str):
+            return data | inherited(continued, data.keys() - ({"methods"} if written is ... else set()))
         if parent is None:
             return data
         if depth == _MAX_CHAIN or not isinstance(parent, str | Path):
             raise ConfigError("preset: must name another config, and not one that builds on this one")
-    base = _read(parent, beside, depth + 1)
+    base = _read(parent, beside, continued, depth + 1)
     # Naming a sequence or an agent replaces the parent's, rather than inheriting its changes.
     for key in PRESET_SECTIONS:
         if isinstance(data.get(key), Mapping) and "preset" in data[key]:

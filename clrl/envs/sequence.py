@@ -101,10 +101,12 @@ def _build_tasks(config: SequenceConfig, seed: int, timeout: float) -> list[Task
     names = _names([(entry, recipe) for _, entry, recipe in entries])
     tasks = []
     trials: dict[int, Trial] = {}
+    parameters_of: dict[str, dict[str, float]] = defaultdict(dict)
     for index, (name, (position, entry, recipe)) in enumerate(zip(names, entries, strict=True)):
         with located(f"tasks.{position}"):
             if position not in trials:
-                trials[position] = try_out(recipe, entry, timeout)
+                trials[position] = try_out(recipe, entry, timeout, parameters_of[recipe.env_id])
+                parameters_of[recipe.env_id] |= recipe.parameters
             trial = trials[position]
             own, task_seed = trial.actions, derive_seed(seed, "task", name)
             task = Task(index, name, entry, recipe, trial, trial.reading.format, own, index, task_seed)

@@ -1,6 +1,6 @@
 """A short trial of each env before training, so that a fault in a late task does not wait hours."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from contextlib import closing, suppress
 from dataclasses import dataclass, replace
 from typing import Any
@@ -93,10 +93,11 @@ class _Player:
         self.raw.close()
 
 
-def try_out(recipe: Recipe, config: TaskConfig, timeout: float) -> Trial:
+def try_out(recipe: Recipe, config: TaskConfig, timeout: float, elsewhere: Mapping[str, float]) -> Trial:
+    """`elsewhere` has the values that another task of the same env gives its parameters."""
     with closing(Watchdog(timeout)) as watchdog:
         try:
-            return _Examiner(recipe, config, watchdog).trial()
+            return _Examiner(recipe, config, watchdog, elsewhere).trial()
         except ConfigError:
             raise
         except Exception as error:
@@ -120,8 +121,8 @@ def _look_for_the_old_api(recipe: Recipe) -> None:
 
 
 class _Examiner:
-    def __init__(self, recipe: Recipe, config: TaskConfig, watchdog: Watchdog) -> None:
-        self._recipe, self._config, self._watchdog = recipe, config, watchdog
+    def __init__(self, recipe: Recipe, config: TaskConfig, watchdog: Watchdog, elsewhere: Mapping[str, float]) -> None:
+        self._recipe, self._config, self._watchdog, self._elsewhere = recipe, config, watchdog, elsewhere
 
     def _open(self, recipe: Recipe | None = None, seed: int = 0) -> closing[_Player]:
         return closing(_Player(recipe or self._recipe, self._config, self._watchdog, seed))
@@ -192,9 +193,14 @@ class _Examiner:
         recipe = self._recipe
         for section, values in (("physics", dict(self._config.physics)), ("parameters", self._config.parameters)):
             for name, value in values.items():
-                if value is None or (section == "parameters" and value.ends[0] == value.ends[1]):
+                if value is None:
                     continue
-                ends = value.ends if value.ends[0] != value.ends[1] else (value.ends[0] / 4, value.ends[0] * 4)
+                ends = first, last = value.ends
+                if first == last:
+                    # A user's env may refuse any value but those that the user gave.
+                    ends = (first / 4, first * 4) if section == "physics" else (self._elsewhere.get(name, first), first)
+                if section == "parameters" and ends[0] == ends[1]:
+                    continue
                 one, other = (self._played(_holding(recipe, section, name, end), _STEPS_FOR_AN_EFFECT) for end in ends)
                 if one.saw_the_same_as(other):
                     yield (

@@ -17,6 +17,8 @@ from clrl.evaluation.user_probes import find_probes, run_probes
 from clrl.learning.model import Model
 from clrl.nets.global_generators import seeded_generators
 
+_MOST_SCORED = 0.25
+
 
 @dataclass(frozen=True)
 class Evaluation:
@@ -74,6 +76,11 @@ class Evaluator:
                 yield (
                     f"Task {task.name!r} has no score, since no episode ended in the last fifth of its visit. Give it "
                     "more steps, or a shorter max_episode_steps."
+                )
+            elif task.is_scored_in_training and (share := self.training.share_scored(task)) > _MOST_SCORED:
+                yield (
+                    f"Task {task.name!r} is scored on the last {share:.0%} of its visit, not the last fifth, since the "
+                    "agent's rounds are long. Give it more steps, or the agent a smaller n_steps."
                 )
             elif len(parts) > 1 and self.scoreboard.is_far_below(task.index, *mean_and_error(parts)):
                 yield (

@@ -46,6 +46,11 @@ class TrainingScores:
             if count and part > self._part - _PARTS_SCORED
         ]
 
+    def share_scored(self, task: Task) -> float:
+        """Of the task's steps so far. A round is never split, so long ones make it more than a fifth."""
+        steps = {part: steps for part, (_, _, steps) in self._sums[task.index].items()}
+        return sum(count for part, count in steps.items() if part > self._part - _PARTS_SCORED) / sum(steps.values())
+
     def keep_states(self, observations: np.ndarray) -> None:
         """The newest, for the probes."""
         if not self._probe_states:

@@ -43,7 +43,8 @@ class Learner(Model):
         fresh_network: NetworkFactory = _not_offered,
         replay_loss: ReplayLoss = _not_offered,
     ) -> None:
-        frozen = [parameter for parameter in network.parameters() if not parameter.requires_grad]
+        self.frozen = frozen = {name: each for name, each in network.named_parameters() if not each.requires_grad}
+        """The parameters that came without `requires_grad`, which nothing may train."""
         super().__init__(network, blueprint, device, trained=True)
         self.fresh_network = fresh_network
         """Builds an untrained network like this one."""
@@ -51,7 +52,7 @@ class Learner(Model):
         """The agent's off-policy loss on each stored transition, given the present outputs on its observation."""
         span = self.parameters.span
         self._spans = [slice(span(block[0]).start, span(block[-1]).stop) for block in self.blocks.values()]
-        self._unfrozen = 1 - self.parameters.mask(frozen) if frozen else None
+        self._unfrozen = 1 - self.parameters.mask(frozen.values()) if frozen else None
         self._has_modes = has_modes(network)
         self._clip = Clip(self.parameters.gradient, settings.max_grad_norm, self.is_direct_on_cpu)
         self.optimizer = self._build_optimizer(settings)

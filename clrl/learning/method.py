@@ -29,6 +29,8 @@ Need = Literal[
     "resets",
     "layer_norm",
     "agent_loss",
+    "visit_length",
+    "original_labels",
 ]
 Trait = Literal["multiple_models", "episodic_memory", "generative", "uncertainty", "online"]
 S = TypeVar("S", bound=Settings)

@@ -52,6 +52,8 @@ def _measure(kind: Any) -> Response:
     except Exception as error:
         raise ConfigError(f"{kind.__name__} must take no arguments and act on each number alone: {error}") from error
     lowest, at_zero, large, highest = outputs[:, 0].tolist()
+    if abs(highest - lowest) < (1 - _UNSATURATED) * (at_zero - highest):
+        return Response(outputs.shape[1], at_zero - _UNSATURATED * (at_zero - highest), torch.inf)
     middle, reach = (highest + lowest) / 2, (highest - lowest) / 2
     if highest - large < (1 - _UNSATURATED) * reach:
         return Response(outputs.shape[1], middle - _UNSATURATED * reach, middle + _UNSATURATED * reach)
@@ -59,7 +61,7 @@ def _measure(kind: Any) -> Response:
 
 
 def response_of(name: str) -> Response:
-    """A bounded activation responds within 95% of its range, and any other where its input is positive."""
+    """A bounded activation responds within 95% of its range, a bump above its foot, others to positive inputs."""
     kind: Any = ACTIVATIONS.find(name)
     return _measure(kind)
 

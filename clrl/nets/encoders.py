@@ -12,7 +12,7 @@ from clrl.common.seeding import draw_seed
 from clrl.nets.activations import response_of
 from clrl.nets.blueprint import Blueprint
 from clrl.nets.global_generators import seeded_generators
-from clrl.nets.network import Units, as_in_training
+from clrl.nets.network import Network, Units, as_in_training
 from clrl.nets.registry import ENCODERS
 
 LayerShapes = dict[str, tuple[tuple[int, ...], int]]
@@ -97,14 +97,31 @@ def layer_shapes(blueprint: Blueprint, features: int | None = None) -> tuple[Lay
     return layers, inputs
 
 
-def unread_pixels(blueprint: Blueprint) -> str | None:
+def _read_by_stack(stack: Stack, sides: np.ndarray) -> np.ndarray:
+    for _, kernel, stride in stack.convolutions:
+        sides = (sides - kernel) // stride + 1
+    for _, kernel, stride in reversed(stack.convolutions):
+        sides = (sides - 1) * stride + kernel
+    return sides
+
+
+def _read_by_module(encoder: "ModuleEncoder", shape: tuple[int, ...]) -> np.ndarray:
+    """Up to the last row and column that a gradient reaches. A module that passes none back is taken on trust."""
+    images = torch.rand(8, *shape, device=next(encoder.parameters(), torch.empty(0)).device, requires_grad=True)
+    features = encoder(images * encoder.peak, {})
+    if features.requires_grad:
+        (gradient,) = torch.autograd.grad(features, images, torch.randn_like(features), materialize_grads=True)
+        if gradient.any():
+            return gradient.nonzero()[:, 2:].amax(0).cpu().numpy() + 1
+    return np.array(shape[1:])
+
+
+def unread_pixels(network: Network, blueprint: Blueprint) -> str | None:
     """A warning, if the strides leave the image's last rows or columns out."""
-    convolutions, sides = _stack(blueprint).convolutions, np.array(input_shape(blueprint)[1:])
-    read = sides
-    for _, kernel, stride in convolutions:
-        read = (read - kernel) // stride + 1
-    for _, kernel, stride in reversed(convolutions):
-        read = (read - 1) * stride + kernel
+    if len(shape := input_shape(blueprint)) != 3:
+        return None
+    sides, module = np.array(shape[1:]), next((m for m in network.modules() if isinstance(m, ModuleEncoder)), None)
+    read = _read_by_module(module, shape) if module else _read_by_stack(_stack(blueprint), sides)
     if (read == sides).all():
         return None
     rows, columns = sides - read
@@ -130,7 +147,7 @@ class ModuleEncoder(nn.Module):
     def __init__(self, tower: str, blueprint: Blueprint, rng: np.random.Generator) -> None:
         super().__init__()
         settings, layout = blueprint.settings, replace(blueprint.observations, shape=input_shape(blueprint))
-        self._tower, self._peak = tower, 1.0 if settings.normalize_observations else layout.peak
+        self._tower, self.peak = tower, 1.0 if settings.normalize_observations else layout.peak
         try:
             with seeded_generators(draw_seed(rng)), torch.no_grad():
                 self.module = ENCODERS.find(settings.encoder)(layout.space()).eval()
@@ -143,7 +160,7 @@ class ModuleEncoder(nn.Module):
             ) from error
 
     def forward(self, observations: Tensor, activations: dict[str, Tensor]) -> Tensor:
-        inputs = observations / self._peak
+        inputs = observations / self.peak
         if isinstance(self.module, OpenEncoder):
             return self.module.encode(inputs, self._tower, activations).flatten(1)
         return self.module(inputs).flatten(1)

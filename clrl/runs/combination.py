@@ -62,6 +62,8 @@ def check_heads(config: ExperimentConfig, agent: type[Agent], sequence: Sequence
             f"agent.algorithm: {name}.outputs must list its heads, the one that acts first, as in ('policy', 'value'). "
             f"The kinds are {', '.join(get_args(HeadKind))}."
         )
+    if agent.learn is Agent.learn:
+        raise ConfigError(f"agent.algorithm: {name} must define learn(self, experiences)")
     for task in sequence.tasks:
         actions = task.actions
         if agent.takes_labels and not task.recipe.dataset_name:
@@ -131,6 +133,12 @@ def _unmet_by_agent(config: ExperimentConfig, agent: type[Agent], name: str, met
     settings, needs = config.agent, methods[name].needs_under(config.methods[name])
     if "labels" in needs and not agent.takes_labels:
         return f"needs the labels of a data set, which {agent.__name__} is not given. Use agent.algorithm: supervised."
+    tasks = config.sequence.tasks
+    shares_a_head = config.sequence.hide_identity and sum(task.repeat for task in tasks) > 1
+    if "original_labels" in needs and shares_a_head and any(task.kwargs.get("labels") != "original" for task in tasks):
+        return "keeps examples by class, so each task needs classes of its own, and kwargs: {labels: original}"
+    if "visit_length" in needs and config.task_inference and not config.task_inference.expected_steps:
+        return "plans by the length of a visit, so give task_inference.expected_steps"
     if "replay_loss" in needs and agent.replay_loss is Agent.replay_loss:
         return f"needs a loss on transitions from an older policy, and {agent.__name__} has no replay_loss"
     if settings.network and ("standard_network" in needs or overrides(methods[name], "build_network")):

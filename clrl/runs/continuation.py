@@ -18,6 +18,8 @@ from clrl.methods.registry import find_method
 from clrl.nets.blueprint import NetworkSettings
 from clrl.runs.combination import decides_network, listens, overrides
 from clrl.runs.experiment import Experiment
+from clrl.runs.playing import check_replays
+from clrl.runs.project import changed_modules
 from clrl.runs.restoring import boundary_weights, own_folder, restore
 from clrl.runs.session import Position, Session
 from clrl.runs.storage.checkpoints import write_weights
@@ -40,6 +42,7 @@ class Continuation:
             raise ConfigError(f"{self._folder.path} is no longer the run that earlier_runs describes")
         self._parent, self._state = restore(self._folder.path, {"device": config.device})
         self.warnings: list[str] = []
+        self._check_code()
         self._check_alike()
         self._kept = {name for name in config.methods if self._keeps(name)}
         self._check_methods()
@@ -51,7 +54,17 @@ class Continuation:
         then, now = (getattr(each.config, section) for each in (self._parent, self._experiment))
         return [key for key in keys if getattr(then, key, None) != getattr(now, key, None)]
 
+    def _check_code(self) -> None:
+        if changed := changed_modules(self._folder):
+            check_replays(self._folder.path, changed)
+            self.warnings.append(f"The code of {', '.join(changed)} changed after the earlier run.")
+
     def _check_alike(self) -> None:
+        if self._parent.config.seed != self._experiment.config.seed:
+            self.warnings.append(
+                "The seed differs from the earlier run's, whose evaluations played other episodes. Seeds that "
+                "continue one run share its results, so their intervals leave out its variation."
+            )
         for section, keys in (("agent", _SAME_AGENT), ("evaluation", _SAME_EVALUATION)):
             for key in self._differing(section, keys):
                 then = getattr(getattr(self._parent.config, section), key)

@@ -96,11 +96,11 @@ class Experiment:
     def warnings(self) -> list[str]:
         """What may mislead in the network as it was built."""
         network, blueprint = self.learner.network, self.learner.blueprint
-        if self.config.agent.network is None:
-            return list(filter(None, [unread_pixels(blueprint)]))
-        # This runs the network, whose draws must not shift those of training.
+        # These run the network, whose draws must not shift those of training.
         with seeded_generators(0):
-            return list(probe_gaps(network, blueprint)) if self.config.evaluation.probe_states else []
+            unread = None if self.config.agent.network else unread_pixels(network, blueprint)
+            gaps = probe_gaps(network, blueprint) if self.config.evaluation.probe_states else ()
+            return list(filter(None, [unread, *gaps]))
 
     def _network(self, blueprint: Blueprint, rng: np.random.Generator) -> Network:
         if blueprint.settings.network is not None:

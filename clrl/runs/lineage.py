@@ -3,10 +3,13 @@
 import copy
 from dataclasses import replace
 from functools import reduce
+from itertools import islice
 
 from clrl.common.errors import ConfigError
+from clrl.common.state import State
 from clrl.config.experiment import ExperimentConfig
 from clrl.envs import spaces
+from clrl.envs.parameters import draw_values
 from clrl.envs.sequence import Segment, Sequence, Task
 
 # What the agent is told decides how it numbers its tasks.
@@ -37,6 +40,21 @@ def padded_like(sequence: Sequence, task: Task, one_action_space: bool) -> Task:
     return replace(task, observations=common, actions=actions)
 
 
+def with_draws_of(known: Task | None, task: Task) -> Task:
+    """`task` with the values that were drawn for its `known` namesake, or else with new ones.
+
+    Within a sequence, draws follow a task's place in the list, so another sequence would repeat them.
+    """
+    drawn = {}
+    for section in ("physics", "parameters"):
+        ranges = getattr(task.config, section)
+        if known and getattr(known.config, section) == ranges:
+            drawn[section] = getattr(known.recipe, section)
+        else:
+            drawn[section] = draw_values(dict(ranges).items(), task.seed, section)
+    return replace(task, recipe=replace(task.recipe, **drawn))
+
+
 def whole_sequence(config: ExperimentConfig, one_action_space: bool) -> Sequence:
     """The sequences of the runs that `config` continues, and then its own."""
     stages = [(run.sequence, run.seed) for run in config.earlier_runs] + [(config.sequence, config.seed)]
@@ -51,7 +69,7 @@ def _continued(earlier: Sequence, later: Sequence, one_action_space: bool) -> Se
             raise ConfigError(f"{key}: must be {str(getattr(earlier.config, key)).lower()}, as in the earlier run")
     tasks = {task.name: task for task in earlier.tasks}
     numbers = {name: number for number, name in enumerate(dict.fromkeys([*tasks, *(t.name for t in later.tasks)]))}
-    for task in later.tasks:
+    for task in (with_draws_of(tasks.get(each.name), each) for each in later.tasks):
         if known := tasks.get(task.name):
             _check_same(known, task)
         if not (known and task.config.eval_only):
@@ -65,6 +83,7 @@ def _continued(earlier: Sequence, later: Sequence, one_action_space: bool) -> Se
         [],
         0,
     )
+    whole.warnings = [*later.warnings, *_copies(earlier.tasks, whole.tasks[len(earlier.tasks) :])]
     for segment in (*earlier.segments, *later.segments):
         trained = tuple(tasks[task.name] for task in segment.tasks)
         whole.segments.append(Segment(len(whole.segments), trained, whole.total_steps, segment.steps))
@@ -72,10 +91,23 @@ def _continued(earlier: Sequence, later: Sequence, one_action_space: bool) -> Se
     return whole
 
 
+def _nature(task: Task) -> State:
+    config = task.config_alone() | {"env": task.recipe.env_id}
+    return {key: config[key] for key in sorted(config.keys() - _TRAINING_ONLY)}
+
+
+def _copies(earlier: list[Task], new: list[Task]) -> list[str]:
+    """A data set's classes, for one, are dealt from the start in each run. A view is drawn for each name."""
+    names = {repr(_nature(task)): task.name for task in earlier if task.config.view is None}
+    twins = ((task.name, twin) for task in new if (twin := names.get(repr(_nature(task)))))
+    return [
+        "The new task {!r} is the earlier run's {!r} under another name.".format(*pair) for pair in islice(twins, 3)
+    ]
+
+
 def _check_same(known: Task, task: Task) -> None:
-    then, now = known.config_alone(), task.config_alone()
-    then["env"], now["env"] = known.recipe.env_id, task.recipe.env_id
-    for key in sorted(then.keys() - _TRAINING_ONLY):
+    then, now = _nature(known), _nature(task)
+    for key in then:
         if then[key] != now[key]:
             raise ConfigError(
                 f"tasks: {task.name!r} has {key}: {now[key]}, and the earlier run's task of that name has {then[key]}. "

@@ -1,5 +1,6 @@
 """Playing a stored run: at any boundary, on some of its tasks, or on another sequence's."""
 
+import logging
 import operator
 from collections.abc import Callable, Iterable
 from contextlib import nullcontext
@@ -22,13 +23,14 @@ from clrl.evaluation.evaluator import Evaluator
 from clrl.evaluation.scoreboard import Scoreboard, mean_and_error, success_rate
 from clrl.evaluation.video import prepare_video, record_episode
 from clrl.nets.network import Network
-from clrl.runs.lineage import padded_like
+from clrl.runs.lineage import padded_like, with_draws_of
 from clrl.runs.machine import claim_machine
-from clrl.runs.project import in_project
+from clrl.runs.project import changed_modules, in_project
 from clrl.runs.restoring import own_folder, restore, rewind
 from clrl.runs.storage.logs import slugs
 
 LAST = -1
+_log = logging.getLogger("clrl")
 
 
 class Player:
@@ -48,12 +50,13 @@ class Player:
 
     def _rewind(self, boundary: int) -> None:
         kept = self.boundaries
-        if not (boundary in kept or -len(kept) <= boundary < 0):
+        if -len(self.scoreboard.returns) <= boundary < 0:
+            boundary += len(self.scoreboard.returns)
+        if boundary not in kept:
             raise ConfigError(
                 f"boundary: {self.folder.path} holds no weights of boundary {boundary}. Counted from 0 before "
                 f"training, it holds those of: {', '.join(map(str, kept)) or 'none'}"
             )
-        boundary = kept[boundary] if boundary < 0 else boundary
         newest, self.step = self.step, sum(segment.steps for segment in self.sequence.segments[:boundary])
         if self.experiment.config.task_inference and self.step != newest:
             raise ConfigError("boundary: a run with task_inference keeps only its newest model of the tasks")
@@ -105,7 +108,11 @@ class Player:
 
     def _adopted(self, task: Task, evaluate_as: str | None) -> Task:
         own, told = {each.name: each for each in self.sequence.tasks}, self.experiment.schedule.tells_identity
-        task = padded_like(self.sequence, task, one_action_space=not told)
+        task = padded_like(self.sequence, with_draws_of(own.get(task.name), task), one_action_space=not told)
+        if task.recipe.ramps:
+            if task.name not in own or not own[task.name].recipe.ramps:
+                raise ConfigError(f"{task.name!r} has a ramp that the run did not train on. Give the value to play at.")
+            task = task.at(self.task(task.name).recipe.progress)
         if not told:
             return task
         if (like := own.get(task.name) or own.get(evaluate_as or "")) is None:
@@ -166,6 +173,8 @@ def evaluate(
     with claim_machine():
         player = Player(path, boundary, {} if episodes is None else {"evaluation.episodes": episodes})
         experiment, settings = player.experiment, player.experiment.config.evaluation
+        if changed := changed_modules(player.folder):
+            _log.warning("The code of %s has changed, so returns may not compare with the run's.", ", ".join(changed))
         with located("sequence"):
             played = player.sequence if sequence is None else player.adopt(sequence)
         chosen, scoreboard = _named(played.tasks, tasks), player.scoreboard if sequence is None else Scoreboard(played)
@@ -174,7 +183,7 @@ def evaluate(
         with in_project(player.folder) if sequence is None else nullcontext(), experiment.env_pool() as pool:
             scoreboard.measure_random_policy(settings, player.seed, pool)
             play = Evaluator(experiment.schedule, settings, player.seed, pool).play
-            for task in (played.task_at(each, player.step) for each in chosen):
+            for task in chosen if sequence is not None else (played.task_at(each, player.step) for each in chosen):
                 policy, sighted = experiment.policy(task), {}
                 if blind:
                     log = ActionLog(policy)
@@ -208,7 +217,7 @@ def check_replays(path: Path, changed: list[str]) -> None:
     played = [task for task in player.sequence.tasks if task.index in row and not task.is_scored_in_training]
     recorded: State = {task.name: row[task.index] for task in played}
     by_success = {task.name for task in played if task.config.measure == "success"}
-    for name, result in evaluate(path, boundary=LAST, tasks=recorded)["tasks"].items() if recorded else ():
+    for name, result in evaluate(path, player.boundaries[-1], recorded)["tasks"].items() if recorded else ():
         earned = (result["success"] or 0) if name in by_success else result["return"]
         if not np.isclose(earned, recorded[name]):
             raise ConfigError(

@@ -34,6 +34,12 @@ def experiment_of(config: State) -> State:
     return shared | {"earlier_runs": [without(run, ["seed", "folder"]) for run in _earlier(shared)]}
 
 
+def placeless(config: State) -> State:
+    """For a study's own runs, whose names vouch for the weights that they start from, wherever those are now."""
+    experiment = without(experiment_of(config), ["init_from"])
+    return experiment | {"earlier_runs": [without(run, ["init_from"]) for run in experiment["earlier_runs"]]}
+
+
 def _earlier(config: State) -> list[State]:
     runs = config.get("earlier_runs")
     return [run for run in runs if isinstance(run, dict)] if isinstance(runs, list) else []

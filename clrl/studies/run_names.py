@@ -11,7 +11,7 @@ from clrl.runs.storage.checksums import weights_checksum
 from clrl.runs.storage.folder import RunFolder
 from clrl.runs.storage.logs import slugs
 from clrl.studies.folder import StudyFolder
-from clrl.studies.identity import digest, essence, experiment_of, without
+from clrl.studies.identity import digest, essence, placeless
 from clrl.studies.references import random_config
 
 
@@ -70,4 +70,4 @@ def _ending(name: str) -> str:
 
 
 def _work(config: State) -> str:
-    return digest([without(experiment_of(config), ["init_from"]), config.get("seed")])
+    return digest([placeless(config), config.get("seed")])

@@ -86,7 +86,7 @@ def test_ppos_closed_form_is_the_gradient_of_its_plain_loss(env):
     noise, advantages, returns = torch.from_numpy(rng.normal(size=(3, 32))).float()
     batch = Rollout(0, states, actions, outputs["policy"].log_prob(actions) + 0.4 * noise, advantages, returns[:, None])
     expected = Objective.from_loss(0, states, partial(ppo_loss, agent.settings, batch)).gradients(outputs)
-    torch.testing.assert_close(agent._gradients(batch, 32, False, outputs), expected)
+    torch.testing.assert_close(agent._gradients(32, False, batch, outputs), expected)
 
 
 def test_pqns_targets_follow_pengs_recursion():

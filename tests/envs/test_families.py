@@ -74,3 +74,9 @@ def test_a_parameter_without_effect_is_warned_of():
 def test_a_bad_value_is_refused(keys, message):
     with pytest.raises(ConfigError, match=message):
         sequence_of({"env": "CartPole-v1", **keys})
+
+
+@pytest.mark.parametrize(("name", "is_idle"), [("masscart", True), ("gravity", False)])
+def test_tasks_that_differ_in_a_constant_without_effect_are_warned_of(name, is_idle):
+    tasks = ({"env": "CartPole-v1", "parameters": {name: value}} for value in (1, 50))
+    assert ["seems to have no effect" in warning for warning in sequence_of(*tasks).warnings] == [True] * is_idle

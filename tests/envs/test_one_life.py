@@ -96,3 +96,9 @@ def test_the_terminal_does_not_call_a_life_without_a_low_unlearned(out, capsys):
 def test_a_high_without_a_low_is_refused(out):
     with pytest.raises(clrl.ConfigError, match="state low too"):
         clrl.train(config(LIFE | {"high": 1}), out())
+
+
+@pytest.mark.parametrize(("steps", "shares"), [(64, ["50%"]), (320, [])])
+def test_rounds_that_stretch_the_last_fifth_are_warned_of(steps, shares, out):
+    warnings = clrl.train(config(LIFE, steps=steps), out()).results["warnings"]
+    assert [each.split("the last ")[1][:3] for each in warnings if "rounds are long" in each] == shares

@@ -11,6 +11,7 @@ from clrl.agents.collector import Collector
 from clrl.learning.method import Visit
 from clrl.learning.objective import Objective
 from clrl.methods.regularization.fromp import most_memorable
+from clrl.methods.structure.fitness import Fitness
 from tests.helpers import NEED_LABELS, build, outcome, toy, train_until
 from tests.toy_data import split
 
@@ -192,3 +193,18 @@ def test_an_rl_agent_is_refused(name, agent):
 def test_icarl_refuses_a_head_for_each_task():
     with pytest.raises(clrl.ConfigError, match="hide_identity: true"):
         build(split("task", ["icarl"]))
+
+
+def test_icarl_refuses_tasks_that_share_their_labels():
+    with pytest.raises(clrl.ConfigError, match="each task needs classes of its own"):
+        build(split("domain", {"icarl": {}}))
+
+
+def test_a_paths_fitness_on_a_data_set_is_its_accuracy():
+    experiment = build(split("task", {}))
+    collector, fitness = Collector(experiment.agent, experiment.schedule, None, 0), Fitness()
+    collector.open(experiment.schedule.segments[0], 0)
+    (batch,) = collector.collect(16)
+    fitness.add(batch, experiment.learner)
+    guesses = experiment.learner.network(torch.from_numpy(batch.observations), 0).outputs["policy"].raw.argmax(1)
+    assert 1 > fitness.estimate() * 1.01 == pytest.approx((guesses.numpy() == batch.actions).mean())

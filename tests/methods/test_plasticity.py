@@ -2,6 +2,7 @@ import numpy as np
 import pytest
 import torch
 
+import clrl
 from clrl.common.seeding import stream
 from clrl.learning.method import Step
 from tests.helpers import build, nudge, random_experience, random_states, scramble, toy
@@ -195,3 +196,8 @@ def test_c_chain_scales_the_change_since_the_last_update_to_a_share_of_the_agent
         nudge(learner, seed=len(raws))
     expected = share * (0.999 * 3 + 1) / (0.999 * churns[0] + churns[1]) * churns[1]
     assert learner.ledger.take_means()["loss/c_chain"] == pytest.approx(expected, rel=2e-3)
+
+
+def test_c_chain_acts_under_ppo_with_one_epoch(out):
+    run = clrl.train(toy(methods=["c_chain"], steps=320, settings={"n_epochs": 1, "batch_size": 8}), out())
+    assert run.scalars.query("tag == 'loss/c_chain'")["value"].min() > 1e-5

@@ -212,3 +212,35 @@ def test_a_users_network_makes_several_choices_with_public_names(out, monkeypatc
     monkeypatch.setattr(Choices, "order", -1)
     with pytest.raises(clrl.ConfigError, match=r"must have the sizes \[2, 3\], not \[3, 2\]"):
         build(config)
+
+
+class FrozenPatches(nn.Sequential):
+    def __init__(self, space):
+        super().__init__(nn.Conv2d(space.shape[0], 4, 10, 10).requires_grad_(False), nn.ReLU())
+
+
+class Bump(nn.Module):
+    def forward(self, inputs):
+        return 1 / (1 + inputs**4)
+
+
+PATCHES = {"env": {"image": [1, 26, 23]}, "settings": {"encoder": f"{__name__}:FrozenPatches"}}
+
+
+def test_a_users_encoder_that_leaves_pixels_unread_says_so():
+    (warning,) = build(toy(**PATCHES)).warnings
+    assert "never reads the last 6 rows and 3 columns" in warning
+
+
+@pytest.mark.parametrize("name", ["dmc", "repr", "gdumb"])
+def test_a_frozen_encoder_stays_as_it_was_in_a_deployed_network(name, out):
+    config = toy(methods=[name], **PATCHES)
+    frozen, deployed = build(config).learner.frozen, clrl.train(config, out()).network()
+    assert len(frozen) == 2 and all(torch.equal(deployed.get_parameter(key), frozen[key]) for key in frozen)
+
+
+def test_a_bump_is_dormant_only_in_its_tails():
+    learner = build(toy(settings={"activation_fn": f"{__name__}:Bump"})).learner
+    learner.network.units()[0].biases[0].data[:4] = 50
+    figures = probe(learner, np.random.default_rng(0).normal(size=(64, 4)).astype(np.float32), 0)
+    assert figures[f"plasticity/dormant/{learner.network.units()[0].name}"] == 4 / 16

@@ -100,3 +100,22 @@ def test_a_resume_records_that_a_module_has_changed(project, new_process):
     (project / "mine.py").write_text(f"# A comment.{MODULE}")
     new_process(project)
     assert "The code of mine changed before the resume at step 64." in clrl.resume("run").results["warnings"]
+
+
+def test_a_changed_module_stops_a_continuation_and_is_named_in_an_evaluation(project, new_process, caplog):
+    clrl.train(CONFIGS["named"], "run")
+    (project / "mine.py").write_text(MODULE.replace("1 * reward", "100 * reward"))
+    new_process(project)
+    clrl.evaluate("run")
+    assert "The code of mine has changed" in caplog.text
+    with pytest.raises(clrl.ConfigError, match="code of mine has changed"):
+        clrl.train({"continue_from": "run"}, "child")
+
+
+def test_a_moved_study_keeps_the_seeds_that_started_from_stored_weights(project, new_process, tmp_path, cli):
+    clrl.train(toy(), "base")
+    (project / "study.yaml").write_text(dump_yaml(toy(init_from="base") | {"seeds": 1}))
+    assert cli("study", "study.yaml", "--out", "study")[0] == 0
+    new_process(project.rename(tmp_path / "moved"))
+    assert cli("study", "study.yaml", "--out", "study")[0] == 0
+    assert clrl.load_study("study").runs["status"].tolist() == ["complete"]

@@ -15,11 +15,13 @@ from clrl.nets.outputs import Output
 
 _AVERAGING_RATE = 1e-3
 _ACTING_LOSSES = ("loss/policy", "loss/td", "loss/agent")
+# A squashed policy's loss is as large as the Q-values that it climbs.
+_USUAL_STRENGTHS = {"q": 0.01, "policy": 0.05, "squashed_policy": 5e-4}
 
 
 class CChainSettings(Settings):
     strength: NonNegative | None = None
-    """The penalty's size, as a share of the agent's loss. By default 0.01 for Q-values, and 0.05 for a policy."""
+    """The penalty's size, as a share of the agent's loss. The default follows the kind of the acting output."""
     states: Count = 2048
     """The second batch is drawn from this many of the latest states."""
 
@@ -37,7 +39,7 @@ class CChain(Method[CChainSettings]):
     def __init__(self, settings: CChainSettings, learner: Learner, rng: np.random.Generator) -> None:
         super().__init__(settings, learner, rng)
         self._acting = learner.blueprint.outputs[0]
-        usual = 0.01 if learner.blueprint.kinds()[self._acting] == "q" else 0.05
+        usual = _USUAL_STRENGTHS[learner.blueprint.kinds()[self._acting]]
         self._strength = usual if settings.strength is None else settings.strength
         self._recent, self._seen = Memory(settings.states), 0
         self._previous = learner.share_resets(learner.copy())

@@ -34,7 +34,7 @@ class ICaRLSettings(Settings):
 
 class ICaRL(Method[ICaRLSettings]):
     settings_type = ICaRLSettings
-    needs = frozenset({"labels", "boundaries", "units", "standard_network"})
+    needs = frozenset({"labels", "original_labels", "boundaries", "units", "standard_network"})
     traits = frozenset({"episodic_memory", "multiple_models"})
 
     def __init__(self, settings: ICaRLSettings, learner: Learner, rng: np.random.Generator) -> None:

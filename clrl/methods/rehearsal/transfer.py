@@ -58,6 +58,9 @@ def fit(
     for ours, theirs in zip(student.buffers(), learner.network.buffers(), strict=True):
         ours.copy_(theirs)
     fitter = Fitter(student, settings.learning_rate)
+    for name, frozen in learner.frozen.items():
+        student.get_parameter(name).data.copy_(frozen.data)
+        student.get_parameter(name).register_hook(torch.zeros_like)
     for step in range(settings.transfer_steps):
         fitter.optimizer.learning_rate = settings.learning_rate * (1 - step / settings.transfer_steps)
         losses = []

@@ -51,7 +51,7 @@ class DEN(Isolation[DENSettings]):
     """A task that returns trains its head."""
 
     settings_type = DENSettings
-    needs = Isolation.needs | {"plain_layers", "fresh_network", "resets"}
+    needs = Isolation.needs | {"plain_layers", "fresh_network", "resets", "visit_length"}
 
     def __init__(self, settings: DENSettings, learner: Learner, rng: np.random.Generator) -> None:
         super().__init__(settings, learner, rng)
@@ -100,7 +100,7 @@ class DEN(Isolation[DENSettings]):
 
     def observe(self, experience: Experience) -> None:
         super().observe(experience)
-        self._fitness.add(experience)
+        self._fitness.add(experience, self.learner)
 
     def round_end(self) -> None:
         while self.visit and self.phase != Phase.SETTLE and self.played >= _ENDS[self.phase] * self.visit.steps:

@@ -3,6 +3,7 @@
 from dataclasses import dataclass
 
 from clrl.learning.experience import Experience
+from clrl.learning.model import Model
 
 _HORIZON = 100
 
@@ -13,8 +14,13 @@ class Fitness:
     terminations: int = 0
     steps: int = 0
 
-    def add(self, experience: Experience) -> None:
-        self.reward += float(experience.rewards.sum())
+    def add(self, experience: Experience, model: Model) -> None:
+        rewards = experience.rewards
+        if "labels" in experience.notes:
+            # Every example comes with its reward already earned, so ask what the model would have earned.
+            outputs = model.outputs(model.tensor(experience.observations), experience.task)
+            rewards = outputs[model.blueprint.outputs[0]].mode() == experience.notes["labels"]
+        self.reward += float(rewards.sum())
         self.terminations += int(experience.terminated.sum())
         self.steps += len(experience)
 

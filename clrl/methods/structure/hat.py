@@ -68,7 +68,7 @@ class HAT(Isolation[HATSettings]):
     sharpen once, geometrically. A task that returns keeps its gates, and trains its head."""
 
     settings_type = HATSettings
-    needs = Isolation.needs | {"plain_layers"}
+    needs = Isolation.needs | {"plain_layers", "visit_length"}
     _claimed: dict[Hidden, Tensor]
     """Each unit's largest gate among the finished tasks."""
 

@@ -53,7 +53,7 @@ class PackNet(Isolation[PackNetSettings]):
     """Biases and norms belong to the first task. A task that returns is played but not trained."""
 
     settings_type = PackNetSettings
-    needs = Isolation.needs | {"plain_layers", "resets"}
+    needs = Isolation.needs | {"plain_layers", "resets", "visit_length"}
 
     @classmethod
     def build_network(cls, settings: PackNetSettings, blueprint: Blueprint, rng: np.random.Generator) -> Network:

@@ -83,7 +83,7 @@ class PathNet(Isolation[PathNetSettings]):
     """A task that returns keeps its path, and trains its head."""
 
     settings_type = PathNetSettings
-    needs = Isolation.needs | {"plain_layers", "fresh_network", "resets"}
+    needs = Isolation.needs | {"plain_layers", "fresh_network", "resets", "visit_length"}
 
     def __init__(self, settings: PathNetSettings, learner: Learner, rng: np.random.Generator) -> None:
         super().__init__(settings, learner, rng)
@@ -131,7 +131,7 @@ class PathNet(Isolation[PathNetSettings]):
 
     def observe(self, experience: Experience) -> None:
         super().observe(experience)
-        self._fitness.add(experience)
+        self._fitness.add(experience, self.learner)
 
     def round_end(self) -> None:
         if not self.rivals or self.visit is None:

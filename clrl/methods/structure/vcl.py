@@ -75,7 +75,7 @@ class VCL(Method[VCLSettings]):
     """A task that returns is treated as new evidence."""
 
     settings_type = VCLSettings
-    needs = frozenset({"boundaries", "identity", "plain_layers"})
+    needs = frozenset({"boundaries", "identity", "plain_layers", "visit_length"})
     traits = frozenset({"uncertainty"})
 
     def __init__(self, settings: VCLSettings, learner: Learner, rng: np.random.Generator) -> None:
