@@ -16,7 +16,7 @@ setup: .venv/.installed
 	touch $@
 
 demo: setup
-	$(BIN)/clrl study compare
+	$(BIN)/clrl study demo
 
 test: setup
 	$(BIN)/pytest --numprocesses auto --maxprocesses 8 --dist worksteal

@@ -16,6 +16,7 @@ from clrl.methods.inference.mixture import Mixture, MixtureCopy
 from clrl.methods.rehearsal.feature_loss import FeatureLoss
 from clrl.methods.rehearsal.gan import GAN, Predecessor
 from clrl.methods.rehearsal.generators import Generator, Noise, Normal
+from clrl.methods.rehearsal.tiles import Tiles
 from clrl.methods.rehearsal.vae import VAE
 
 _SHARED = -1
@@ -23,7 +24,7 @@ _LONGEST_FOR_GAUSSIAN = 1024
 
 
 class GeneratorSettings(Settings):
-    generator: Literal["vae", "gan", "noise", "gaussian", "curl"] = "vae"
+    generator: Literal["vae", "gan", "noise", "gaussian", "tiles", "curl"] = "vae"
     """`curl` is a copy of the mixture that `task_inference: curl` keeps anyway."""
     conditional: bool = False
     """One generator for all tasks. Storage stays constant, but its errors compound."""
@@ -39,8 +40,8 @@ class GeneratorSettings(Settings):
     def _check_generator(self) -> Self:
         if self.generator_distillation and (self.generator, self.conditional) != ("gan", True):
             raise ValueError("generator_distillation needs generator: gan and conditional: true")
-        if self.generator == "gaussian" and self.conditional:
-            raise ValueError("generator: gaussian keeps one for each task, so it needs conditional: false")
+        if self.generator in ("gaussian", "tiles") and self.conditional:
+            raise ValueError(f"generator: {self.generator} keeps one for each task, so it needs conditional: false")
         return self
 
 
@@ -60,6 +61,8 @@ class GeneratorBank:
         is_short_vector = len(layout.shape) == 1 and layout.shape[0] <= _LONGEST_FOR_GAUSSIAN
         if settings.generator == "gaussian" and not is_short_vector:
             raise ConfigError(f"generator: gaussian models vectors of at most {_LONGEST_FOR_GAUSSIAN:,} numbers")
+        if settings.generator == "tiles" and not layout.is_image:
+            raise ConfigError("generator: tiles models images")
         self._generators: dict[int, Generator] = {}
         self.tasks: list[int] = []
 
@@ -69,6 +72,8 @@ class GeneratorBank:
             return Noise(self._layout)
         if settings.generator == "gaussian":
             return Normal(self._layout).to(self._device)
+        if settings.generator == "tiles":
+            return Tiles(self._layout)
         if settings.generator == "curl" and self._mixture is not None:
             return MixtureCopy(self._mixture)
         kind = VAE if settings.generator == "vae" else GAN
