@@ -12,7 +12,7 @@ variants:
     methods: {ewc: {strength: 10}}
   pseudo-rehearsal:
     methods:
-      pseudo_rehearsal: &rehearsal {strength: 4, generator_steps: 400}
+      pseudo_rehearsal: &rehearsal {strength: 4, generator: tiles}
   pseudo-rehearsal on noise:
     methods: {pseudo_rehearsal: {strength: 4, generator: noise}}
   pseudo-rehearsal and continual backprop:

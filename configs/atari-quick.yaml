@@ -3,6 +3,6 @@ sequence: atari-quick
 agent: ppo-atari-fast
 methods:
   ewc: {strength: 1}
-  pseudo_rehearsal: {strength: 2, batch_size: 32, generator_steps: 500}
+  pseudo_rehearsal: {strength: 2, batch_size: 32, generator: tiles}
   continual_backprop: {}
 evaluation: {episodes: 8, every: 0}

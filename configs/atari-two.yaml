@@ -10,5 +10,5 @@ variants:
   ewc:
     methods: {ewc: {strength: 10}}
   pseudo-rehearsal:
-    methods: {pseudo_rehearsal: {strength: 4, generator_steps: 400}}
+    methods: {pseudo_rehearsal: {strength: 4, generator: tiles}}
 seeds: 3
