@@ -2,7 +2,7 @@ description: PPO with EWC, pseudo-rehearsal and continual backprop on three Atar
 sequence: atari-quick
 agent: ppo-atari-fast
 methods:
-  ewc: {strength: 1}
+  ewc: {strength: 0.01}
   pseudo_rehearsal: {strength: 2, batch_size: 32, generator: tiles}
   continual_backprop: {}
 evaluation: {episodes: 8, every: 0}

@@ -8,7 +8,7 @@ shared_visits: 1
 variants:
   fine-tuning: {}
   ewc:
-    methods: {ewc: {strength: 10}}
+    methods: {ewc: {strength: 0.03}}
   continual backprop + L2:
     sequence: ant-quick
     agent: {preset: ppo-ant-fast, betas: [0.99, 0.99], weight_decay: 1e-3}

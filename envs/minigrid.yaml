@@ -1,5 +1,5 @@
 description: Three small MiniGrid rooms that PPO learns on a CPU (needs the minigrid extra)
-steps_per_task: 30k
+steps_per_task: 60k
 task_defaults:
   wrappers: ["minigrid.wrappers:ImgObsWrapper"]
   # The view holds codes from 0 to 10, though it is declared as bytes up to 255.
@@ -8,6 +8,6 @@ task_defaults:
   low: 0
   high: 1
 tasks:
-  - {env: MiniGrid-DoorKey-5x5-v0, name: door_key, steps: 60k}
+  - {env: MiniGrid-DoorKey-5x5-v0, name: door_key}
   - {env: MiniGrid-LavaGapS5-v0, name: lava_gap}
   - {env: MiniGrid-Empty-Random-6x6-v0, name: empty}
