@@ -20,6 +20,13 @@ class Noting(clrl.Agent):
     def act(self, observations, task):
         return super().act(observations, task)[0], {"epsilon": 0.1}
 
+    def learn(self, experiences):
+        pass
+
+
+class Idle(clrl.Agent):
+    outputs = ("q",)
+
 
 def config(**settings):
     return toy() | {"agent": {"algorithm": f"{__name__}:Noting", **settings}}
@@ -48,3 +55,8 @@ def test_a_round_of_no_steps_is_refused():
 def test_a_note_without_rows_is_named(out):
     with pytest.raises(clrl.RunError, match=r"the note 'epsilon' .* a row for each of 8 observations"):
         clrl.train(config(), out())
+
+
+def test_an_agent_without_learn_is_refused():
+    with pytest.raises(clrl.ConfigError, match="Idle must define learn"):
+        build(toy() | {"agent": {"algorithm": f"{__name__}:Idle"}})
