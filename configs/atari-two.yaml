@@ -1,4 +1,4 @@
-description: Pong and then Breakout, under fine-tuning, EWC and pseudo-rehearsal (about 40 core-minutes)
+description: Pong and then Breakout, under fine-tuning, EWC and pseudo-rehearsal (about 50 core-minutes)
 sequence:
   preset: atari-quick
   tasks: [{env: pong, steps: 200k}, {env: breakout, steps: 100k}]
