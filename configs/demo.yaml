@@ -1,4 +1,4 @@
-description: Pong forgotten under Breakout and kept by EWC, and Ant under changing friction
+description: Pong forgotten under Breakout and kept by pseudo-rehearsal, and Ant under changing friction
 sequence:
   preset: atari-quick
   tasks: [{env: pong, steps: 200k}, {env: breakout, steps: 60k}]
@@ -7,8 +7,8 @@ evaluation: {episodes: 5, every: 0}
 shared_visits: 1
 variants:
   fine-tuning: {}
-  ewc:
-    methods: {ewc: {strength: 0.03}}
+  pseudo-rehearsal:
+    methods: {pseudo_rehearsal: {strength: 4, generator: tiles}}
   continual backprop + L2:
     sequence: ant-quick
     agent: {preset: ppo-ant-fast, betas: [0.99, 0.99], weight_decay: 1e-3}
