@@ -29,9 +29,8 @@ def resolve_config(source: ConfigSource, overrides: Overrides = (), beside: Path
     """`beside` is the folder that a mapping's relative paths start from."""
     with located(source_name(source)):
         changes = parse_overrides(overrides)
-    data = _read(
-        source, beside, _anchored({"continue_from": dict(changes).get("continue_from")}, None)["continue_from"]
-    )
+    continued = dict(changes).get("continue_from")
+    data = _read(source, beside, _start_path(continued, None) if isinstance(continued, str | Path) else None)
     with located(source_name(source)):
         for key in data:
             if key not in ExperimentConfig.model_fields:
@@ -155,6 +154,10 @@ def _anchored(data: dict[str, Any], beside: Path | None) -> dict[str, Any]:
         if beside and isinstance(reference, str) and (beside / reference).is_file():
             section["preset"] = str((beside / reference).resolve())
     for key in (key for key in START_KEYS if isinstance(data.get(key), str | Path)):
-        path = Path(os.path.expanduser(data[key]))  # noqa: PTH111 (pathlib raises for an unknown user)
-        data[key] = str((beside / path if beside and (beside / path).exists() else path).resolve())
+        data[key] = _start_path(data[key], beside)
     return data
+
+
+def _start_path(written: str | Path, beside: Path | None) -> str:
+    path = Path(os.path.expanduser(written))  # noqa: PTH111 (pathlib raises for an unknown user)
+    return str((beside / path if beside and (beside / path).exists() else path).resolve())

@@ -1,6 +1,7 @@
 """The scripts in benchmarks/ whose figures docs/results.md quotes."""
 
 import importlib
+import re
 
 import numpy as np
 import pytest
@@ -57,3 +58,5 @@ def test_the_tables_of_results_are_those_of_the_archives(script):
     tables = script("result_tables")
     page = tables.PAGE.read_text(encoding="utf-8")
     assert tables.with_fresh_tables(page) == page
+    without_tables = re.sub(r"(-->\n\n)(\|.*\n)+", r"\1", page)
+    assert without_tables != page == tables.with_fresh_tables(without_tables)

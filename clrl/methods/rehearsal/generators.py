@@ -45,6 +45,9 @@ class Generator(nn.Module):
         """States in the sequence's own format."""
         raise NotImplementedError
 
+    def _in_format(self, states: Tensor) -> Tensor:
+        return states.round().clamp(0, self.layout.peak).to(torch.uint8) if self.layout.dtype == "uint8" else states
+
     @property
     def nbytes(self) -> int:
         return sum(tensor.nbytes for tensor in self.state_dict().values())
@@ -156,8 +159,7 @@ class LearnedGenerator(Generator):
         return normal(rng, (count, self.latent), self.centre.device)
 
     def as_states(self, written: Tensor, rng: np.random.Generator) -> Tensor:
-        states = self.unstandardized(written)
-        return states.round().clamp(0, self.layout.peak).to(torch.uint8) if self.layout.dtype == "uint8" else states
+        return self._in_format(self.unstandardized(written))
 
     @torch.no_grad()
     def sample(self, task: int, count: int, rng: np.random.Generator) -> Tensor:

@@ -73,5 +73,5 @@ class Tiles(Generator):
         draws = torch.from_numpy(rng.integers(int(totals[0, -1]), size=(len(totals), count))).float()
         tiles = self.prototypes[torch.searchsorted(totals, draws, right=True)].permute(1, 2, 0)
         _, height, width = self.layout.shape
-        states = self.background + F.fold(tiles, self._padded, _SIDE, stride=_SIDE)[:, :, :height, :width]
-        return states.round().clamp(0, self.layout.peak).to(torch.uint8) if self.layout.dtype == "uint8" else states
+        sprites = F.fold(tiles, self._padded, _SIDE, stride=_SIDE)[:, :, :height, :width]
+        return self._in_format(self.background + sprites)
