@@ -205,7 +205,7 @@ class Learner(Model):
                 gradient[span] = 0
         mobility = self._step_mobility = self.mobility()
         if mobility is not None:
-            gradient.mul_(mobility > 0)
+            gradient.mul_(mobility.sign())
         self.ledger.record("train/gradient_norm", self._clip())
         if self._reads_step or mobility is not None:
             self._before = self.parameters.values.clone()

@@ -7,7 +7,7 @@ from typing import Any
 
 from torch import Tensor
 
-from clrl.nets.encoders import input_shape, is_module
+from clrl.nets.encoders import is_module
 from clrl.nets.kernels import NumpyKernels, TorchKernels
 from clrl.nets.layers import Hidden
 from clrl.nets.network import Network, Prediction
@@ -95,7 +95,7 @@ class DirectPass:
     def fits(network: Network) -> bool:
         return (
             type(network) is StandardNetwork
-            and len(input_shape(network.blueprint)) == 1
+            and not any(layer.stride for layer in network.hidden_layers())
             and network.blueprint.settings.activation_fn in ("relu", "tanh")
             and not is_module(network.blueprint.settings.encoder)
             and not network.blueprint.settings.layer_norm
@@ -104,7 +104,7 @@ class DirectPass:
 
     def __init__(self, network: Any) -> None:
         self._network = network
-        self._normalizer = network.normalizer
+        self._normalizer, self._peak = network.normalizer, network.hidden_layers()[0].peak
         self._most_rows = _SMALL // max(parameter.numel() for parameter in network.parameters())
         self._towers: dict[tuple[int, bool], list[_Tower]] = {}
 
@@ -116,7 +116,9 @@ class DirectPass:
         return self._towers[task, small]
 
     def _prepare(self, observations: Tensor, task: int) -> Tensor:
-        return observations if self._normalizer is None else self._normalizer(observations, task)
+        inputs = observations if self._normalizer is None else self._normalizer(observations, task)
+        inputs = inputs if inputs.dim() == 2 else inputs.flatten(1).float()
+        return inputs if self._peak == 1 else inputs / self._peak
 
     def forward(self, observations: Tensor, task: int, only: str | None = None) -> Prediction:
         prediction, inputs = Prediction({}), self._prepare(observations, task)

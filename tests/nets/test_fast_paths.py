@@ -18,6 +18,8 @@ from tests.helpers import build, random_states, scramble, toy
         ("ppo", {"activation_fn": "tanh", "task_identity": "input", "identity_scale": 3}, None),
         ("ppo", {"share_features_extractor": True, "normalize_observations": True}, {"continuous": True}),
         ("dqn", {}, None),
+        ("dqn", {"encoder": "mlp"}, {"image": [6, 6, 1]}),
+        ("ppo", {"encoder": "mlp", "normalize_observations": True}, {"image": [6, 6, 1]}),
     ],
 )
 def test_the_written_out_mlp_pass_equals_autograd(agent, settings, env, rows):
@@ -25,7 +27,7 @@ def test_the_written_out_mlp_pass_equals_autograd(agent, settings, env, rows):
     assert DirectPass.fits(learner.network)
     scramble(learner)
     states = random_states(learner, rows)
-    learner.network.track(3 * states.numpy() + 1, 1)
+    learner.network.track(3.0 * states.numpy() + 1, 1)
     plain = learner.network(states, 1).outputs
     expected = learner.gradient_of(sum(output.raw.sin().sum() for output in plain.values()) / rows)
     for name, output in learner.infer(states, 1).outputs.items():
