@@ -1,6 +1,6 @@
 """Times clrl and stable-baselines3 in turn, on one core and on two, and prints two Markdown tables.
 
-python benchmarks/against_sb3.py [--pairs 5] [WORKLOAD ...]
+python benchmarks/against_sb3.py [--pairs 5] [--sbx PYTHON] [WORKLOAD ...]
 
 Each timing is a process of its own, pinned to its cores. Run it on an idle Linux machine.
 """
@@ -9,8 +9,10 @@ import argparse
 import logging
 import multiprocessing
 import os
+import subprocess
 from collections.abc import Callable, Sequence
 from multiprocessing.connection import Connection
+from pathlib import Path
 from statistics import median
 from typing import Any, TypeVar
 
@@ -21,8 +23,8 @@ from workloads import FAST_ATARI, WORKLOADS, Workload
 T = TypeVar("T")
 CORES = (1, 2)
 RATES = (
-    *("Workload", "Cores", "clrl, steps/s", "SB3 (vector env, threads)", "Ratio (range)", "Second core (range)"),
-    *("Floor (reached)", "Peak MB, clrl / SB3"),
+    *("Workload", "Cores", "clrl, steps/s", "SB3 (vector env, threads)", "Ratio (range)", "SBX", "Ratio (range)"),
+    *("Second core (range)", "Floor (reached)", "Peak MB, clrl / SB3"),
 )
 PROFILE = ("Workload", "Cores", "Envs", "Their floor", "Acting", "Learning", "The floor of those two")
 
@@ -52,6 +54,11 @@ def _floor(workload: Workload) -> tuple[float, float]:
     return floor_seconds(workload)
 
 
+def _sbx(python: str, name: str) -> Timing:
+    printed = subprocess.check_output([python, Path(__file__).with_name("timing.py"), name], text=True)
+    return Timing(float(printed), megabytes=0)
+
+
 def best_sb3_setup(workload: Workload, cores: int) -> tuple[int, bool]:
     """Its number of threads, and whether its envs are subprocesses."""
     # On one core, subprocesses and a second thread can only cost time.
@@ -74,15 +81,21 @@ def _ratio(above: Sequence[Timing], below: Sequence[Timing]) -> str:
     return f"**{median(ratios):.2f}×** ({min(ratios):.2f}–{max(ratios):.2f})"
 
 
+def _rate(timings: Sequence[Timing]) -> str:
+    return f"{median(timing.rate for timing in timings):,.0f}"
+
+
 def _peer(timings: Sequence[Timing], threads: int, subprocesses: bool) -> str:
-    return f"{median(timing.rate for timing in timings):,.0f} ({'Subproc' if subprocesses else 'Dummy'}, {threads})"
+    return f"{_rate(timings)} ({'Subproc' if subprocesses else 'Dummy'}, {threads})"
 
 
-def compare(workload: Workload, pairs: int) -> tuple[list[str], list[str]]:
+def compare(name: str, pairs: int, sbx_python: str | None) -> tuple[list[str], list[str]]:
     """The workload's rows of both tables."""
+    workload = WORKLOADS[name]
     setups = {} if workload is FAST_ATARI else {cores: best_sb3_setup(workload, cores) for cores in CORES}
     ours: dict[int, list[Timing]] = {cores: [] for cores in CORES}
     theirs: dict[int, list[Timing]] = {cores: [] for cores in CORES}
+    sbx: dict[int, list[Timing]] = {cores: [] for cores in CORES}
     floors = []
     for _ in range(pairs):
         # The machine's speed drifts, so the two timings of every ratio are neighbours.
@@ -90,6 +103,8 @@ def compare(workload: Workload, pairs: int) -> tuple[list[str], list[str]]:
         ours[1].append(measure(1, time_clrl, workload, 1))
         ours[2].append(measure(2, time_clrl, workload, 2))
         theirs[2] += [measure(2, time_sb3, workload, *setups[2])] if setups else []
+        for cores in CORES if sbx_python and not workload.is_atari else ():
+            sbx[cores].append(measure(cores, _sbx, sbx_python, name))
         floors.append(measure(1, _floor, workload))
     simulator, arithmetic = map(median, zip(*floors, strict=True))
     rates, profile = [], []
@@ -98,6 +113,7 @@ def compare(workload: Workload, pairs: int) -> tuple[list[str], list[str]]:
         cells = (
             f"{rate:,.0f}",
             *((_peer(theirs[cores], *setups[cores]), _ratio(ours[cores], theirs[cores])) if setups else ("", "")),
+            *((_rate(sbx[cores]), _ratio(ours[cores], sbx[cores])) if sbx[cores] else ("", "")),
             _ratio(ours[cores], ours[1]) if cores > 1 else "",
             f"{floor:,.0f} ({rate / floor:.0%})",
             " / ".join(f"{max(t.megabytes for t in side[cores]):,.0f}" for side in (ours, theirs) if side[cores]),
@@ -113,6 +129,7 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("workloads", nargs="*", default=list(WORKLOADS), help=f"any of {', '.join(WORKLOADS)}")
     parser.add_argument("--pairs", type=int, default=5)
+    parser.add_argument("--sbx", metavar="PYTHON", help="of an environment with sbx-rl, gymnasium[mujoco] and psutil")
     options = parser.parse_args()
     if unknown := [name for name in options.workloads if name not in WORKLOADS]:
         parser.error(f"no workload is called {unknown[0]!r}")
@@ -121,7 +138,7 @@ def main() -> None:
     print(header(RATES))
     profile = []
     for name in options.workloads:
-        rates, parts = compare(WORKLOADS[name], options.pairs)
+        rates, parts = compare(name, options.pairs, options.sbx)
         print(*rates, sep="\n", flush=True)
         profile += parts
     print("\nMicroseconds of one clrl step:\n", header(PROFILE), *profile, sep="\n")

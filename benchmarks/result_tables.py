@@ -91,6 +91,37 @@ def scores(name: str) -> str:
     return _table(["Variant", *columns.values()], rows)
 
 
+def published(name: str) -> str:
+    """Each scenario's accuracy, beside the paper's."""
+    theirs = pd.read_csv(ARCHIVES / name / "published.csv", index_col="method")
+    ours = {cell: 100 * seeds for cell, seeds in _study(name).metrics.groupby("variant")["final_score"]}
+
+    def cells(method: str, scenario: str) -> list[str]:
+        seeds = ours.get(f"{scenario}-{method}")
+        return ["", ""] if seeds is None else [_by_seed(seeds, 1), _number(theirs.loc[method, scenario], 1)]
+
+    titles = [title for scenario in theirs for title in (scenario.capitalize(), "Published")]
+    rows = ([method, *(cell for scenario in theirs for cell in cells(method, scenario))] for method in theirs.index)
+    return _table(["Method", *titles], rows)
+
+
+def inference(*names: str) -> str:
+    """How well the tasks were inferred."""
+    rows = []
+    for name in names:
+        for variant, paths in _study(name).runs.groupby("variant", sort=False)["path"]:
+            results = [each for path in paths if "inference" in (each := clrl.load_run(path).results)]
+            if not results:
+                continue
+            seeds = pd.DataFrame([each["inference"] | each["metrics"] for each in results])
+            delays = seeds["delays"].explode().astype(float)
+            found, alarms = (" / ".join(map(str, seeds[column])) for column in ("tasks_found", "false_alarms"))
+            missed, right = f"{delays.isna().sum()} of {len(delays)}", _by_seed(100 * seeds["inference_accuracy"], 1)
+            rows.append((f"`{name}`", variant, found, right, _number(delays.median(), 0), missed, alarms))
+    titles = ["Study", "Model", "Tasks found", "Steps right, %", "Median delay", "Changes missed", "False alarms"]
+    return _table(titles, rows)
+
+
 def continued(name: str) -> str:
     """What benchmarks/continued_runs.py measured."""
     rows = (
@@ -101,7 +132,9 @@ def continued(name: str) -> str:
     return _table(["Method", "Run", "First two, before the third", "At the end", "Third task", "Share kept"], rows)
 
 
-KINDS: dict[str, Callable[..., str]] = {kind.__name__: kind for kind in (returns, sight, scores, continued)}
+KINDS: dict[str, Callable[..., str]] = {
+    kind.__name__: kind for kind in (returns, sight, scores, published, inference, continued)
+}
 
 
 def with_fresh_tables(page: str) -> str:

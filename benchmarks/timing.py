@@ -1,5 +1,9 @@
-"""One timed run of a workload, by either library."""
+"""One timed run of a workload, by one library.
 
+As a script it prints SBX's rate on the workload that it is given, since SBX lives in an environment of its own.
+"""
+
+import sys
 import tempfile
 import time
 from collections import Counter
@@ -12,7 +16,7 @@ from typing import Any
 from unittest.mock import patch
 
 import psutil
-from workloads import Workload, clrl_config
+from workloads import WORKLOADS, Workload, clrl_config
 
 
 @dataclass(frozen=True)
@@ -87,18 +91,15 @@ def _plain_env(workload: Workload) -> Any:
     return gym.wrappers.FrameStackObservation(gym.wrappers.AtariPreprocessing(env), 4)
 
 
-def time_sb3(workload: Workload, threads: int, subprocesses: bool) -> Timing:
-    import stable_baselines3 as sb3
-    import torch
+def _time_peer(library: Any, activations: dict[str, Any], workload: Workload, subprocesses: bool) -> Timing:
     from stable_baselines3.common.vec_env import DummyVecEnv, SubprocVecEnv
 
-    torch.set_num_threads(threads)
     makers = [partial(_plain_env, workload)] * workload.n_envs
     envs = SubprocVecEnv(makers, start_method="fork") if subprocesses else DummyVecEnv(makers)
     network = dict(workload.network)
     if network:
-        network["activation_fn"] = {"tanh": torch.nn.Tanh, "relu": torch.nn.ReLU}[network["activation_fn"]]
-    model = getattr(sb3, workload.algorithm.upper())(
+        network["activation_fn"] = activations[network["activation_fn"]]
+    model = getattr(library, workload.algorithm.upper())(
         "CnnPolicy" if workload.is_atari else "MlpPolicy",
         envs,
         policy_kwargs=network,
@@ -112,3 +113,23 @@ def time_sb3(workload: Workload, threads: int, subprocesses: bool) -> Timing:
     timing = Timing(workload.steps / (time.perf_counter() - started), _megabytes())
     envs.close()
     return timing
+
+
+def time_sb3(workload: Workload, threads: int, subprocesses: bool) -> Timing:
+    import stable_baselines3
+    import torch
+
+    torch.set_num_threads(threads)
+    return _time_peer(stable_baselines3, {"tanh": torch.nn.Tanh, "relu": torch.nn.ReLU}, workload, subprocesses)
+
+
+def time_sbx(workload: Workload) -> Timing:
+    """JAX compiles during the warm-up, which is not timed."""
+    import jax
+    import sbx
+
+    return _time_peer(sbx, {"tanh": jax.nn.tanh, "relu": jax.nn.relu}, workload, subprocesses=False)
+
+
+if __name__ == "__main__":
+    print(time_sbx(WORKLOADS[sys.argv[1]]).rate)
