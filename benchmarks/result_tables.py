@@ -105,6 +105,16 @@ def published(name: str) -> str:
     return _table(["Method", *titles], rows)
 
 
+def online(name: str) -> str:
+    """The online accuracy on some stretches of ten tasks."""
+    accuracies = _study(name).scalars.query("tag == 'train/return'")
+    decade = accuracies.groupby(["variant", "seed"]).cumcount() // 10
+    means = 100 * accuracies.groupby(["variant", decade, "seed"], sort=False)["value"].mean()
+    shown = (0, 2, 4, 9)
+    rows = ((each, *(_by_seed(means[each, d], 1) for d in shown)) for each in accuracies["variant"].unique())
+    return _table(["Variant", *(f"Tasks {10 * d + 1} to {10 * d + 10}" for d in shown)], rows)
+
+
 def inference(*names: str) -> str:
     """How well the tasks were inferred."""
     rows = []
@@ -133,7 +143,7 @@ def continued(name: str) -> str:
 
 
 KINDS: dict[str, Callable[..., str]] = {
-    kind.__name__: kind for kind in (returns, sight, scores, published, inference, continued)
+    kind.__name__: kind for kind in (returns, sight, scores, published, online, inference, continued)
 }
 
 

@@ -32,8 +32,11 @@ class ForgetMeNot(Inferrer[ForgetMeNotSettings]):
     def __init__(self, settings: ForgetMeNotSettings, learner: Learner, rng: np.random.Generator) -> None:
         super().__init__(settings, learner, rng)
         layout = self.layout
+        self._is_binary = layout.is_image and layout.dtype == "uint8" and layout.peak == 1
+        # The untrained model pays for every blank pixel once, and four sparse frames do not win that back.
+        self._size = settings.window or (16 if self._is_binary else 4)
         self._window = self._levels(np.zeros((1, *layout.shape), layout.dtype))[:0]
-        levels = 2 if layout.is_image and layout.dtype == "uint8" and layout.peak == 1 else _LEVELS
+        levels = 2 if self._is_binary else _LEVELS
         self._counts = np.zeros((2, self._window.shape[1], levels), np.uint32)
         """A model for each task, and after them the untrained one that always competes."""
 
@@ -45,13 +48,13 @@ class ForgetMeNot(Inferrer[ForgetMeNotSettings]):
         stride = math.ceil(max(layout.shape[1:]) / _LONGEST_SIDE)
         newest = observations[:, -layout.shape[0] // layout.frame_stack :, ::stride, ::stride]
         pixels = newest.reshape(len(observations), -1)
-        if layout.dtype == "uint8" and layout.peak == 1:
+        if self._is_binary:
             return pixels.astype(np.intp)
         return (pixels * (_LEVELS / layout.peak)).clip(0, _LEVELS - 1).astype(np.intp)
 
     def watch(self, observations: np.ndarray, may_change: bool) -> bool:
-        some = observations[self.rng.permutation(len(observations))[: self.settings.window]]
-        self._window = np.concatenate((self._window, self._levels(some)))[-self.settings.window :]
+        some = observations[self.rng.permutation(len(observations))[: self._size]]
+        self._window = np.concatenate((self._window, self._levels(some)))[-self._size :]
         return super().watch(observations, may_change)
 
     def ranking(self, observations: np.ndarray) -> list[int]:
