@@ -7,7 +7,7 @@ from torch.distributions import Normal, kl_divergence
 import clrl
 from clrl.config.resolve import resolve_config
 from clrl.evaluation.inference import score_inference
-from clrl.methods.inference.forget_me_not import log_evidence
+from clrl.methods.inference.forget_me_not import log_evidence, pooled_log_evidence
 from clrl.runs.restoring import restore
 from clrl.runs.storage.checkpoints import Checkpoints
 from tests.helpers import METHODS, build, digest, outcome, small, toy, train_until
@@ -32,6 +32,12 @@ def test_the_evidence_is_the_dirichlet_multinomials():
     orders = multinomial.logpmf(tallies, 4, np.ones(3) / 3) + 4 * np.log(3)
     expected = (dirichlet_multinomial.logpmf(tallies, counts + 0.3, 4) - orders).sum(1)
     np.testing.assert_allclose(log_evidence(counts, frames, 0.3), expected)
+
+
+def test_the_pooled_evidence_is_that_of_one_pixel_seen_many_times():
+    frames = np.random.default_rng(0).integers(2, size=(4, 5))
+    expected = log_evidence(np.zeros((1, 1, 2)), frames.reshape(-1, 1), 0.3)[0]
+    assert pooled_log_evidence(frames, 0.3) == pytest.approx(expected)
 
 
 def test_curls_loss_is_the_negative_bound_under_one_component():
@@ -68,6 +74,18 @@ def test_new_tasks_are_opened_returning_ones_recognised_and_the_run_resumes(meth
     train_until(config | {"log_every": 40}, broken, 322)
     clrl.resume(broken)
     assert outcome(broken) == outcome(whole)
+
+
+def test_sparse_binary_tasks_are_told_apart_and_envs_in_step_raise_no_alarm():
+    pytest.importorskip("minatar")
+    config = {"preset": "minatar-no-labels", "task_inference": {"warm_up": 400}}
+    inferrer, rng = build(config).learner.methods["task_inference"], np.random.default_rng(0)
+    for channel, distinct in ((0, 4), (1, 4), (0, 1), (1, 4)):
+        for _ in range(150):
+            frames = np.zeros((4, *inferrer.layout.shape), np.uint8)
+            frames[:, channel] = rng.random((distinct, 10, 10)) < 0.06
+            inferrer.watch(frames, may_change=True)
+    assert [task for _, task in inferrer.changes] == [0, 1, 0, 1]
 
 
 @pytest.fixture(scope="module")

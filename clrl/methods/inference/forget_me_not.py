@@ -3,6 +3,7 @@
 import math
 
 import numpy as np
+from scipy.special import betaln
 
 from clrl.common.state import State
 from clrl.learning.learner import Learner
@@ -28,13 +29,17 @@ def log_evidence(counts: np.ndarray, frames: np.ndarray, prior: float) -> np.nda
     return np.log(matching).sum((1, 2)) - entries * np.log(totals).sum(1)
 
 
+def pooled_log_evidence(frames: np.ndarray, prior: float) -> float:
+    """The log probability of binary frames, if all their pixels have one unknown chance of being lit."""
+    lit = frames.sum()
+    return float(betaln(lit + prior, frames.size - lit + prior) - betaln(prior, prior))
+
+
 class ForgetMeNot(Inferrer[ForgetMeNotSettings]):
     def __init__(self, settings: ForgetMeNotSettings, learner: Learner, rng: np.random.Generator) -> None:
         super().__init__(settings, learner, rng)
         layout = self.layout
         self._is_binary = layout.is_image and layout.dtype == "uint8" and layout.peak == 1
-        # The untrained model pays for every blank pixel once, and four sparse frames do not win that back.
-        self._size = settings.window or (16 if self._is_binary else 4)
         self._window = self._levels(np.zeros((1, *layout.shape), layout.dtype))[:0]
         levels = 2 if self._is_binary else _LEVELS
         self._counts = np.zeros((2, self._window.shape[1], levels), np.uint32)
@@ -53,12 +58,15 @@ class ForgetMeNot(Inferrer[ForgetMeNotSettings]):
         return (pixels * (_LEVELS / layout.peak)).clip(0, _LEVELS - 1).astype(np.intp)
 
     def watch(self, observations: np.ndarray, may_change: bool) -> bool:
-        some = observations[self.rng.permutation(len(observations))[: self._size]]
-        self._window = np.concatenate((self._window, self._levels(some)))[-self._size :]
+        some = observations[self.rng.permutation(len(observations))[: self.settings.window]]
+        self._window = np.concatenate((self._window, self._levels(some)))[-self.settings.window :]
         return super().watch(observations, may_change)
 
     def ranking(self, observations: np.ndarray) -> list[int]:
         evidence = log_evidence(self._counts, self._window, self.settings.prior)
+        if self._is_binary:
+            # The untrained model pays for each blank pixel, which a few lit ones never win back. This one does not.
+            evidence[-1] = max(evidence[-1], pooled_log_evidence(self._window, self.settings.prior))
         # A change has the prior probability 1/t, which all the other models share.
         evidence[self.task] += math.log(max(1, sum(self.steps) - 1) * self.found)
         return np.argsort(-evidence, kind="stable").tolist()

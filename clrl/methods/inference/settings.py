@@ -22,8 +22,8 @@ class InferenceSettings(Settings):
 
 class ForgetMeNotSettings(InferenceSettings):
     method: Literal["forget_me_not"] = "forget_me_not"
-    window: Annotated[Count, Field(le=64)] | None = None
-    """Observations that are judged together. By default 4, or 16 of binary images."""
+    window: Annotated[Count, Field(le=64)] = 4
+    """Observations that are judged together."""
     prior: Positive = 0.05
     """The Dirichlet prior's count for each level of each entry."""
 
