@@ -14,7 +14,13 @@ variants:
   task-generative-replay:
     methods: &generative
       pseudo_rehearsal:
-        {weighting: per_task, conditional: true, generator_states: 12000, generator_steps: 2000, latent_size: 100}
+        weighting: per_task
+        generator: dense_vae
+        conditional: true
+        generator_states: 12000
+        # At 64 states a step, these are the 256,000 that their generator sees of a task.
+        generator_steps: 4000
+        latent_size: 100
   task-brain-inspired-replay: {methods: {brain_inspired_replay: {gated: 0}}}
   task-experience-replay:
     methods: &stored

@@ -33,16 +33,19 @@ def _grid(layout: ObservationFormat) -> tuple[int, int, int] | None:
     return 64, -(-layout.shape[1] // _PATCH), -(-layout.shape[2] // _PATCH)
 
 
-def _width(layout: ObservationFormat) -> int:
-    return 128 if _grid(layout) else 256 if math.prod(layout.shape) > 64 else 64
+def _plan(layout: ObservationFormat, dense_width: int | None) -> tuple[tuple[int, int, int] | None, int]:
+    """The grid, and the width of the dense layers. With `dense_width` there are no convolutions."""
+    if dense_width:
+        return None, dense_width
+    return _grid(layout), 128 if _grid(layout) else 256 if math.prod(layout.shape) > 64 else 64
 
 
 class Reader(nn.Module):
     """A VAE's encoder, or a GAN's critic."""
 
-    def __init__(self, layout: ObservationFormat, code_size: int, outputs: int) -> None:
+    def __init__(self, layout: ObservationFormat, code_size: int, outputs: int, dense_width: int | None = None) -> None:
         super().__init__()
-        grid, width = _grid(layout), _width(layout)
+        grid, width = _plan(layout, dense_width)
         if grid is None:
             self.body, size = nn.Sequential(nn.Flatten(), nn.Linear(math.prod(layout.shape), width), nn.ReLU()), width
         else:
@@ -59,9 +62,10 @@ class Reader(nn.Module):
 class Writer(nn.Module):
     """A VAE's decoder, or a GAN's generator."""
 
-    def __init__(self, layout: ObservationFormat, inputs: int) -> None:
+    def __init__(self, layout: ObservationFormat, inputs: int, dense_width: int | None = None) -> None:
         super().__init__()
-        self._shape, grid, width = layout.shape, _grid(layout), _width(layout)
+        self._shape = layout.shape
+        grid, width = _plan(layout, dense_width)
         if grid is None:
             upper = nn.Linear(width, width), nn.ReLU(), nn.Linear(width, math.prod(layout.shape))
             self.layers = nn.Sequential(nn.Linear(inputs, width), nn.ReLU(), *upper, nn.Unflatten(1, layout.shape))

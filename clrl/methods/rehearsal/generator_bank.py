@@ -17,14 +17,14 @@ from clrl.methods.rehearsal.feature_loss import FeatureLoss
 from clrl.methods.rehearsal.gan import GAN, Predecessor
 from clrl.methods.rehearsal.generators import Generator, Noise, Normal
 from clrl.methods.rehearsal.tiles import Tiles
-from clrl.methods.rehearsal.vae import VAE
+from clrl.methods.rehearsal.vae import VAE, DenseVAE
 
 _SHARED = -1
 _LONGEST_FOR_GAUSSIAN = 1024
 
 
 class GeneratorSettings(Settings):
-    generator: Literal["vae", "gan", "noise", "gaussian", "tiles", "curl"] = "vae"
+    generator: Literal["vae", "dense_vae", "gan", "noise", "gaussian", "tiles", "curl"] = "vae"
     """`curl` is a copy of the mixture that `task_inference: curl` keeps anyway."""
     conditional: bool = False
     """One generator for all tasks. Storage stays constant, but its errors compound."""
@@ -63,6 +63,8 @@ class GeneratorBank:
             raise ConfigError(f"generator: gaussian models vectors of at most {_LONGEST_FOR_GAUSSIAN:,} numbers")
         if settings.generator == "tiles" and not layout.is_image:
             raise ConfigError("generator: tiles models images")
+        if settings.generator == "dense_vae" and not (layout.is_image and layout.dtype == "uint8"):
+            raise ConfigError("generator: dense_vae models images of bytes")
         self._generators: dict[int, Generator] = {}
         self.tasks: list[int] = []
 
@@ -76,7 +78,7 @@ class GeneratorBank:
             return Tiles(self._layout)
         if settings.generator == "curl" and self._mixture is not None:
             return MixtureCopy(self._mixture)
-        kind = VAE if settings.generator == "vae" else GAN
+        kind = {"vae": VAE, "dense_vae": DenseVAE, "gan": GAN}[settings.generator]
         options = settings.latent_size, settings.generator_steps, settings.conditional
         return kind(self._layout, *options, rng, self._by_pixel).to(self._device)
 

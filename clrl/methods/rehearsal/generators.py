@@ -91,6 +91,7 @@ class LearnedGenerator(Generator):
 
     centre: Tensor
     spread: Tensor
+    dense_width: int | None = None
 
     def __init__(
         self,
@@ -105,12 +106,13 @@ class LearnedGenerator(Generator):
         super().__init__(layout)
         self.latent, self.steps = latent or min(32, math.prod(layout.shape)), steps
         self.code_size = _CODE_SIZE * conditional
-        self.writer = seeded(lambda: Writer(layout, self.latent + self.code_size), rng)
+        self.writer = seeded(lambda: Writer(layout, self.latent + self.code_size, self.dense_width), rng)
         self.register_buffer("centre", torch.zeros(layout.shape))
         self.register_buffer("spread", torch.ones(() if layout.is_image and not by_pixel else layout.shape))
 
     def new_reader(self, outputs: int, rng: np.random.Generator) -> nn.Module:
-        return seeded(lambda: Reader(self.layout, self.code_size, outputs), rng).to(self.centre.device)
+        reader = seeded(lambda: Reader(self.layout, self.code_size, outputs, self.dense_width), rng)
+        return reader.to(self.centre.device)
 
     def task_codes(self, task: int, count: int) -> Tensor:
         """A fixed random code for the task. Unlike a one-hot input, it takes no room for each new task."""

@@ -93,6 +93,24 @@ class VAE(LearnedGenerator):
         return super().as_states(written, rng)
 
 
+class DenseVAE(VAE):
+    """The VAE of van de Ven et al. 2022: dense layers, and cross-entropy on the grey levels of small images."""
+
+    dense_width = 400
+
+    def standardized(self, states: Tensor) -> Tensor:
+        return states / self.layout.peak
+
+    def _logits(self, written: Tensor) -> Tensor:
+        return written + (self.centre / self.layout.peak).logit(1e-4)
+
+    def _error(self, written: Tensor, states: Tensor) -> Tensor:
+        return F.binary_cross_entropy_with_logits(self._logits(written), states, reduction="sum")
+
+    def as_states(self, written: Tensor, rng: np.random.Generator) -> Tensor:
+        return self._in_format(self._logits(written).sigmoid() * self.layout.peak)
+
+
 def _encode(encoded: Tensor, rng: np.random.Generator) -> tuple[Tensor, Tensor]:
     """Sampled latents, and their summed KL from the prior."""
     mean, log_variance = encoded.chunk(2, 1)
