@@ -27,7 +27,8 @@ variants:
       rehearsal: {weighting: per_task, targets: labels, memory_size: 1000}
   task-agem:
     methods: &projected
-      agem: {targets: labels, memory_size: 1000}
+      # Their reference gradient covers every old task at once.
+      agem: {targets: labels, memory_size: 1000, tasks_per_update: 4}
 
   domain-none: {sequence: split-mnist-domain}
   domain-joint: {sequence: {preset: split-mnist-domain, joint: true}}

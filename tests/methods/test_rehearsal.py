@@ -149,11 +149,13 @@ def test_a_conditional_generator_learns_each_task_and_keeps_the_earlier_one(kind
         assert np.corrcoef(samples.T)[0, 1] < -0.3
 
 
-def test_the_convolutional_vae_learns_where_a_sprite_can_be():
+@pytest.mark.parametrize("kind", ["vae", "dense_vae"])
+def test_a_vae_learns_where_a_sprite_can_be(kind):
     rng, frames = np.random.default_rng(0), np.full((64, 1, 26, 26), 50, np.uint8)
     frames[::2, :, 4:10, 4:10] = frames[1::2, :, 16:22, 16:22] = 250
     layout = ObservationFormat((1, 26, 26), "uint8", 255)
-    bank = GeneratorBank(GeneratorSettings(generator_steps=120, latent_size=2), layout, torch.device("cpu"))
+    settings = GeneratorSettings(generator=kind, generator_steps=120, latent_size=2)
+    bank = GeneratorBank(settings, layout, torch.device("cpu"))
     bank.learn(0, torch.from_numpy(frames), rng)
     samples = bank.show(0, 200, rng).astype(float)
     one, other = samples[:, 0, 6, 6], samples[:, 0, 18, 18]
@@ -377,6 +379,11 @@ def test_the_deployed_network_imitates_the_teacher_of_each_task(name):
 
     assert max(error(learner.deployed_model(), task) for task in (0, 1)) < 0.2 * error(learner, 0)
     assert learner.costs.operations >= 200 * 2 * 64 * 3 * learner.costs.forward, "the transfer counts as cost"
+
+
+def test_the_dense_vae_refuses_vectors():
+    with pytest.raises(clrl.ConfigError, match="dense_vae models images of bytes"):
+        build(toy("ppo", {"pseudo_rehearsal": {"generator": "dense_vae"}}))
 
 
 GENERATIVE = {
