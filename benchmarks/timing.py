@@ -80,11 +80,12 @@ def time_clrl(workload: Workload, cores: int) -> Timing:
 
 
 def _plain_env(workload: Workload) -> Any:
-    import ale_py
     import gymnasium as gym
 
     if not workload.is_atari:
         return gym.make(workload.env, **workload.kwargs)
+    import ale_py
+
     gym.register_envs(ale_py)
     # A grey screen spares SB3 the colour frames that the preprocessing would throw away.
     env = gym.make(workload.env, frameskip=1, full_action_space=True, obs_type="grayscale")
