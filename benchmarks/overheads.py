@@ -1,10 +1,11 @@
-"""What methods, probes and logging add to a step, the exact Fisher's time, and the command line's start-up.
+"""What methods, probes, logging and evaluation cost, the exact Fisher's time, and the command line's start-up.
 
 python benchmarks/overheads.py
 
 A few percent is less than two runs differ by, so each part is timed inside one run, against the rest of that run.
 """
 
+import itertools
 import logging
 import resource
 import statistics
@@ -28,6 +29,7 @@ from clrl.learning.learner import Learner
 from clrl.methods.plasticity.continual_backprop import ContinualBackprop
 from clrl.methods.regularization.ewc import EWC
 from clrl.methods.regularization.fisher import diagonal_fisher
+from clrl.methods.rehearsal.generator_bank import GeneratorBank
 from clrl.methods.rehearsal.pseudo_rehearsal import PseudoRehearsal
 from clrl.runs.experiment import Experiment
 from clrl.runs.machine import claim_machine
@@ -101,6 +103,27 @@ def method_overheads(name: str, overrides: list[str]) -> str:
     return f"{name}: a step takes {seconds['round'] / (seconds['round'] - seconds['methods']):.2f} times as long"
 
 
+def activities(name: str) -> str:
+    """Where a shipped experiment's time goes."""
+    marks: list[tuple[str, float]] = []
+
+    def follow(step: int, total: int, activity: str) -> None:
+        kind = activity.split()[0]
+        marks.append((kind if kind in ("evaluating", "consolidating") else "training", time.perf_counter()))
+
+    fitting = Counter[str]()
+    with (
+        tempfile.TemporaryDirectory() as folder,
+        patch.object(GeneratorBank, "learn", timed(GeneratorBank.learn, fitting, "generators")),
+    ):
+        clrl.train(name, folder, overrides=["threads=1"], on_progress=follow)
+    seconds = Counter[str]()
+    for (kind, started), (_, ended) in itertools.pairwise([*marks, ("", time.perf_counter())]):
+        seconds[kind] += ended - started
+    shares = ", ".join(f"{kind} {spent / seconds.total():.0%}" for kind, spent in seconds.items())
+    return f"{name}: {seconds.total():.0f} s; {shares}; fitting all generators {fitting.total():.1f} s"
+
+
 def _states(*shape: int) -> np.ndarray:
     return np.random.default_rng(0).standard_normal(shape, np.float32)
 
@@ -129,3 +152,4 @@ if __name__ == "__main__":
     print(exact_fisher(), ant_overheads(2), ant_overheads(50), start_up("--help"), start_up("list"), sep="\n")
     print(method_overheads("quickstart", ["methods.continual_backprop=true"]))
     print(method_overheads("lifelong", ["sequence.tasks.0.repeat=20"]))
+    print(*map(activities, ("quickstart", "atari-quick", "ant-quick")), sep="\n")

@@ -1,6 +1,6 @@
 """How soon clrl's fast presets reach a training return, beside stable-baselines3's PPO with the settings of its zoo.
 
-python benchmarks/time_to_score.py [--seeds 3]
+python benchmarks/time_to_score.py [--seeds 3] [--only Pong]
 
 This compares recipes, not equal work. The two libraries train side by side, on one core each.
 """
@@ -35,7 +35,7 @@ class Race:
 
 RACES = {
     "Pong": Race({"env": "ALE/Pong-v5", "kwargs": FAST_ATARI.kwargs}, "ppo-atari-fast", 200_000, -18, 120),
-    "Ant": Race({"env": "Ant-v5", "kwargs": ANT}, "ppo-ant-fast", 400_000, 1500, 60),
+    "Ant": Race({"env": "Ant-v5", "kwargs": ANT}, "ppo-ant-fast", 400_000, 1500, 180),
 }
 
 
@@ -104,12 +104,14 @@ def _cells(race: Race, curves: list[pd.Series]) -> tuple[str, str]:
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--seeds", type=int, default=3)
-    seeds = range(parser.parse_args().seeds)
+    parser.add_argument("--only", choices=RACES)
+    options = parser.parse_args()
+    races = {options.only: RACES[options.only]} if options.only else RACES
     print(header(["Task", "Goal", "Budget, s", "Recipe", "Seconds to the goal, by seed", "Last return, by seed"]))
     with ProcessPoolExecutor(2, max_tasks_per_child=1) as pool:
-        for name, race in RACES.items():
+        for name, race in races.items():
             recipes = {f"`{race.agent}`": clrl_curve, "SB3's zoo": zoo_curve}
-            runs = [[pool.submit(curve, race, seed) for curve in recipes.values()] for seed in seeds]
+            runs = [[pool.submit(curve, race, seed) for curve in recipes.values()] for seed in range(options.seeds)]
             for recipe, futures in zip(recipes, zip(*runs, strict=True), strict=True):
                 cells = _cells(race, [future.result() for future in futures])
                 print(row([name, f"{race.goal:,}", race.budget, recipe, *cells]), flush=True)
