@@ -27,8 +27,7 @@ variants:
       rehearsal: {weighting: per_task, targets: labels, memory_size: 1000}
   task-agem:
     methods: &projected
-      # Their reference gradient covers every old task at once.
-      agem: {targets: labels, memory_size: 1000, tasks_per_update: 4}
+      agem: {targets: labels, memory_size: 1000}
 
   domain-none: {sequence: split-mnist-domain}
   domain-joint: {sequence: {preset: split-mnist-domain, joint: true}}
