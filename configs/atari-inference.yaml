@@ -1,5 +1,11 @@
 description: Whether three Atari games are told apart, and recognised when they return
-sequence: {preset: atari-quick, steps_per_task: 8k, cycles: 2, hide_identity: true, hide_boundaries: true}
+sequence:
+  preset: atari-quick
+  tasks: [pong, breakout, boxing]
+  steps_per_task: 8k
+  cycles: 2
+  hide_identity: true
+  hide_boundaries: true
 agent: ppo-atari-fast
 evaluation: {episodes: 1, every: 0, max_episode_steps: 10, probe_states: 0}
 variants:

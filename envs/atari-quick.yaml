@@ -2,4 +2,4 @@ description: Three Atari games that need sight, in small frames that a CPU learn
 steps_per_task: 100k
 task_defaults:
   kwargs: {screen_size: 42, full_action_space: false, terminal_on_life_loss: true}
-tasks: [pong, breakout, boxing]
+tasks: [pong, breakout, qbert]
