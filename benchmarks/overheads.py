@@ -152,4 +152,5 @@ if __name__ == "__main__":
     print(exact_fisher(), ant_overheads(2), ant_overheads(50), start_up("--help"), start_up("list"), sep="\n")
     print(method_overheads("quickstart", ["methods.continual_backprop=true"]))
     print(method_overheads("lifelong", ["sequence.tasks.0.repeat=20"]))
-    print(*map(activities, ("quickstart", "atari-quick")), sep="\n")
+    print(activities("quickstart"))
+    print(activities("atari-quick"))
