@@ -127,7 +127,8 @@ def inference(*names: str) -> str:
             delays = seeds["delays"].explode().astype(float)
             found, alarms = (" / ".join(map(str, seeds[column])) for column in ("tasks_found", "false_alarms"))
             missed, right = f"{delays.isna().sum()} of {len(delays)}", _by_seed(100 * seeds["inference_accuracy"], 1)
-            rows.append((f"`{name}`", variant, found, right, _number(delays.median(), 0), missed, alarms))
+            delay = _number(delays.median(), 0) if delays.count() else ""
+            rows.append((f"`{name}`", variant, found, right, delay, missed, alarms))
     titles = ["Study", "Model", "Tasks found", "Steps right, %", "Median delay", "Changes missed", "False alarms"]
     return _table(titles, rows)
 
