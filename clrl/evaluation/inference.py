@@ -17,7 +17,7 @@ class InferenceScore:
     true_task_of: list[int | None]
     """That naming. An inferred task that is left over has none."""
     delays: list[int | None]
-    """For each true change of task, the steps until the inferred one was right. None if it never was in that visit."""
+    """For each true change of task, the steps until the inferred one changed to it. None if the change was missed."""
     false_alarms: int
     """Inferred changes other than those that ended a delay."""
 
@@ -36,9 +36,11 @@ def score_inference(true: Changes, inferred: Changes, steps: int) -> InferenceSc
     delays: list[int | None] = []
     detections = set()
     for visit in range(1, visits[-1] + 1):
-        right = starts[(visits == visit) & is_right]
-        delays.append(int(right[0] - starts[visits == visit][0]) if len(right) else None)
-        detections.update(right[:1])
+        first_right = starts[(visits == visit) & is_right][:1]
+        # If the true task merely came round to a stale guess, nothing was detected.
+        detected = np.intersect1d(first_right, inferred_starts)
+        delays.append(int(detected[0] - starts[visits == visit][0]) if len(detected) else None)
+        detections.update(detected)
     return InferenceScore(
         sum(overlap[pair] for pair in names.items()) / steps,
         [names.get(guess) for guess in range(len(overlap))],

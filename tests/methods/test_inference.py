@@ -60,6 +60,11 @@ def test_the_score_of_a_worked_example():
     assert (score.true_task_of, score.delays, score.false_alarms) == ([5, 2, None], [10, 30, None], 2)
 
 
+def test_a_task_that_returns_to_a_stale_guess_is_not_detected():
+    score = score_inference([(0, 0), (100, 1), (200, 0), (300, 1)], [(0, 0)], 350)
+    assert (score.delays, score.false_alarms) == ([None, None, None], 0)
+
+
 @pytest.mark.parametrize("method", QUICK)
 @pytest.mark.parametrize("agent", ["ppo", "dqn"])
 def test_new_tasks_are_opened_returning_ones_recognised_and_the_run_resumes(method, agent, out):
