@@ -33,6 +33,13 @@ def test_tasks_share_out_the_classes_anew_for_each_seed():
     assert all(sorted(np.ravel(draw)) == list(range(6)) for draw in draws)
 
 
+@pytest.mark.parametrize("both", [([0, 1], 2), (2, [0, 1])])
+def test_drawn_and_listed_classes_do_not_mix(both):
+    tasks = [{"env": "tests.toy_data:blobs", "kwargs": {"classes": classes}} for classes in both]
+    with pytest.raises(ConfigError, match="all lists or all numbers"):
+        Sequence(SequenceConfig.parse({"tasks": tasks}), 0)
+
+
 def test_a_task_alone_keeps_the_classes_that_it_drew():
     last = sequence_of().tasks[-1]
     assert (

@@ -50,11 +50,16 @@ class ClassDealer:
     def __init__(self, seed: int) -> None:
         self._seed = seed
         self._dealt: dict[str, int] = defaultdict(int)
+        self._draws: dict[str, bool] = {}
 
     def deal(self, source: str, kwargs: Mapping[str, Any]) -> dict[str, Any]:
         """A task's kwargs, with any number of classes replaced by the classes themselves."""
         count = DataOptions.parse(kwargs, "kwargs").classes
         classes = load_dataset(source).classes
+        if count and self._draws.setdefault(source, isinstance(count, int)) != isinstance(count, int):
+            raise ConfigError(
+                "kwargs.classes: drawn classes could repeat listed ones, so give all lists or all numbers"
+            )
         if not isinstance(count, int):
             return dict(kwargs)
         first, self._dealt[source] = self._dealt[source], self._dealt[source] + count
