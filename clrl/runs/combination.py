@@ -135,7 +135,8 @@ def _unmet_by_agent(config: ExperimentConfig, agent: type[Agent], name: str, met
         return f"needs the labels of a data set, which {agent.__name__} is not given. Use agent.algorithm: supervised."
     tasks = config.sequence.tasks
     shares_a_head = config.sequence.hide_identity and sum(task.repeat for task in tasks) > 1
-    if "original_labels" in needs and shares_a_head and any(task.kwargs.get("labels") != "original" for task in tasks):
+    shares_labels = any(task.kwargs.get("labels") == "within_task" or not task.kwargs.get("classes") for task in tasks)
+    if "original_labels" in needs and shares_a_head and shares_labels:
         return "keeps examples by class, so each task needs classes of its own, and kwargs: {labels: original}"
     if "visit_length" in needs and config.task_inference and not config.task_inference.expected_steps:
         return "plans by the length of a visit, so give task_inference.expected_steps"

@@ -195,9 +195,17 @@ def test_icarl_refuses_a_head_for_each_task():
         build(split("task", ["icarl"]))
 
 
-def test_icarl_refuses_tasks_that_share_their_labels():
+@pytest.mark.parametrize("kwargs", [{"labels": "within_task"}, {"classes": None}])
+def test_icarl_refuses_tasks_that_share_their_labels(kwargs):
     with pytest.raises(clrl.ConfigError, match="each task needs classes of its own"):
-        build(split("domain", {"icarl": {}}))
+        build(split("class", {"icarl": {}}, task={"kwargs": kwargs}))
+
+
+@pytest.mark.parametrize("method", [{"icarl": {}}, {BIR: TINY_VAE}])
+def test_a_method_that_revises_the_objective_trains_with_c_chain_and_the_default_labels(method, out):
+    config = split("class", method | {"c_chain": {}})
+    del config["sequence"]["tasks"][0]["kwargs"]["labels"]
+    assert "loss/agent" in set(clrl.train(config, out()).scalars["tag"])
 
 
 def test_a_paths_fitness_on_a_data_set_is_its_accuracy():

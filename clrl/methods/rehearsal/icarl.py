@@ -78,7 +78,7 @@ class ICaRL(Method[ICaRLSettings]):
         def gradients(outputs: Outputs) -> dict[str, Tensor]:
             logits = outputs[self._output].raw
             loss = F.binary_cross_entropy_with_logits(logits, targets, reduction="sum") / len(logits)
-            learner.ledger.record("loss/icarl", loss)
+            learner.ledger.record("loss/agent", loss)
             return {self._output: (logits.sigmoid() - targets) / len(logits)}
 
         return Objective(objective.task, states, gradients, labels)
