@@ -1,4 +1,4 @@
-description: Every method with its defaults on classic-mix, over five seeds
+description: Every method for RL with its defaults on classic-mix, over five seeds
 sequence: classic-mix
 agent: ppo-classic
 evaluation: {every: 0}
@@ -11,6 +11,7 @@ variants:
   l2: {methods: [l2]}
   imm: {methods: [imm]}
   imm by the mean: {methods: {imm: {merge: mean}}}
+  fromp: {methods: [fromp]}
   lwf: {methods: [lwf]}
   ebll: {methods: [ebll]}
   pseudo_rehearsal: {methods: [pseudo_rehearsal]}

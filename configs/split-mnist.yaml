@@ -18,7 +18,7 @@ variants:
         generator: dense_vae
         conditional: true
         generator_states: 12000
-        # At 64 states a step, these are the 256,000 that their generator sees of a task.
+        # At 64 states a step, a fit sees the 256,000 states that their generator sees of the first task.
         generator_steps: 4000
         latent_size: 100
   task-brain-inspired-replay: {methods: {brain_inspired_replay: {gated: 0}}}
