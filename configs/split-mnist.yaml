@@ -9,7 +9,7 @@ variants:
   task-ewc: {methods: {ewc: {strength: 1e5, states: 12000}}}
   task-si: {methods: {si: {strength: 10}}}
   # Their distillation has no factor of T², which is 4.
-  task-lwf: {methods: {lwf: {strength: 0.25, weighting: per_task}}}
+  task-lwf: {methods: {lwf: {states: 32768, strength: 0.25, weighting: per_task}}}
   task-fromp: {methods: {fromp: {strength: 0.01, candidates: 16384}}}
   task-generative-replay:
     methods: &generative
@@ -33,7 +33,7 @@ variants:
   domain-joint: {sequence: {preset: split-mnist-domain, joint: true}}
   domain-ewc: {sequence: split-mnist-domain, methods: {ewc: {strength: 1e10, states: 12000}}}
   domain-si: {sequence: split-mnist-domain, methods: {si: {strength: 5e4}}}
-  domain-lwf: {sequence: split-mnist-domain, methods: {lwf: {strength: 0.25, weighting: per_task}}}
+  domain-lwf: {sequence: split-mnist-domain, methods: {lwf: {states: 32768, strength: 0.25, weighting: per_task}}}
   domain-fromp: {sequence: split-mnist-domain, methods: {fromp: {strength: 10, candidates: 16384}}}
   domain-generative-replay: {sequence: split-mnist-domain, methods: *generative}
   domain-brain-inspired-replay: {sequence: split-mnist-domain, methods: {brain_inspired_replay: {gate_by: task}}}
@@ -44,7 +44,7 @@ variants:
   class-joint: {sequence: {preset: split-mnist-class, joint: true}}
   class-ewc: {sequence: split-mnist-class, methods: {ewc: {strength: 1e9, states: 12000}}}
   class-si: {sequence: split-mnist-class, methods: {si: {strength: 5e3}}}
-  class-lwf: {sequence: split-mnist-class, methods: {lwf: {strength: 0.25}}}
+  class-lwf: {sequence: split-mnist-class, methods: {lwf: {states: 32768, strength: 0.25}}}
   class-fromp: {sequence: split-mnist-class, methods: {fromp: {strength: 1000, candidates: 16384}}}
   class-generative-replay: {sequence: split-mnist-class, methods: *generative}
   class-brain-inspired-replay: {sequence: split-mnist-class, methods: [brain_inspired_replay]}

@@ -90,6 +90,14 @@ def test_fromp_adds_the_papers_gradient():
     assert ours.norm().item() == pytest.approx(1)
 
 
+@pytest.mark.parametrize(("held", "distinct"), [(1, 1), (80, 40)])
+def test_lwf_distils_on_as_much_of_a_data_set_as_it_holds(held, distinct):
+    course = Course("lwf", {"states": held, "batch_size": 1000})
+    course.finish(0)
+    course.start(1)
+    assert len(course.method.lesson(0).states.unique(dim=0)) == distinct
+
+
 def test_icarl_trains_on_exemplars_too_with_the_teachers_sigmoids_for_old_classes():
     course = Course("icarl", {"exemplars_per_class": 5})
     old_states, old_labels = course.finish(0)

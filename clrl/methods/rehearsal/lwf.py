@@ -3,23 +3,23 @@
 import numpy as np
 from torch import Tensor
 
-from clrl.common.settings import Positive
+from clrl.common.settings import Count, Positive
 from clrl.learning.learner import Learner
 from clrl.methods.rehearsal.distillation import DistillationSettings, Lesson
 from clrl.methods.rehearsal.teacher import TeacherDistillation
 
-_STATES = 1024
-
 
 class LwFSettings(DistillationSettings):
     temperature: Positive = 2.0
+    states: Count = 1024
+    """How many of the current task's states are held for the teacher to label."""
 
 
 class LearningWithoutForgetting(TeacherDistillation[LwFSettings]):
     settings_type = LwFSettings
 
     def __init__(self, settings: LwFSettings, learner: Learner, rng: np.random.Generator) -> None:
-        super().__init__(settings, learner, rng, _STATES)
+        super().__init__(settings, learner, rng, settings.states)
 
     def draw_states(self) -> Tensor:
         """A batch for the teacher to label."""
