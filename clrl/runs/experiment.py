@@ -117,7 +117,7 @@ class Experiment:
     def policy(self, task: Task) -> Policy:
         settings = self.config.evaluation
         if isinstance(self.schedule, InferredSchedule):
-            return self.schedule.policy(self.agent, settings)
+            return self.schedule.policy(self.agent, settings, has_episodes=not task.recipe.dataset_name)
         return self.agent.policy(self.schedule.task_number(task), settings.greedy, settings.epsilon)
 
     def env_pool(self) -> EnvPool:

@@ -54,12 +54,19 @@ class InferredSchedule(Schedule):
         visit = whole if expected is None else min(1.0, (step - self.inferrer.changes[-1][0]) / expected)
         return {"restart": visit, "per_task": whole, "continue": whole}
 
-    def policy(self, agent: Agent, settings: EvaluationSettings) -> Policy:
-        """Each observation is played under the task that it is taken for."""
+    def policy(self, agent: Agent, settings: EvaluationSettings, has_episodes: bool) -> Policy:
+        """Plays under the task that best explains the episode so far, since one frame can look like another task's."""
         policies = [agent.policy(task, settings.greedy, settings.epsilon) for task in range(self.inferrer.found)]
+        # An episode is known by its random generator.
+        so_far: dict[np.random.Generator, np.ndarray] = {}
 
         def act(observations: np.ndarray, rngs: Rows[np.random.Generator]) -> np.ndarray:
-            tasks, actions = self.inferrer.recognize(observations), dict[int, np.ndarray]()
+            nonlocal so_far
+            evidence = self.inferrer.evidence(observations)
+            if has_episodes:
+                so_far = {rng: so_far.get(rng, 0) + latest for rng, latest in zip(rngs, evidence, strict=True)}
+                evidence = np.array([so_far[rng] for rng in rngs])
+            tasks, actions = evidence.argmax(1), dict[int, np.ndarray]()
             for task in np.unique(tasks):
                 (rows,) = (tasks == task).nonzero()
                 actions.update(zip(rows, policies[task](observations[rows], [rngs[row] for row in rows]), strict=True))

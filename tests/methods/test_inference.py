@@ -132,13 +132,19 @@ def test_a_boundary_that_cannot_be_seen_never_reaches_the_agent(out):
     assert run.metrics["inference_accuracy"] == 0.5 and run.results["inference"]["delays"] == [None]
 
 
-def test_in_evaluation_each_observation_is_played_under_the_task_that_it_looks_like(out):
+def test_in_evaluation_each_episode_is_played_under_the_task_that_it_has_looked_like(out):
     clrl.train(unlabelled(evaluation={"greedy": True}), folder := out())
     experiment = restore(folder)[0]
     for task, head in enumerate(experiment.learner.network.towers["actor"].heads["policy"]):
         head.bias.data[task] = 100
     policy = experiment.policy(experiment.sequence.tasks[0])
-    assert policy(np.outer([3, -3, -3, 3], np.ones(12)).astype(np.float32), [None] * 4).tolist() == [0, 1, 1, 0]
+    first, second, third = np.random.default_rng(0).spawn(3)
+
+    def played(means, episodes):
+        return policy(np.outer(means, np.ones(12)).astype(np.float32), episodes).tolist()
+
+    assert [played([3, -3], [first, second]) for _ in range(5)] == [[0, 1]] * 5
+    assert played([3, 3, -3], [second, third, first]) == [1, 0, 0]
 
 
 def test_curls_mixture_generates_each_tasks_states_for_rehearsal(out):

@@ -81,8 +81,8 @@ class CURL(Inferrer[CURLSettings]):
         self._usual[self.task] = _MEMORY * usual + (1 - _MEMORY) * latest if usual else latest
 
     @torch.no_grad()
-    def recognize(self, observations: np.ndarray) -> np.ndarray:
-        return self.mixture.responsibilities(self._inputs(observations), self.found).argmax(1).numpy()
+    def evidence(self, observations: np.ndarray) -> np.ndarray:
+        return self.mixture.responsibilities(self._inputs(observations), self.found).numpy()
 
     def state_dict(self) -> State:
         return super().state_dict() | {

@@ -78,9 +78,9 @@ class ForgetMeNot(Inferrer[ForgetMeNotSettings]):
     def open_task(self) -> None:
         self._counts = np.concatenate((self._counts, self._counts[-1:]))
 
-    def recognize(self, observations: np.ndarray) -> np.ndarray:
+    def evidence(self, observations: np.ndarray) -> np.ndarray:
         known, prior = self._counts[:-1], self.settings.prior
-        return np.array([log_evidence(known, frame[None], prior).argmax() for frame in self._levels(observations)])
+        return np.array([log_evidence(known, frame[None], prior) for frame in self._levels(observations)])
 
     def state_dict(self) -> State:
         return super().state_dict() | {"counts": self._counts, "window": self._window}

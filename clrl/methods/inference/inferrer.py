@@ -43,8 +43,8 @@ class Inferrer(Method[S]):
     def open_task(self) -> None:
         """Prepare the model of the present task, which is new."""
 
-    def recognize(self, observations: np.ndarray) -> np.ndarray:
-        """The known task of each observation by itself. Nothing is learned."""
+    def evidence(self, observations: np.ndarray) -> np.ndarray:
+        """Log weights of the known tasks, in a row for each observation. Nothing is learned."""
         raise NotImplementedError
 
     @property
