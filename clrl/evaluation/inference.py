@@ -34,7 +34,7 @@ def score_inference(true: Changes, inferred: Changes, steps: int) -> InferenceSc
     is_right = np.array([names.get(guess) for guess in guesses]) == truths
     visits = np.cumsum(np.diff(truths, prepend=truths[0]) != 0)
     delays: list[int | None] = []
-    detections = set()
+    detections: set[int] = set()
     for visit in range(1, visits[-1] + 1):
         first_right = starts[(visits == visit) & is_right][:1]
         # If the true task merely came round to a stale guess, nothing was detected.
