@@ -70,6 +70,7 @@ _VARIANTS = [
     ("pseudo_rehearsal", {"conditional": True}),
     ("pseudo_rehearsal", {"feature_weight": 0.3}),
     ("pseudo_rehearsal", {"replay": "features"}),
+    ("pseudo_rehearsal", {"relabel": False}),
     ("repr", {"generator_distillation": 5}),
     ("imm", {"merge": "mean"}),
     ("redo", {"states": 40}),

@@ -80,8 +80,30 @@ def test_the_gaussian_generator_has_the_mean_and_the_covariance_of_states_in_a_s
         build(toy("ppo", {"pseudo_rehearsal": {"generator": "gaussian"}}, env=IMAGE))
 
 
-def test_gaussian_rehearsal_resumes_exactly(out):
-    chosen = toy("ppo", {"pseudo_rehearsal": {"generator": "gaussian"}}, tasks=3, sequence={"hide_identity": True})
+@pytest.mark.parametrize("relabel", [True, False])
+def test_an_old_task_is_labelled_by_the_latest_teacher_or_by_its_own(relabel):
+    settings = SMALL["pseudo_rehearsal"] | {"relabel": relabel}
+    learner = build(toy("ppo", {"pseudo_rehearsal": settings}, tasks=3)).learner
+    teachers = []
+    for task in (0, 0, 1):
+        visit(learner, task)
+        teachers.append(learner.copy())
+    visit(learner, 2, end=False)
+    for _ in range(10):
+        lesson = learner.methods["pseudo_rehearsal"].lesson(0)
+        wanted = teachers[2 if relabel else 1].network(lesson.states, 0).outputs["policy"].raw
+        torch.testing.assert_close(lesson.targets["policy"], wanted)
+
+
+def test_labels_cannot_be_kept_for_a_generator_that_changes():
+    with pytest.raises(clrl.ConfigError, match="needs a generator for each task"):
+        build(toy("ppo", {"pseudo_rehearsal": {"relabel": False, "conditional": True}}))
+
+
+@pytest.mark.parametrize("relabel", [True, False])
+def test_gaussian_rehearsal_resumes_exactly(relabel, out):
+    methods = {"pseudo_rehearsal": {"generator": "gaussian", "relabel": relabel}}
+    chosen = toy("ppo", methods, tasks=3, sequence={"hide_identity": True})
     clrl.train(chosen, whole := out())
     train_until(chosen, broken := out(), 150)
     clrl.resume(broken)

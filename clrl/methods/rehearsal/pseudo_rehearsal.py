@@ -28,13 +28,17 @@ class PseudoRehearsalSettings(GeneratorSettings, DistillationSettings):
     """States are generated and labelled this many at a time for each task."""
     pool_reuse: Count = 8
     """How often a generated state is rehearsed, on average, before the pool is replaced."""
+    relabel: bool = True
+    """If false, a task keeps one pool and the labels from its own end, so that teachers' errors cannot add up."""
     feature_weight: NonNegative = 0.0
     """The weight of the agent's last hidden layer in the VAE's error, beside the states themselves."""
 
     @model_validator(mode="after")
-    def _check_feature_weight(self) -> Self:
+    def _check_combinations(self) -> Self:
         if self.feature_weight and (self.generator, self.replay, self.conditional) != ("vae", "observations", False):
             raise ValueError("feature_weight needs generator: vae, replay: observations and conditional: false")
+        if not self.relabel and (self.conditional or self.generator == "curl"):
+            raise ValueError("relabel: false needs a generator for each task, since a shared one keeps changing")
         return self
 
 
@@ -55,6 +59,7 @@ class PseudoRehearsal(TeacherDistillation[PseudoRehearsalSettings]):
         # A pool follows from its seed, so only the seed and the number of states drawn are saved.
         self._pool_uses: dict[int, list[int]] = {}
         self._pools: dict[int, Lesson] = {}
+        self._kept_labels: dict[int, dict[str, Tensor]] = {}
 
     @classmethod
     def needs_under(cls, settings: PseudoRehearsalSettings) -> frozenset[Need]:
@@ -70,23 +75,34 @@ class PseudoRehearsal(TeacherDistillation[PseudoRehearsalSettings]):
             feature_loss = FeatureLoss(self.learner.copy(), visit.task, weight) if weight else None
             self.learner.costs.add(self.generators.learn(visit.task, states, self.rng, feature_loss))
         super().task_end(visit)
-        self._pools, self._pool_uses, self._mobility = {}, {}, None
+        self._mobility = None
+        if self.settings.relabel:
+            self._pools, self._pool_uses = {}, {}
+        elif not visit.is_last:
+            self._kept_labels.pop(visit.task, None)
+            self._renew_pool(visit.task)
+            self._kept_labels[visit.task] = self._pools[visit.task].targets
+
+    def _renew_pool(self, task: int) -> None:
+        self._pool_uses[task] = [draw_seed(self.rng), 0]
+        self._pools[task] = self._generate(task)
+        self.learner.costs.add_passes(self.settings.pool_size)
 
     def lesson(self, task: int) -> Lesson:
-        settings = self.settings
-        if task not in self._pool_uses or self._pool_uses[task][1] >= settings.pool_size * settings.pool_reuse:
-            self._pool_uses[task] = [draw_seed(self.rng), 0]
-            self._pools.pop(task, None)
-            self.learner.costs.add_passes(settings.pool_size)
-        if task not in self._pools:
-            self._pools[task] = self._generate(task, stream(self._pool_uses[task][0]))
+        settings, uses = self.settings, self._pool_uses.get(task)
+        if uses is None or (settings.relabel and uses[1] >= settings.pool_size * settings.pool_reuse):
+            self._renew_pool(task)
+        elif task not in self._pools:
+            self._pools[task] = self._generate(task)
         self._pool_uses[task][1] += settings.batch_size
         rows = self.rng.integers(settings.pool_size, size=settings.batch_size)
         return self._pools[task].rows(self.learner.tensor(rows))
 
-    def _generate(self, task: int, rng: np.random.Generator) -> Lesson:
+    def _generate(self, task: int) -> Lesson:
         assert self.teacher is not None
-        states = self.generators.sample(task, self.settings.pool_size, rng)
+        states = self.generators.sample(task, self.settings.pool_size, stream(self._pool_uses[task][0]))
+        if task in self._kept_labels:
+            return Lesson(states, self._kept_labels[task])
         if self._features is None:
             return Lesson.taught_by(self.teacher, states, task)
         outputs = self._features.predict(self.teacher.network, states, task).outputs
@@ -108,7 +124,8 @@ class PseudoRehearsal(TeacherDistillation[PseudoRehearsalSettings]):
         return None if self._features else self.generators.show(task, count, rng)
 
     def stored_bytes(self) -> int:
-        return super().stored_bytes() + self.generators.nbytes
+        labels = sum(raw.nbytes for kept in self._kept_labels.values() for raw in kept.values())
+        return super().stored_bytes() + self.generators.nbytes + labels
 
     def peak_bytes(self) -> int:
         n_tasks = self.learner.blueprint.n_tasks
@@ -116,9 +133,14 @@ class PseudoRehearsal(TeacherDistillation[PseudoRehearsalSettings]):
         return super().peak_bytes() + self.generators.peak_bytes(n_tasks) + pools
 
     def state_dict(self) -> State:
-        return super().state_dict() | {"generators": self.generators.state_dict(), "pool_uses": self._pool_uses}
+        pools = {"pool_uses": self._pool_uses, "kept_labels": self._kept_labels}
+        return super().state_dict() | {"generators": self.generators.state_dict()} | pools
 
     def load_state_dict(self, state: State) -> None:
         super().load_state_dict(state)
         self.generators.load_state_dict(state["generators"])
         self._pool_uses = state["pool_uses"]
+        self._kept_labels = {
+            task: {name: raw.to(self.learner.device) for name, raw in kept.items()}
+            for task, kept in state.get("kept_labels", {}).items()
+        }
