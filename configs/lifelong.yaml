@@ -12,6 +12,12 @@ agent:
   gamma: 0.98
   gae_lambda: 0.9
 methods:
-  pseudo_rehearsal: {generator: gaussian, strength: 5, tasks_per_update: 8, batch_size: 32, pool_size: 256}
+  pseudo_rehearsal:
+    generator: gaussian
+    strength: 5
+    tasks_per_update: 8
+    batch_size: 32
+    pool_size: 256
+    relabel: false
   continual_backprop: {replacement_rate: 3e-4}
 evaluation: {episodes: 8, every: 0, tasks: current, full_every: 20}
