@@ -1,6 +1,7 @@
 """`continue_from`: a new run that starts as an unbroken one would stand where its parent ended."""
 
 import copy
+from collections.abc import Callable
 from collections.abc import Iterator
 from typing import Any
 
@@ -121,10 +122,11 @@ class Continuation:
             own["buffers"] = {}
         agent.load_state_dict(self._growth.state(own, agent.state_dict()))
 
-    def begin(self, session: Session, collector: Collector, pool: EnvPool) -> None:
+    def begin(self, session: Session, collector: Collector, pool: EnvPool, report: Callable[[str], None]) -> None:
         """Bring a newly opened session to the parent's last boundary."""
         state = self._state
         session.position = Position(**state["position"])
+        report("taking over the earlier run")
         session.recorder.logs.copy_from(self._folder)
         session.recorder.costs = state["recorder"]["costs"]
         session.recorder.warnings[:0] = state["recorder"]["warnings"]

@@ -73,7 +73,7 @@ class Experiment:
         self.agent.plan(self.schedule)
         if isinstance(self.schedule, InferredSchedule):
             self.schedule.attach_inferrer(self.learner, config.seed)
-        self.begin: Callable[[Session, Collector, EnvPool], None] | None = None
+        self.begin: Callable[[Session, Collector, EnvPool, Callable[[str], None]], None] | None = None
         """Brings a new run's session to where it starts, if that is not the first step."""
 
     def _check_shared_visits(self) -> None:

@@ -206,9 +206,8 @@ class Trainer:
             # Lets go of the checkpoint's arrays, whoever else still holds the dict.
             state.clear()
         elif self.experiment.begin is not None:
-            self._report("taking over the earlier run")
             with torch_threads(1):
-                self.experiment.begin(self.session, self.collector, self._pool)
+                self.experiment.begin(self.session, self.collector, self._pool, self._report)
             self._checkpoint()
         # Lets go of the earlier run.
         self.experiment.begin = None

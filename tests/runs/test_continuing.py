@@ -33,6 +33,12 @@ def parent(tmp_path_factory):
     return clrl.train(toy(methods=["ewc"], settings=settings), tmp_path_factory.mktemp("parent"))
 
 
+def test_progress_starts_at_the_parents_last_step(parent, out):
+    steps = []
+    clrl.train(child_of(parent), out(), on_progress=lambda step, total, activity: steps.append(step))
+    assert (steps[0], steps[-1]) == (140, 210)
+
+
 def test_a_new_task_joins_the_matrix_and_the_parent_is_neither_changed_nor_needed_again(parent, out, cli):
     shutil.copytree(parent.path, copy := out())
     before = contents(copy)
