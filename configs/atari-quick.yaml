@@ -5,4 +5,4 @@ methods:
   ewc: {strength: 0.01}
   pseudo_rehearsal: {strength: 2, batch_size: 32, generator: tiles}
   continual_backprop: {}
-evaluation: {episodes: 8, every: 0}
+evaluation: {episodes: 12, every: 0}

@@ -1,5 +1,5 @@
 description: Three Atari games that need sight, in small frames that a CPU learns from in minutes
-steps_per_task: 100k
+steps_per_task: 180k
 task_defaults:
   kwargs: {screen_size: 42, full_action_space: false, terminal_on_life_loss: true}
-tasks: [pong, breakout, qbert]
+tasks: [pong, breakout, space_invaders]

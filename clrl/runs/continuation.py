@@ -1,8 +1,7 @@
 """`continue_from`: a new run that starts as an unbroken one would stand where its parent ended."""
 
 import copy
-from collections.abc import Callable
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from typing import Any
 
 from clrl.agents.collector import Collector
