@@ -13,6 +13,7 @@ import pandas as pd
 from markdown_table import header, row
 
 import clrl
+from clrl.analysis.statistics import estimate
 
 PAGE = Path(__file__).parents[1] / "docs" / "results.md"
 ARCHIVES = PAGE.with_suffix("")
@@ -26,6 +27,15 @@ def _number(value: float, digits: int) -> str:
 def _by_seed(values: pd.Series, digits: int) -> str:
     each = " / ".join(_number(value, digits) for value in values)
     return f"**{_number(values.mean(), digits)}** ({each})" if len(values) > 1 else each
+
+
+def _interval(value: float | None, low: float | None, high: float | None) -> str:
+    return "{} [{}, {}]".format(*("" if each is None else _number(each, 2) for each in (value, low, high)))
+
+
+def _estimated(values: pd.Series) -> str:
+    found = estimate(values)
+    return _interval(found.value, found.low, found.high)
 
 
 def _digits(values: pd.DataFrame) -> int:
@@ -86,9 +96,31 @@ def scores(name: str) -> str:
     rows = []
     for variant, estimates in _study(name).summary.groupby("variant", sort=False):
         chosen = estimates.set_index("metric").loc[list(columns), ["value", "low", "high"]]
-        cells = ("{} [{}, {}]".format(*(_number(x, 2) for x in each)) for each in chosen.to_numpy())
-        rows.append((variant, *cells))
+        rows.append((variant, *(_interval(*each) for each in chosen.to_numpy())))
     return _table(["Variant", *columns.values()], rows)
+
+
+def lifelong(name: str) -> str:
+    """How well the first and the last tasks were learned, the last against fresh agents, and what is left of all."""
+    study, stretch = _study(name), 20
+    played = study.evaluations
+    learned = played.query("segment == task_index + 1").pivot_table("score", ["variant", "seed"], "task", sort=False)
+    first, last = learned.iloc[:, :stretch], learned.iloc[:, -stretch:]
+    fresh = pd.Series(
+        {
+            (run.config["seed"], task): run.metrics["final_score"]
+            for task in last.columns
+            for run in map(clrl.load_run, (ARCHIVES / name).glob(f"seed-*/runs/scratch_{task}-seed*"))
+        }
+    ).unstack()
+    ends, rows = study.metrics.set_index(["variant", "seed"]), []
+    for variant in study.runs["variant"].unique():
+        columns = first.loc[variant], last.loc[variant], last.loc[variant] - fresh
+        means = [*(each.mean(axis=1) for each in columns), ends.loc[variant, "final_score"]]
+        rows.append((variant, *map(_estimated, means), _share(ends.loc[variant, "policy_dormant_units"].mean(), 1)))
+    rows.append(("A fresh agent for each task", "", _estimated(fresh.mean(axis=1)), "", "", ""))
+    titles = [f"Learned, first {stretch}", f"Learned, last {stretch}", "Less a fresh agent's", "Final score", "Dormant"]
+    return _table(["Variant", *titles], rows)
 
 
 def published(name: str) -> str:
@@ -144,7 +176,7 @@ def continued(name: str) -> str:
 
 
 KINDS: dict[str, Callable[..., str]] = {
-    kind.__name__: kind for kind in (returns, sight, scores, published, online, inference, continued)
+    kind.__name__: kind for kind in (returns, sight, scores, lifelong, published, online, inference, continued)
 }
 
 
