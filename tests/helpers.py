@@ -41,7 +41,7 @@ _GENERATOR = {"generator_steps": 3, "generator_states": 32}
 SMALL = {
     "ewc": {"states": 16},
     "mas": {"states": 16},
-    "fromp": {"memory_size": 12, "candidates": 16, "batch_size": 3},
+    "fromp": {"strength": 1, "memory_size": 12, "candidates": 16, "batch_size": 3},
     "pseudo_rehearsal": {**_GENERATOR, "pool_size": 16, "pool_reuse": 2, "batch_size": 8},
     "repr": {**_GENERATOR, "transfer_steps": 3},
     "gdumb": {"memory_size": 24, "transfer_steps": 3},

@@ -20,8 +20,8 @@ _JITTER = 1e-6
 
 
 class FROMPSettings(Settings):
-    strength: NonNegative = 1.0
-    """The paper's τ."""
+    strength: NonNegative = 1e-7
+    """The paper's τ. A policy's states are much alike, so its inverse kernels are huge."""
     memory_size: Count = 1000
     """States, for all tasks together."""
     candidates: Count = 4096
