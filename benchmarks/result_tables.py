@@ -30,7 +30,11 @@ def _by_seed(values: pd.Series, digits: int) -> str:
 
 
 def _interval(value: float | None, low: float | None, high: float | None) -> str:
-    return "{} [{}, {}]".format(*("" if each is None else _number(each, 2) for each in (value, low, high)))
+    if value is None:
+        return ""
+    if low is None or high is None:
+        return _number(value, 2)
+    return f"{_number(value, 2)} [{_number(low, 2)}, {_number(high, 2)}]"
 
 
 def _estimated(values: pd.Series) -> str:
