@@ -127,6 +127,27 @@ def lifelong(name: str) -> str:
     return _table(["Variant", *titles], rows)
 
 
+def cycles(name: str) -> str:
+    """The training return in each cycle through the tasks and in the last visit, and the dormant share at the end."""
+    study, rows = _study(name), []
+    logged = study.scalars.query("tag == 'train/return'").set_index(["variant", "seed"]).sort_index()
+    for run in study.runs.itertuples():
+        sequence = clrl.load_run(run.path).config["sequence"]
+        curve = logged.loc[run.variant, run.seed]
+        visits = curve["value"].groupby((curve["step"].to_numpy() - 1) // sequence["steps_per_task"]).mean()
+        means = visits.groupby(visits.index // len(sequence["tasks"])).mean() if sequence["cycles"] > 1 else {}
+        rows.append(
+            {"variant": run.variant, "Last visit": visits.iloc[-1]} | {f"Cycle {n + 1}": m for n, m in means.items()}
+        )
+    table = pd.DataFrame(rows).sort_index(axis=1).set_index("variant")
+    dormant = study.metrics.groupby("variant")["policy_dormant_units"].mean()
+    cells = (
+        (variant, *(_by_seed(seeds[each].dropna(), 0) for each in table), _share(dormant[variant], 1))
+        for variant, seeds in table.groupby("variant", sort=False)
+    )
+    return _table(["Variant", *table, "Dormant"], cells)
+
+
 def published(name: str) -> str:
     """Each scenario's accuracy, beside the paper's."""
     theirs = pd.read_csv(ARCHIVES / name / "published.csv", index_col="method")
@@ -180,7 +201,7 @@ def continued(name: str) -> str:
 
 
 KINDS: dict[str, Callable[..., str]] = {
-    kind.__name__: kind for kind in (returns, sight, scores, lifelong, published, online, inference, continued)
+    kind.__name__: kind for kind in (returns, sight, scores, lifelong, cycles, published, online, inference, continued)
 }
 
 
