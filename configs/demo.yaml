@@ -7,7 +7,6 @@ evaluation: {episodes: 10, every: 0}
 shared_visits: 1
 variants:
   fine-tuning: {}
-  # Second, so that on two cores Ant trains on one while both Breakouts train on the other.
   continual backprop + L2:
     sequence: ant-quick
     agent: {preset: ppo-ant-fast, betas: [0.99, 0.99], weight_decay: 1e-3}

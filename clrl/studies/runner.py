@@ -70,10 +70,7 @@ def run_study(plan: Plan, executor: Executor) -> dict[str, str]:
         try:
             for phase, jobs_of in (("Tuning", plan.tuning_jobs), ("Study", plan.reporting_jobs)):
                 save()
-                jobs = jobs_of()
-                for job, _ in _execute("Shared visits", beginnings(jobs), executor):
-                    _log.warning("Without %s, each of them trains its own.", job.label)
-                for job, error in _execute(phase, jobs, executor):
+                for job, error in _execute(phase, jobs_of(), executor):
                     failures[job] = error
                     save()
                 if phase == "Tuning":
@@ -101,12 +98,17 @@ def _execute(phase: str, jobs: Sequence[Job], executor: Executor) -> Iterable[tu
         _log.info("%s: %d of %d runs complete so far.", phase, len(jobs) - len(left), len(jobs))
     if not left:
         return
+    shared = beginnings(left)
+    total = len(shared) + len(jobs)
     with StopRequest() as stop:
-        for count, (job, error) in enumerate(executor(left, stop), len(jobs) - len(left) + 1):
+        for count, (job, error) in enumerate(executor([*shared, *left], stop), len(jobs) - len(left) + 1):
             if error is None:
-                _log.info("[%d/%d] %s", count, len(jobs), job.label)
+                _log.info("[%d/%d] %s", count, total, job.label)
             elif not stop.signal_number:
-                _log.warning("[%d/%d] %s failed: %s\nIts log is %s", count, len(jobs), job.label, error, job.log)
-                yield job, error
+                _log.warning("[%d/%d] %s failed: %s\nIts log is %s", count, total, job.label, error, job.log)
+                if job in shared:
+                    _log.warning("Without it, each of those runs trains its own beginning.")
+                else:
+                    yield job, error
     if stop.signal_number:
         raise Interrupted("Stopped. The same command continues the study.", stop.signal_number)

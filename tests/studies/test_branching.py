@@ -7,7 +7,7 @@ from clrl.common.errors import Interrupted
 from clrl.common.yaml_files import dump_yaml
 from clrl.runs.trainer import Trainer
 from clrl.studies.executors.local import LocalExecutor
-from clrl.studies.jobs import run_job
+from clrl.studies.jobs import Beginning, run_job
 from clrl.studies.runner import plan_study, run_study
 from tests.helpers import small, toy, train_until
 from tests.studies.tiny import run_paths
@@ -85,10 +85,27 @@ def test_an_interrupted_beginning_is_resumed(tmp_path, out, monkeypatch, visits)
     assert digest == clrl.train(config | {"methods": ["si"]}, out()).results["weights_sha256"]
 
 
-def test_worker_processes_share_a_beginning_and_references_have_none(tmp_path):
-    config = toy() | {"references": ["scratch", "random"]}
-    branched(tmp_path, config, {"none": {}, "l2": {"l2": {}}}, executor=LocalExecutor(1))
+def test_branches_wait_for_their_beginning_while_references_run_beside_it(tmp_path):
+    beside_the_beginning = set()
+
+    class Watched(LocalExecutor):
+        def has_room(self, running, job):
+            if (fits := super().has_room(running, job)) and any(isinstance(each, Beginning) for each in running):
+                beside_the_beginning.add(job.label.split()[0])
+            return fits
+
+    branched(tmp_path, toy() | {"references": ["scratch"]}, {"none": {}, "l2": {"l2": {}}}, executor=Watched(4))
+    assert beside_the_beginning == {"scratch"}
     assert "".join(path.read_text() for path in tmp_path.glob("out/logs/*.log")).count("from step 70") == 2
+
+
+def test_runs_whose_beginning_fails_train_their_own(tmp_path, visits):
+    def failing(jobs, stop):
+        return ((job, "no luck" if isinstance(job, Beginning) else run_job(job)) for job in jobs)
+
+    runs = branched(tmp_path, toy(), {"none": {}, "l2": {"l2": {}}}, executor=failing)
+    assert visits == [0, 1, 0, 1]
+    assert [run.results["status"] for run in runs.values()] == ["complete"] * 2
 
 
 def test_sharing_every_visit_is_refused(tmp_path):

@@ -156,6 +156,20 @@ def test_a_preempted_job_saves_a_checkpoint_and_is_requeued(tmp_path, unbroken):
     assert clrl.load_run(job.path).results["weights_sha256"] == unbroken.results["weights_sha256"]
 
 
+def test_slurm_ends_a_beginning_before_it_submits_the_branches(tmp_path):
+    pytest.importorskip("submitit")
+    source = write_tiny(tmp_path, shared_visits=1, variants={"plain": {}, "l2": {"methods": ["l2"]}})
+    plan, arrays = plan_study(source, tmp_path / "out"), []
+
+    class Counted(WithoutSlurm):
+        def _submit(self, jobs):
+            arrays.append([job.status() for job in jobs])
+            return super()._submit(jobs)
+
+    assert run_study(plan, Counted(plan.folder.logs, {})) == {}
+    assert arrays == [["pending"], ["running", "running"]]
+
+
 @pytest.mark.parametrize(
     ("folder", "parameters", "message"),
     [("logs", {"partiton": "a"}, "Did you mean 'partition'"), ("logs", {"time": "1:00"}, "minutes"), ("5%j", {}, "%")],

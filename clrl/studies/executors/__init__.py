@@ -3,7 +3,7 @@
 from collections.abc import Callable, Iterator, Sequence
 
 from clrl.runs.signals import StopRequest
-from clrl.studies.jobs import Job
+from clrl.studies.jobs import Beginning, Job
 
 LIBRARY_BYTES = 500_000_000
 """The memory that Python and its libraries take in each job."""
@@ -11,4 +11,15 @@ LIBRARY_BYTES = 500_000_000
 Outcomes = Iterator[tuple[Job, str | None]]
 """Each job as it ends, with why it failed if it did."""
 Executor = Callable[[Sequence[Job], StopRequest], Outcomes]
-"""Once asked to stop, it starts nothing more, and has the running jobs save a checkpoint."""
+"""It starts no branch before its `Beginning` has ended.
+
+Once asked to stop, it starts nothing more, and has the running jobs save a checkpoint.
+"""
+
+
+def stages(jobs: Sequence[Job], stop: StopRequest) -> Iterator[list[Job]]:
+    """The beginnings and then the rest, for a cluster, which starts what it is given in any order."""
+    for is_first in (True, False):
+        stage = [job for job in jobs if isinstance(job, Beginning) == is_first]
+        if stage and not stop.signal_number:
+            yield stage

@@ -5,7 +5,6 @@ import multiprocessing
 import os
 import signal
 import threading
-from collections import deque
 from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import dataclass
@@ -16,7 +15,7 @@ from clrl.common.cores import available_cores
 from clrl.runs.machine import memory_limit
 from clrl.runs.signals import StopRequest
 from clrl.studies.executors import LIBRARY_BYTES, Outcomes
-from clrl.studies.jobs import Job, run_job
+from clrl.studies.jobs import Beginning, Job, run_job
 
 _log = logging.getLogger("clrl")
 _POLL_SECONDS = 0.2
@@ -43,14 +42,16 @@ class LocalExecutor:
         # The server imports torch once, where a fresh interpreter would spend seconds on it for every job.
         context = multiprocessing.get_context("forkserver")
         context.set_forkserver_preload([__name__])
-        waiting = deque(jobs)
+        waiting = list(jobs)
         running: dict[Connection, tuple[Job, BaseProcess]] = {}
         try:
             while running or (waiting and not stop.signal_number):
                 while waiting and not stop.signal_number:
-                    if not self.has_room([job for job, _ in running.values()], waiting[0]):
+                    busy = [job for job, _ in running.values()]
+                    if (job := _next_job(waiting, busy)) is None or not self.has_room(busy, job):
                         break
-                    job, (reader, writer) = waiting.popleft(), context.Pipe(duplex=False)
+                    waiting.remove(job)
+                    reader, writer = context.Pipe(duplex=False)
                     started = context.Process(target=_work, args=(job, writer))
                     try:
                         with writer:
@@ -70,6 +71,12 @@ class LocalExecutor:
             for _, process in running.values():
                 process.kill()
                 process.join()
+
+
+def _next_job(waiting: Sequence[Job], running: Sequence[Job]) -> Job | None:
+    """While a beginning trains, the jobs that do not branch from it may use the other cores."""
+    held = {branch for job in (*waiting, *running) if isinstance(job, Beginning) for branch in job.branches}
+    return next((job for job in waiting if job not in held), None)
 
 
 def _outcome(process: BaseProcess, pipe: Connection) -> str | None:

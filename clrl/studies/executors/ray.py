@@ -11,7 +11,7 @@ from typing import Any
 
 from clrl.common.errors import RunError, missing_extra
 from clrl.runs.signals import StopRequest
-from clrl.studies.executors import LIBRARY_BYTES, Outcomes
+from clrl.studies.executors import LIBRARY_BYTES, Outcomes, stages
 from clrl.studies.jobs import Job, run_job
 
 _RETRIES = 5
@@ -46,7 +46,8 @@ class RayExecutor:
         if not connected:
             _connect(ray)
         try:
-            yield from self._run(ray, jobs, stop)
+            for stage in stages(jobs, stop):
+                yield from self._run(ray, stage, stop)
         finally:
             if not connected:
                 ray.shutdown()

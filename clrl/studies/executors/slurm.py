@@ -13,7 +13,7 @@ from typing import Any
 
 from clrl.common.errors import ConfigError, RunError, missing_extra, unknown
 from clrl.runs.signals import StopRequest
-from clrl.studies.executors import Outcomes
+from clrl.studies.executors import Outcomes, stages
 from clrl.studies.jobs import Job, run_job
 
 _DEFAULTS = {"job_name": "clrl", "time": 240, "signal_delay_s": 120, "stderr_to_stdout": True}
@@ -99,6 +99,10 @@ class SlurmExecutor:
         return {each.job_id for each in submitted} if answer.returncode else set(answer.stdout.split())
 
     def __call__(self, jobs: Sequence[Job], stop: StopRequest) -> Outcomes:
+        for stage in stages(jobs, stop):
+            yield from self._run(stage, stop)
+
+    def _run(self, jobs: Sequence[Job], stop: StopRequest) -> Outcomes:
         running: dict[Job, Any] = {}
         try:
             for start in range(0, len(jobs), _LARGEST_ARRAY):
