@@ -22,6 +22,10 @@ from clrl.runs.training_sums import TrainingSums
 
 _log = logging.getLogger("clrl")
 _MOST_IMAGES = 10
+_LEARNED = (
+    "A task counts as learned once it beats a random policy by two standard errors, and by a twentieth of the range "
+    "from low to high if that is known."
+)
 
 
 class Recorder:
@@ -140,12 +144,12 @@ class Recorder:
                 self.logs.scalars(step, known)
 
     def _warn_of_unlearned(self, finished: int) -> None:
-        segments, why = self.sequence.segments, "not clearly above a random policy"
+        segments = self.sequence.segments
         if not self._is_long:
             for name in self.scoreboard.never_learned(segments[finished - 1].tasks):
-                self.warn_once(f"Task {name!r} was never learned: it is {why}, so has nothing to forget.")
+                self.warn_once(f"Task {name!r} was never learned, so it has no retention. {_LEARNED}")
         elif finished == len(segments) and (names := self.scoreboard.never_learned(self.sequence.tasks)):
-            self.warn_once(f"{len(names):,} of the tasks, first {names[0]!r}, were never learned: they are {why}.")
+            self.warn_once(f"{len(names):,} of the tasks, first {names[0]!r}, were never learned. {_LEARNED}")
 
     def log_samples(self, step: int, learner: Learner, task: Task, number: int) -> None:
         if not (self._has_task_curves or self._is_pictured(len(self.costs) + 1)):

@@ -220,6 +220,12 @@ def test_without_a_high_scores_are_raw_and_a_task_that_was_not_learned_is_named(
     assert any("'c1' was never learned" in warning for warning in results["warnings"])
 
 
+def test_a_sure_gain_that_is_small_for_its_range_is_warned_of_with_that_reason(out):
+    results = clrl.train(toy(sequence=counters(1, low=0, high=1000)), out()).results
+    assert (results["returns"][1], results["standard_errors"][1], results["retention"]) == ([5], [0], [None])
+    assert any("'c1' was never learned" in each and "a twentieth of the range" in each for each in results["warnings"])
+
+
 @every_agent
 def test_the_agent_learns_and_retention_is_reported(agent, out):
     settings = {"gamma": 0} | {"pqn": {"optimizer": "adam"}, "sac": {"ent_coef": 0.01}}.get(agent, {})
