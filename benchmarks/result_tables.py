@@ -80,6 +80,25 @@ def returns(name: str) -> str:
     return _table(titles, (cells[: len(titles)] for cells in rows))
 
 
+def specialists(name: str, *singled_out: str) -> str:
+    """Each task's return, and the mean share of a lone specialist's gain over random, on all tasks and on some."""
+    table = _task_returns(name)
+    records = [clrl.load_run(path).record for path in sorted((ARCHIVES / name).glob("seed-*/runs/scratch_*"))]
+    alone = pd.Series([each.learned_and_final()[1][0] for each in records], [each.tasks[0] for each in records])
+    tasks, low = list(table["task"].unique()), table.groupby("task")["random"].mean()
+    digits = {task: _digits(alone.loc[[task]].to_frame()) for task in tasks}
+
+    def cells(seeds: pd.Series) -> list[str]:
+        shares = (seeds.groupby(level=0).mean() - low) / (alone.groupby(level=0).mean() - low)
+        means = shares.mean(), shares[list(singled_out)].mean()
+        return [*(_by_seed(seeds.loc[[task]], digits[task]) for task in tasks), *(_share(each, 1) for each in means)]
+
+    rows = [["Random", *(_number(low[task], digits[task]) for task in tasks), "", ""], ["Specialists", *cells(alone)]]
+    for variant, runs in table.set_index("task").groupby("variant", sort=False):
+        rows += [[f"{variant}, learned", *cells(runs["learned"])], [f"{variant}, at the end", *cells(runs["final"])]]
+    return _table(["Agent", *tasks, "Share, all", f"Share, {' and '.join(singled_out)}"], rows)
+
+
 def sight(*names: str) -> str:
     """What benchmarks/sight.py measured."""
     files = [file for name in names for file in sorted((ARCHIVES / name).glob("seed-*/sight.csv"))]
@@ -201,7 +220,8 @@ def continued(name: str) -> str:
 
 
 KINDS: dict[str, Callable[..., str]] = {
-    kind.__name__: kind for kind in (returns, sight, scores, lifelong, cycles, published, online, inference, continued)
+    kind.__name__: kind
+    for kind in (returns, specialists, sight, scores, lifelong, cycles, published, online, inference, continued)
 }
 
 
