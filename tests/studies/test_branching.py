@@ -91,11 +91,12 @@ def test_branches_wait_for_their_beginning_while_references_run_beside_it(tmp_pa
     class Watched(LocalExecutor):
         def has_room(self, running, job):
             if (fits := super().has_room(running, job)) and any(isinstance(each, Beginning) for each in running):
-                beside_the_beginning.add(job.label.split()[0])
+                beside_the_beginning.add(job.label.split()[0].rstrip(","))
             return fits
 
-    branched(tmp_path, toy() | {"references": ["scratch"]}, {"none": {}, "l2": {"l2": {}}}, executor=Watched(4))
-    assert beside_the_beginning == {"scratch"}
+    config = toy() | {"references": ["scratch", "random"]}
+    branched(tmp_path, config, {"none": {}, "l2": {"l2": {}}}, executor=Watched(4))
+    assert beside_the_beginning == {"scratch", "random"}
     assert "".join(path.read_text() for path in tmp_path.glob("out/logs/*.log")).count("from step 70") == 2
 
 
