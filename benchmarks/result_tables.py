@@ -68,6 +68,10 @@ def _task_returns(name: str) -> pd.DataFrame:
     return pd.DataFrame(rows, columns=["variant", "task", "random", "learned", "final", "is_last"])
 
 
+def _scratch_runs(name: str, task: str = "*") -> list[clrl.Run]:
+    return [clrl.load_run(path) for path in sorted((ARCHIVES / name).glob(f"seed-*/runs/scratch_{task}-seed*"))]
+
+
 def returns(name: str) -> str:
     """Each task's return just after it was trained, and at the end."""
     table, rows = _task_returns(name), []
@@ -83,7 +87,7 @@ def returns(name: str) -> str:
 def specialists(name: str, *singled_out: str) -> str:
     """Each task's return, and the mean share of a lone specialist's gain over random, on all tasks and on some."""
     table = _task_returns(name)
-    records = [clrl.load_run(path).record for path in sorted((ARCHIVES / name).glob("seed-*/runs/scratch_*"))]
+    records = [run.record for run in _scratch_runs(name)]
     alone = pd.Series([each.learned_and_final()[1][0] for each in records], [each.tasks[0] for each in records])
     tasks, low = list(table["task"].unique()), table.groupby("task")["random"].mean()
     digits = {task: _digits(alone.loc[[task]].to_frame()) for task in tasks}
@@ -133,7 +137,7 @@ def lifelong(name: str) -> str:
         {
             (run.config["seed"], task): run.metrics["final_score"]
             for task in last.columns
-            for run in map(clrl.load_run, (ARCHIVES / name).glob(f"seed-*/runs/scratch_{task}-seed*"))
+            for run in _scratch_runs(name, task)
         }
     ).unstack()
     ends, rows = study.metrics.set_index(["variant", "seed"]), []
