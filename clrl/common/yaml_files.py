@@ -4,6 +4,7 @@ import codecs
 import json
 import re
 from collections.abc import Iterator, Mapping
+from functools import lru_cache
 from itertools import pairwise
 from pathlib import Path
 from typing import Any
@@ -183,11 +184,17 @@ class _Builder:
         return inherited | own
 
 
+@lru_cache(maxsize=4)
+def _nodes(text: str) -> tuple[yaml.Node, ...]:
+    """Parsing is slow, and training or resuming reads one config several times. Each reader builds its own data."""
+    return tuple(yaml.compose_all(text, Loader=_Composer))
+
+
 def parse_yaml(text: str, as_text: bool = False) -> Any:
     # Text pasted from a web page or a word processor is indented with no-break spaces.
     text = "\n".join(line.rstrip(" \t") for line in re.split(r"\r\n?|\n", text.replace("\u00a0", " ")))
     try:
-        nodes = list(yaml.compose_all(text, Loader=_Composer))
+        nodes = _nodes(text)
     except yaml.MarkedYAMLError as error:
         line = error.problem_mark.line + 1 if error.problem_mark else 1
         hint = "".join(f" ({advice})" for mark, advice in _HINTS.items() if mark in str(error.problem))

@@ -177,6 +177,11 @@ def test_a_variant_is_not_emptied_by_an_override_without_a_value():
         read_study("compare", ["variants.ewc=None"])
 
 
+def test_changing_what_was_read_does_not_change_the_next_reading():
+    parse_yaml("a: {b: [1]}")["a"]["b"].append(2)
+    assert parse_yaml("a: {b: [1]}") == {"a": {"b": [1]}}
+
+
 def test_aliases_and_merge_keys_give_independent_copies():
     data = parse_yaml("a: &base {x: 1, y: [2]}\nb: {<<: *base, x: 3}")
     assert data["b"] == {"x": 3, "y": [2]} and data["b"]["y"] is not data["a"]["y"]
