@@ -8,6 +8,14 @@ from tensorboard.compat.proto.summary_pb2 import Summary
 torch.set_num_threads(1)
 
 
+@pytest.fixture(autouse=True, scope="session")
+def no_waiting_for_the_disk():
+    """Only a power cut could tell the difference, and a toy run syncs a hundred times."""
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr("os.fsync", lambda _: None)
+        yield
+
+
 @pytest.fixture
 def out(tmp_path):
     """Gives a new folder name at each call."""

@@ -57,6 +57,5 @@ def test_a_run_that_would_be_measured_wrongly_is_refused(script, stored):
 def test_the_tables_of_results_are_those_of_the_archives(script):
     tables = script("result_tables")
     page = tables.PAGE.read_text(encoding="utf-8")
-    assert tables.with_fresh_tables(page) == page
-    without_tables = re.sub(r"(-->\n\n)(\|.*\n)+", r"\1", page)
-    assert without_tables != page == tables.with_fresh_tables(without_tables)
+    stale = re.sub(r"(-->\n\n)(\|.*\n)+", r"\1| old |\n| rows |\n", page)
+    assert stale != page == tables.with_fresh_tables(stale)
