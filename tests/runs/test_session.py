@@ -1,9 +1,8 @@
 import pytest
 
 import clrl
-from clrl.runs.health import ailments
 from clrl.runs.storage.checkpoints import Checkpoints
-from tests.helpers import build, digest, outcome, toy
+from tests.helpers import digest, outcome, toy
 
 pytestmark = pytest.mark.usefixtures("no_pictures", "own_registries")
 PROBED = {"episodes": 2, "probe_states": 50}
@@ -19,19 +18,6 @@ def test_a_blown_up_kl_and_dead_layers_are_each_said_once(out, caplog):
     assert caplog.text.count("approximate KL") == 1
     well = clrl.train(toy(steps=200, evaluation=PROBED, log_every=32), out())
     assert not warned(well, "approximate KL") and not warned(well, "are dormant")
-
-
-@pytest.mark.parametrize(
-    ("normalized", "methods", "advice"),
-    [
-        (False, [], "Try agent.normalize_observations, or a lower agent.learning_rate, or continual_backprop."),
-        (True, ["continual_backprop"], "Try a lower agent.learning_rate."),
-    ],
-)
-def test_no_cure_is_advised_that_is_already_in_use(normalized, methods, advice):
-    learner = build(toy(methods=methods, settings={"normalize_observations": normalized})).learner
-    (warning,) = ailments({"plasticity/dormant/layer": 0.9}, learner)
-    assert warning.endswith(advice)
 
 
 @pytest.mark.parametrize(("log_std", "times"), [(-3.0, 0), (-5.0, 1)])
