@@ -94,14 +94,15 @@ def _choose(plan: Plan) -> None:
 def _execute(phase: str, jobs: Sequence[Job], executor: Executor) -> Iterable[tuple[Job, str]]:
     """Run the jobs that are not complete, and yield those that fail."""
     left = [job for job in jobs if job.status() != "complete"]
+    count, total = len(jobs) - len(left), len(jobs)
     if jobs:
-        _log.info("%s: %d of %d runs complete so far.", phase, len(jobs) - len(left), len(jobs))
+        _log.info("%s: %d of %d runs complete so far.", phase, count, total)
     if not left:
         return
     shared = beginnings(left)
-    total = len(shared) + len(jobs)
     with StopRequest() as stop:
-        for count, (job, error) in enumerate(executor([*shared, *left], stop), len(jobs) - len(left) + 1):
+        for job, error in executor([*shared, *left], stop):
+            count += job not in shared
             if error is None:
                 _log.info("[%d/%d] %s", count, total, job.label)
             elif not stop.signal_number:

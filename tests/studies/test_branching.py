@@ -1,5 +1,8 @@
 """shared_visits."""
 
+import logging
+import re
+
 import pytest
 
 import clrl
@@ -98,6 +101,13 @@ def test_branches_wait_for_their_beginning_while_references_run_beside_it(tmp_pa
     branched(tmp_path, config, {"none": {}, "l2": {"l2": {}}}, executor=Watched(4))
     assert beside_the_beginning == {"scratch", "random"}
     assert "".join(path.read_text() for path in tmp_path.glob("out/logs/*.log")).count("from step 70") == 2
+
+
+def test_a_beginning_is_not_counted_as_a_run(tmp_path, caplog, monkeypatch):
+    monkeypatch.setattr(logging.getLogger("clrl"), "propagate", True)
+    with caplog.at_level(logging.INFO, "clrl"):
+        branched(tmp_path, toy(), {"none": {}, "l2": {"l2": {}}})
+    assert re.findall(r"\[\d+/\d+\]", caplog.text) == ["[0/2]", "[1/2]", "[2/2]"]
 
 
 def test_runs_whose_beginning_fails_train_their_own(tmp_path, visits):
