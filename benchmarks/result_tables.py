@@ -29,17 +29,17 @@ def _by_seed(values: pd.Series, digits: int) -> str:
     return f"**{_number(values.mean(), digits)}** ({each})" if len(values) > 1 else each
 
 
-def _interval(value: float | None, low: float | None, high: float | None) -> str:
+def _interval(value: float | None, low: float | None, high: float | None, digits: int = 2) -> str:
     if value is None:
         return ""
     if low is None or high is None:
-        return _number(value, 2)
-    return f"{_number(value, 2)} [{_number(low, 2)}, {_number(high, 2)}]"
+        return _number(value, digits)
+    return f"{_number(value, digits)} [{_number(low, digits)}, {_number(high, digits)}]"
 
 
-def _estimated(values: pd.Series) -> str:
+def _estimated(values: pd.Series, digits: int = 2) -> str:
     found = estimate(values)
-    return _interval(found.value, found.low, found.high)
+    return _interval(found.value, found.low, found.high, digits)
 
 
 def _digits(values: pd.DataFrame) -> int:
@@ -150,25 +150,44 @@ def lifelong(name: str) -> str:
     return _table(["Variant", *titles], rows)
 
 
-def cycles(name: str) -> str:
-    """The training return in each cycle through the tasks and in the last visit, and the dormant share at the end."""
-    study, rows = _study(name), []
-    logged = study.scalars.query("tag == 'train/return'").set_index(["variant", "seed"]).sort_index()
+def _training_returns(study: clrl.Study) -> pd.DataFrame:
+    """By variant and seed, the mean in each cycle through the tasks, and then in the last visit."""
+    logged, rows = study.scalars.query("tag == 'train/return'").set_index(["variant", "seed"]).sort_index(), {}
     for run in study.runs.itertuples():
         sequence = clrl.load_run(run.path).config["sequence"]
         curve = logged.loc[run.variant, run.seed]
         visits = curve["value"].groupby((curve["step"].to_numpy() - 1) // sequence["steps_per_task"]).mean()
         means = visits.groupby(visits.index // len(sequence["tasks"])).mean() if sequence["cycles"] > 1 else {}
-        rows.append(
-            {"variant": run.variant, "Last visit": visits.iloc[-1]} | {f"Cycle {n + 1}": m for n, m in means.items()}
-        )
-    table = pd.DataFrame(rows).sort_index(axis=1).set_index("variant")
-    dormant = study.metrics.groupby("variant")["policy_dormant_units"].mean()
-    cells = (
-        (variant, *(_by_seed(seeds[each].dropna(), 0) for each in table), _share(dormant[variant], 1))
-        for variant, seeds in table.groupby("variant", sort=False)
+        rows[run.variant, run.seed] = {f"Cycle {n + 1}": m for n, m in means.items()} | {"Last visit": visits.iloc[-1]}
+    return pd.DataFrame(rows.values(), pd.MultiIndex.from_tuples(rows)).sort_index(axis=1)
+
+
+def cycles(name: str) -> str:
+    """The training returns, and the dormant share at the end."""
+    study = _study(name)
+    table, dormant = _training_returns(study), study.metrics.groupby("variant")["policy_dormant_units"].mean()
+    rows = (
+        (variant, *(_estimated(seeds[each], 0) for each in table), _share(dormant[variant], 1))
+        for variant, seeds in table.groupby(level=0, sort=False)
     )
-    return _table(["Variant", *table, "Dormant"], cells)
+    return _table(["Variant", *table, "Dormant"], rows)
+
+
+def cycle_gains(name: str, *baselines: str) -> str:
+    """Differences between those returns within a seed. The variant without cycles is the fresh agent."""
+    table = _training_returns(_study(name))
+    first, last, visit = (table.iloc[:, column].unstack(0, sort=False) for column in (0, -2, -1))
+    fresh = visit.loc[:, last.isna().all()].squeeze(axis=1)
+    gains = {
+        "Last cycle, less the first": last - first,
+        **{f"Less that of {each}": last.drop(columns=each).sub(last[each], axis=0) for each in baselines},
+        "Last visit, less a fresh agent's": visit.sub(fresh, axis=0),
+    }
+    rows = (
+        (variant, *(_estimated(each[variant], 0) if variant in each else "" for each in gains.values()))
+        for variant in last.columns.drop(fresh.name)
+    )
+    return _table(["Variant", *gains], rows)
 
 
 def published(name: str) -> str:
@@ -225,7 +244,19 @@ def continued(name: str) -> str:
 
 KINDS: dict[str, Callable[..., str]] = {
     kind.__name__: kind
-    for kind in (returns, specialists, sight, scores, lifelong, cycles, published, online, inference, continued)
+    for kind in (
+        returns,
+        specialists,
+        sight,
+        scores,
+        lifelong,
+        cycles,
+        cycle_gains,
+        published,
+        online,
+        inference,
+        continued,
+    )
 }
 
 
