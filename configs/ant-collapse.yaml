@@ -1,4 +1,4 @@
-description: Standard PPO on Ant under recurring frictions, beside its remedies and two controls (about four core-hours)
+description: Standard PPO on Ant under recurring frictions, beside its remedies and two controls (four to eight core-hours)
 sequence: {preset: ant-quick, cycles: 3}
 agent:
   preset: ppo-ant-fast
