@@ -7,6 +7,7 @@ A table follows a comment that names its kind and its studies, such as `<!-- ret
 
 import re
 from collections.abc import Callable, Iterable
+from functools import cache
 from pathlib import Path
 
 import pandas as pd
@@ -55,6 +56,7 @@ def _table(titles: list[str], rows: Iterable[Iterable[object]]) -> str:
     return "\n".join([header(titles), *map(row, rows)])
 
 
+@cache
 def _study(name: str) -> clrl.Study:
     return clrl.load_study(*sorted((ARCHIVES / name).glob("seed-*")))
 
