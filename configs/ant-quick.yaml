@@ -1,7 +1,11 @@
 description: PPO with continual backprop and L2 on Ant under three frictions, in minutes on a CPU
-sequence: ant-quick
+sequence: {preset: ant-quick, steps_per_task: 400k}
 agent:
   preset: ppo-ant-fast
+  # With the preset's shorter horizon, long visits to the lowest friction end with the ant standing still.
+  gamma: 0.99
+  gae_lambda: 0.9
+  learning_rate_end_factor: 0.2
   betas: [0.99, 0.99]
   weight_decay: 1e-3
 methods:
