@@ -2,7 +2,7 @@ description: PPO with continual backprop and L2 on Ant under three frictions, in
 sequence: {preset: ant-quick, steps_per_task: 400k}
 agent:
   preset: ppo-ant-fast
-  # With the preset's shorter horizon, long visits to the lowest friction end with the ant standing still.
+  # With the preset's horizon and steady rate, a long visit to the lowest friction ends with the ant standing still.
   gamma: 0.99
   gae_lambda: 0.9
   learning_rate_end_factor: 0.2
