@@ -12,7 +12,5 @@ learning_rate_end_factor: 0.1
 gamma: 0.98
 gae_lambda: 0.9
 ent_coef: 0.01
-# The critic shapes the shared features, and its gradient is far less noisy than the policy's.
-vf_coef: 3
 normalize_advantage: rollout
 boundary: {optimizer: reset}

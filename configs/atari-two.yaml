@@ -8,7 +8,7 @@ shared_visits: 1
 variants:
   fine-tuning: {}
   ewc:
-    methods: {ewc: {strength: 0.03}}
+    methods: {ewc: {strength: 2}}
   pseudo-rehearsal:
     methods: {pseudo_rehearsal: {strength: 4, generator: tiles}}
 seeds: 3
