@@ -6,7 +6,7 @@ sequence:
   cycles: 2
   hide_identity: true
   hide_boundaries: true
-agent: ppo-atari-fast
+agent: {preset: ppo-atari-fast, vf_coef: 3}
 evaluation: {episodes: 1, every: 0, max_episode_steps: 10, probe_states: 0}
 variants:
   forget-me-not: {task_inference: forget_me_not}
