@@ -23,6 +23,7 @@ PONG_STEPS, BREAKOUT_STEPS, STATES = 100_000, 20_000, 2000
 def _config(game: str, steps: int) -> dict[str, object]:
     return {
         "sequence": {"preset": "atari-quick", "tasks": [{"env": game, "steps": steps}]},
+        # The published table uses this weight of the critic.
         "agent": {"preset": "ppo-atari-fast", "vf_coef": 3},
         "evaluation": {"episodes": 1, "every": 0},
         "threads": 1,

@@ -3,6 +3,7 @@ sequence:
   preset: atari-quick
   steps_per_task: 200k
   tasks: [pong, breakout, boxing, qbert, space_invaders]
+# The archived results use this weight of the critic.
 agent: {preset: ppo-atari-fast, vf_coef: 3}
 evaluation: {episodes: 30, every: 0, tasks: current}
 shared_visits: 1

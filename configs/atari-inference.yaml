@@ -6,6 +6,7 @@ sequence:
   cycles: 2
   hide_identity: true
   hide_boundaries: true
+# The archived results use this weight of the critic.
 agent: {preset: ppo-atari-fast, vf_coef: 3}
 evaluation: {episodes: 1, every: 0, max_episode_steps: 10, probe_states: 0}
 variants:

@@ -1,4 +1,4 @@
-description: Pong forgotten under Breakout and kept by pseudo-rehearsal, and Ant under changing friction
+description: Pong partly forgotten under Breakout and kept by pseudo-rehearsal, and Ant under changing friction
 sequence:
   preset: atari-quick
   tasks: [{env: pong, steps: 200k}, {env: breakout, steps: 100k}]
