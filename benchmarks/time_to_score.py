@@ -31,11 +31,15 @@ class Race:
     goal: float
     budget: float
     """In seconds, from the first step."""
+    changes: dict[str, Any]
+    """To the settings of the agent's preset."""
 
 
 RACES = {
-    "Pong": Race({"env": "ALE/Pong-v5", "kwargs": FAST_ATARI.kwargs}, "ppo-atari-fast", 200_000, -18, 120),
-    "Ant": Race({"env": "Ant-v5", "kwargs": ANT}, "ppo-ant-fast", 400_000, 1500, 180),
+    "Pong": Race(
+        {"env": "ALE/Pong-v5", "kwargs": FAST_ATARI.kwargs}, "ppo-atari-fast", 200_000, -18, 120, {"vf_coef": 3}
+    ),
+    "Ant": Race({"env": "Ant-v5", "kwargs": ANT}, "ppo-ant-fast", 400_000, 1500, 180, {}),
 }
 
 
@@ -46,7 +50,7 @@ def clrl_curve(race: Race, seed: int) -> pd.Series:
     logging.getLogger("clrl").setLevel(logging.ERROR)
     config = {
         "sequence": {"tasks": [race.task | {"low": -1000}], "steps_per_task": race.steps},
-        "agent": race.agent,
+        "agent": {"preset": race.agent} | race.changes,
         "evaluation": {"episodes": 1, "every": 0, "max_episode_steps": 1, "probe_states": 0},
         **{"log_every": WINDOW, "seed": seed, "threads": 1, "device": "cpu"},
     }
