@@ -10,5 +10,5 @@ variants:
   ewc:
     methods: {ewc: {strength: 2}}
   pseudo-rehearsal:
-    methods: {pseudo_rehearsal: {strength: 4, generator: tiles}}
+    methods: {pseudo_rehearsal: {strength: 0.5, generator: tiles}}
 seeds: 3

@@ -13,5 +13,5 @@ variants:
     methods: {continual_backprop: {maturity: 1000}}
     shared_visits: 0
   pseudo-rehearsal:
-    methods: {pseudo_rehearsal: {strength: 4, generator: tiles}}
+    methods: {pseudo_rehearsal: {strength: 0.5, generator: tiles}}
 seeds: 1
