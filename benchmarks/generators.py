@@ -15,7 +15,7 @@ from markdown_table import header, row
 from timing import timed
 
 import clrl
-from clrl.methods.rehearsal.generator_bank import GeneratorBank
+from clrl.methods.generators.bank import GeneratorBank
 
 PONG_STEPS, BREAKOUT_STEPS, STATES = 100_000, 20_000, 2000
 

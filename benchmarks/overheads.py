@@ -26,14 +26,14 @@ import clrl
 from clrl.config.resolve import resolve_config
 from clrl.evaluation import evaluator
 from clrl.learning.learner import Learner
+from clrl.methods.generators.bank import GeneratorBank
+from clrl.methods.parts.fisher import diagonal_fisher
 from clrl.methods.plasticity.continual_backprop import ContinualBackprop
 from clrl.methods.regularization.ewc import EWC
-from clrl.methods.regularization.fisher import diagonal_fisher
-from clrl.methods.rehearsal.generator_bank import GeneratorBank
 from clrl.methods.rehearsal.pseudo_rehearsal import PseudoRehearsal
 from clrl.runs.experiment import Experiment
 from clrl.runs.machine import claim_machine
-from clrl.runs.recorder import Recorder
+from clrl.runs.records.recorder import Recorder
 from clrl.runs.trainer import Trainer
 
 PARTS = {

@@ -14,7 +14,7 @@ from markdown_table import header, row
 
 import clrl
 from clrl.config.resolve import resolve_config
-from clrl.envs.sequence import Sequence
+from clrl.tasks.sequence import Sequence
 
 # The generator and the transfer of `repr` run this share of their steps.
 REPR_SHARE = 1 / 5000

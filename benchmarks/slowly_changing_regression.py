@@ -10,7 +10,7 @@ import torch
 from gymnasium.spaces import Discrete
 
 from clrl.common.seeding import stream
-from clrl.envs.spaces import ObservationFormat
+from clrl.envs.spaces.formats import ObservationFormat
 from clrl.evaluation.probes import probe
 from clrl.learning.learner import Learner
 from clrl.learning.objective import Objective
@@ -58,7 +58,7 @@ def learn_period(learner: Learner, inputs: np.ndarray, targets: np.ndarray) -> f
 
     for row in torch.from_numpy(inputs).split(1):
         learner.update([Objective(0, row, gradients)])
-    learner.ledger.take_means()
+    learner.metrics.take_means()
     return float(np.square(errors).mean())
 
 

@@ -53,7 +53,7 @@ def time_clrl(workload: Workload, cores: int) -> Timing:
     from clrl.agents.collector import Collector
     from clrl.agents.dqn import DQN
     from clrl.agents.ppo import PPO
-    from clrl.envs.batch import EnvBatch
+    from clrl.envs.vector.vector_env import VectorEnv
 
     spent, timings = Counter[str](), []
 
@@ -70,7 +70,7 @@ def time_clrl(workload: Workload, cores: int) -> Timing:
     agent = PPO if workload.algorithm == "ppo" else DQN
     with ExitStack() as stack:
         for part, owner, name in (
-            ("envs", EnvBatch, "step"),
+            ("envs", VectorEnv, "step"),
             ("collect", Collector, "collect"),
             ("learning", agent, "learn"),
         ):

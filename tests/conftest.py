@@ -27,7 +27,7 @@ def out(tmp_path):
 def no_pictures(monkeypatch):
     """Drawing takes longer than a toy run does, and changes no result."""
     for name in ("matrix_summary", "samples_summary"):
-        monkeypatch.setattr(f"clrl.runs.dashboard.{name}", lambda *_: Summary())
+        monkeypatch.setattr(f"clrl.runs.records.dashboard.{name}", lambda *_: Summary())
 
 
 @pytest.fixture

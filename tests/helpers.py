@@ -16,7 +16,7 @@ import clrl
 from clrl.common.errors import Interrupted
 from clrl.common.settings import merged
 from clrl.config.resolve import resolve_config
-from clrl.learning.experience import Experience
+from clrl.data.experience import Experience
 from clrl.learning.objective import Objective
 from clrl.methods.registry import _BUILT_IN
 from clrl.runs.api import prepare

@@ -14,16 +14,17 @@ from clrl.agents.registry import AGENTS
 from clrl.common.presets import SHIPPED
 from clrl.common.yaml_files import parse_yaml
 from clrl.config.experiment import ExperimentConfig
-from clrl.envs.atari import AtariOptions
-from clrl.envs.config import ObservationsConfig, PhysicsConfig, SequenceConfig, TaskConfig, ViewConfig
+from clrl.envs.suites.atari import AtariOptions
 from clrl.evaluation.settings import EvaluationSettings
 from clrl.methods.inference.settings import CURLSettings, ForgetMeNotSettings
 from clrl.methods.registry import find_method
+from clrl.tasks.config import ObservationsConfig, PhysicsConfig, SequenceConfig, TaskConfig, ViewConfig
 from tests.helpers import METHODS, NEED_LABELS, ROOT, build, digest, outcome, small, toy, train_until
 
 
 def page(name):
-    return (ROOT / "docs" / f"{name}.md").read_text()
+    """Or several, joined by a plus."""
+    return "".join((ROOT / "docs" / f"{each}.md").read_text() for each in name.split("+"))
 
 
 def blocks(name, language):
@@ -93,11 +94,12 @@ def test_yaml_examples_load():
 @pytest.mark.parametrize(
     ("name", "sections"),
     [
-        ("configuration", [ExperimentConfig, EvaluationSettings]),
+        ("configuration", [ExperimentConfig]),
+        ("configuration+metrics", [EvaluationSettings]),
         ("agents", [DQNBoundary, *(AGENTS.find(name).settings_type for name in AGENTS.built_in)]),
         ("sequences", [SequenceConfig, TaskConfig, PhysicsConfig, ObservationsConfig, ViewConfig, AtariOptions]),
         ("inference", [ForgetMeNotSettings, CURLSettings]),
-        ("methods", [find_method(name).settings_type for name in METHODS + NEED_LABELS]),
+        ("core-methods+methods", [find_method(name).settings_type for name in METHODS + NEED_LABELS]),
     ],
 )
 def test_every_setting_is_described(name, sections):
@@ -106,7 +108,7 @@ def test_every_setting_is_described(name, sections):
 
 
 def test_every_preset_and_method_is_described():
-    assert [name for name in METHODS + NEED_LABELS if f"`{name}`" not in page("methods")] == []
+    assert [name for name in METHODS + NEED_LABELS if f"`{name}`" not in page("core-methods+methods")] == []
     for folder, name in (("envs", "sequences"), ("agents", "agents")):
         assert [path.stem for path in (SHIPPED / folder).iterdir() if f"`{path.stem}`" not in page(name)] == []
 

@@ -9,12 +9,12 @@ from torch import Tensor
 
 from clrl.agents.settings import AgentSettings
 from clrl.common.state import State
-from clrl.envs.schedule import Progress, Schedule
-from clrl.envs.sequence import Segment
-from clrl.learning.experience import Experience, Replay
+from clrl.data.experience import Experience, Replay
 from clrl.learning.learner import Learner
 from clrl.nets.blueprint import HeadKind
 from clrl.nets.outputs import Outputs, QValues, Randomness
+from clrl.tasks.schedule import Progress, Schedule
+from clrl.tasks.sequence import Segment
 
 S = TypeVar("S", bound=AgentSettings)
 Policy = Callable[[np.ndarray, Randomness], np.ndarray]

@@ -8,24 +8,24 @@ import numpy as np
 import torch
 
 from clrl.agents.agent import Agent, Notes
-from clrl.agents.rewards import RewardNormalizer
 from clrl.common.errors import RunError
-from clrl.envs.batch import EnvBatch, EnvPool, training_batches
-from clrl.envs.data.batches import ExampleStream, example_streams
-from clrl.envs.schedule import Schedule
-from clrl.envs.sequence import Segment
-from clrl.learning.experience import Experience
+from clrl.data.experience import Experience
+from clrl.data.rewards import RewardNormalizer
+from clrl.envs.datasets.batches import ExampleStream, example_streams
+from clrl.envs.vector.vector_env import EnvPool, VectorEnv, training_envs
 from clrl.nets.outputs import Output
+from clrl.tasks.schedule import Schedule
+from clrl.tasks.sequence import Segment
 
 Stop = Callable[[np.ndarray], bool]
 
 
 @dataclass(frozen=True)
-class Feed:
+class TaskEnvs:
     """Envs to train on, and the task number that the agent is given for them. A joint run has several."""
 
     task: int
-    envs: EnvBatch | ExampleStream
+    envs: VectorEnv | ExampleStream
 
 
 class Collector:
@@ -34,20 +34,20 @@ class Collector:
         settings = agent.settings
         per_task = settings.boundary.normalizers == "per_task" and agent.learner.blueprint.identity != "none"
         self.rewards = RewardNormalizer(settings.gamma, per_task) if settings.normalize_rewards else None
-        self.feeds: list[Feed] = []
+        self.task_envs: list[TaskEnvs] = []
 
     def open(self, segment: Segment, step: int) -> None:
         settings = self._agent.settings
         for envs in (
             example_streams(segment, settings.batch_size, self._seed)
             if self._agent.takes_labels
-            else training_batches(segment, settings.n_envs, self._pool, self._seed, step)
+            else training_envs(segment, settings.n_envs, self._pool, self._seed, step)
         ):
-            self.feeds.append(Feed(self._schedule.task_number(envs.task, segment), envs))
+            self.task_envs.append(TaskEnvs(self._schedule.task_number(envs.task, segment), envs))
 
     def close(self) -> None:
-        while self.feeds:
-            self.feeds.pop().envs.close()
+        while self.task_envs:
+            self.task_envs.pop().envs.close()
         self.cut_episodes()
 
     def cut_episodes(self) -> None:
@@ -57,41 +57,41 @@ class Collector:
     @property
     def steps_played(self) -> int:
         """Since the envs were opened."""
-        return sum(feed.envs.steps for feed in self.feeds)
+        return sum(feed.envs.steps for feed in self.task_envs)
 
     def collect(self, budget: int, until: Stop | None = None) -> list[Experience]:
         """Play one round, of at most `budget` steps. `until` sees what each time step led to, and may end it early."""
         return [self._play(feed, steps, until) for feed, steps in self._shares(budget)]
 
-    def _shares(self, budget: int) -> Iterator[tuple[Feed, int]]:
-        for feed in self.feeds:
+    def _shares(self, budget: int) -> Iterator[tuple[TaskEnvs, int]]:
+        for feed in self.task_envs:
             if steps := min(budget, self._agent.steps_per_round * feed.envs.size):
                 yield feed, steps
                 budget -= steps
 
-    def _play(self, feed: Feed, steps: int, until: Stop | None) -> Experience:
+    def _play(self, feed: TaskEnvs, steps: int, until: Stop | None) -> Experience:
         if isinstance(feed.envs, ExampleStream):
             return _labelled(feed.task, feed.envs, steps)
-        agent, task, envs, board = self._agent, feed.task, feed.envs, feed.envs.board
-        observations = np.empty((steps, *board.observations.shape[1:]), board.observations.dtype)
+        agent, task, envs, buffers = self._agent, feed.task, feed.envs, feed.envs.buffers
+        observations = np.empty((steps, *buffers.observations.shape[1:]), buffers.observations.dtype)
         following = np.empty_like(observations)
-        actions = np.empty((steps, *board.actions.shape[1:]), board.actions.dtype)
+        actions = np.empty((steps, *buffers.actions.shape[1:]), buffers.actions.dtype)
         rewards, terminated, ended = np.empty(steps), np.empty(steps, bool), np.zeros(steps, bool)
         notes: list[Notes] = []
         for start in range(0, steps, envs.size):
             count = min(envs.size, steps - start)
             now = slice(start, start + count)
-            observations[now] = board.observations[:count]
+            observations[now] = buffers.observations[:count]
             acted = agent.act(agent.learner.tensor(observations[now]), task)
             if not start:
                 _check_acted(acted, actions[now].shape)
             actions[now] = acted[0]
             notes.append(acted[1])
             over = envs.step(agent.playable(actions[now], task), None if count == envs.size else list(range(count)))
-            following[now], rewards[now] = board.observations[:count], board.rewards[:count]
-            terminated[now] = board.terminated[:count] | board.life_lost[:count]
+            following[now], rewards[now] = buffers.observations[:count], buffers.rewards[:count]
+            terminated[now] = buffers.terminated[:count] | buffers.life_lost[:count]
             if len(over):
-                following[start + over], ended[start + over] = board.reached[over], True
+                following[start + over], ended[start + over] = buffers.final_observations[over], True
             if until is not None and until(following[now]):
                 steps = now.stop
                 break

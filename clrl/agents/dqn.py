@@ -11,17 +11,17 @@ from torch import Tensor
 
 from clrl.agents.agent import Notes
 from clrl.agents.off_policy import OffPolicyAgent, ReplayBoundary, ReplaySettings
-from clrl.agents.replay import Transitions
 from clrl.agents.settings import ExplorationBoundary, ExplorationSettings
 from clrl.common.settings import Count, NonNegative, Positive
 from clrl.common.state import State
-from clrl.envs.schedule import Progress
-from clrl.envs.sequence import Segment
-from clrl.learning.experience import Experience, Replay
+from clrl.data.experience import Experience, Replay
+from clrl.data.replay import Transitions
 from clrl.learning.learner import Learner
 from clrl.learning.objective import Objective
 from clrl.nets.blueprint import Init
 from clrl.nets.outputs import Outputs, QValues
+from clrl.tasks.schedule import Progress
+from clrl.tasks.sequence import Segment
 
 
 class DQNBoundary(ReplayBoundary, ExplorationBoundary):
@@ -80,7 +80,7 @@ class DQN(OffPolicyAgent[DQNSettings]):
             """Of `td_loss`, averaged over `rows` states."""
             q_values = outputs["q"].raw
             taken = q_values.gather(1, actions)
-            learner.ledger.record("loss/td", F.smooth_l1_loss(taken, targets))
+            learner.metrics.record("loss/td", F.smooth_l1_loss(taken, targets))
             return {"q": torch.zeros_like(q_values).scatter_(1, actions, (taken - targets).clamp_(-1, 1).div_(rows))}
 
         return Objective(task, learner.tensor(batch.observations), gradients)

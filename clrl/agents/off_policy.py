@@ -9,13 +9,13 @@ from gymnasium.spaces import Box
 from pydantic import Field
 
 from clrl.agents.agent import Agent
-from clrl.agents.replay import ReplayBuffer, Transitions
 from clrl.agents.settings import AgentSettings, Boundary
 from clrl.common.settings import Count, Whole
 from clrl.common.state import State
-from clrl.envs.schedule import Schedule
-from clrl.learning.experience import Experience
+from clrl.data.experience import Experience
+from clrl.data.replay import ReplayBuffer, Transitions
 from clrl.learning.learner import Learner
+from clrl.tasks.schedule import Schedule
 
 _ONE_FOR_ALL = -1
 

@@ -12,10 +12,10 @@ from pydantic import BeforeValidator
 from torch import Tensor
 
 from clrl.agents.agent import Agent
-from clrl.agents.returns import generalized_advantages, next_values_of, vtrace
 from clrl.agents.settings import AgentSettings
 from clrl.common.settings import Count, NonNegative, Positive, Share
-from clrl.learning.experience import Experience, Replay
+from clrl.data.experience import Experience, Replay
+from clrl.data.returns import generalized_advantages, next_values_of, vtrace
 from clrl.learning.objective import Objective
 from clrl.nets.outputs import Categorical, Gaussian, Output, Outputs
 
@@ -123,9 +123,9 @@ class PPO(Agent[PPOSettings]):
             experience, values, lambda states: learner.outputs(learner.tensor(states), task)["value"].numpy()[:, 0]
         )
         advantages = generalized_advantages(experience, values, next_values, settings.gamma, settings.gae_lambda)
-        learner.ledger.record("train/entropy", played["policy"].entropy().mean())
+        learner.metrics.record("train/entropy", played["policy"].entropy().mean())
         if isinstance(played["policy"], Gaussian):
-            learner.ledger.record("train/std", played["policy"].log_std.exp().mean())
+            learner.metrics.record("train/std", played["policy"].log_std.exp().mean())
         log_probs = played["policy"].log_prob(actions)
         targets = learner.tensor(advantages), learner.tensor(advantages + values)
         return Rollout(task, observations, actions, log_probs, *targets)
@@ -139,9 +139,9 @@ class PPO(Agent[PPOSettings]):
             gradients = partial(self._gradients, rows, starts_epoch or is_followed)
             self.learner.update([Objective(b.task, b.observations, partial(gradients, b)) for b in batches])
         log_ratio = self._log_ratio(batches[0], rows=64)
-        self.learner.ledger.record("train/approx_kl", _approximate_kl(log_ratio))
+        self.learner.metrics.record("train/approx_kl", _approximate_kl(log_ratio))
         is_clipped = log_ratio.expm1().abs() > self.settings.clip_range
-        self.learner.ledger.record("train/clip_fraction", is_clipped.float().mean())
+        self.learner.metrics.record("train/clip_fraction", is_clipped.float().mean())
 
     def _updates(self, rollouts: Sequence[Rollout]) -> Iterator[tuple[bool, list[Rollout]]]:
         """Each update's minibatches, one for each task, and whether it is the first of its epoch."""
@@ -176,7 +176,7 @@ class PPO(Agent[PPOSettings]):
 
     def _gradients(self, rows: int, is_logged: bool, batch: Rollout, outputs: Outputs) -> dict[str, Tensor]:
         """Of `ppo_loss`, averaged over `rows` states. The losses themselves are only worked out for the logs."""
-        settings, policy, ledger = self.settings, outputs["policy"], self.learner.ledger
+        settings, policy, ledger = self.settings, outputs["policy"], self.learner.metrics
         error = outputs["value"].raw - batch.returns
         if is_logged:
             ledger.record("loss/policy", -_surrogate(settings, batch, policy))

@@ -10,15 +10,15 @@ from pydantic import Field
 from torch import Tensor
 
 from clrl.agents.agent import Agent, Notes
-from clrl.agents.returns import generalized_advantages, next_values_of
 from clrl.agents.settings import ExplorationSettings
 from clrl.common.settings import Count, NonNegative, Positive, Share
-from clrl.envs.schedule import Progress
-from clrl.learning.experience import Experience, Replay
+from clrl.data.experience import Experience, Replay
+from clrl.data.returns import generalized_advantages, next_values_of
 from clrl.learning.objective import Objective
 from clrl.learning.optimizers.base import OptimizerName
 from clrl.nets.blueprint import Init
 from clrl.nets.outputs import Outputs, QValues
+from clrl.tasks.schedule import Progress
 
 
 class PQNSettings(ExplorationSettings):
@@ -74,7 +74,7 @@ class PQN(Agent[PQNSettings]):
 
     def _loss(self, actions: Tensor, targets: Tensor, tasks: int, outputs: Outputs) -> Tensor:
         loss = _halved_error(outputs, actions, targets).mean()
-        self.learner.ledger.record("loss/td", loss.detach())
+        self.learner.metrics.record("loss/td", loss.detach())
         return loss / tasks
 
     def _best(self, observations: Tensor, task: int) -> Tensor:

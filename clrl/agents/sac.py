@@ -16,19 +16,19 @@ from torch import Tensor
 
 from clrl.agents.agent import Notes
 from clrl.agents.off_policy import OffPolicyAgent, ReplaySettings
-from clrl.agents.replay import Transitions
 from clrl.common.errors import ConfigError
 from clrl.common.settings import Count, NonNegative, Positive, Real, Whole
 from clrl.common.state import State
-from clrl.envs.sequence import Segment
-from clrl.envs.spaces import ObservationFormat, action_size
+from clrl.data.experience import Experience
+from clrl.data.replay import Transitions
+from clrl.envs.spaces.formats import ObservationFormat, action_size
 from clrl.learning.costs import TRAINING_PASSES
-from clrl.learning.experience import Experience
 from clrl.learning.learner import Learner
 from clrl.learning.objective import Objective
 from clrl.nets.blueprint import Init
 from clrl.nets.outputs import Outputs
 from clrl.nets.standard import StandardNetwork
+from clrl.tasks.sequence import Segment
 
 _CRITICS = ("q1", "q2")
 _EDGE = 1e-6
@@ -120,7 +120,7 @@ class SAC(OffPolicyAgent[SACSettings]):
 
         def loss(values: Outputs) -> Tensor:
             error = 0.5 * (torch.cat([values[name].raw for name in _CRITICS], 1) - targets).square().sum(1)
-            self.learner.ledger.record("loss/td", error.detach().mean())
+            self.learner.metrics.record("loss/td", error.detach().mean())
             return error.sum() / rows
 
         return Objective.from_loss(task, self._inputs(tensor(batch.observations), tensor(batch.actions).tanh()), loss)
@@ -132,7 +132,7 @@ class SAC(OffPolicyAgent[SACSettings]):
             actions, log_probs = self._squashed(outputs["policy"])
             values = _lower(self.critic.network(self._inputs(observations, actions), task).outputs)
             regret = self._ent_coef(task) * log_probs - values
-            self.learner.ledger.record("loss/policy", regret.detach().mean())
+            self.learner.metrics.record("loss/policy", regret.detach().mean())
             self._weigh_entropy(task, -log_probs.detach().mean(), actions.shape[1])
             return regret.sum() / rows
 
@@ -142,8 +142,8 @@ class SAC(OffPolicyAgent[SACSettings]):
         """The weight falls while the entropy is above its target."""
         target = -dimensions if self.settings.target_entropy == "auto" else self.settings.target_entropy
         self.log_ent_coefs[task].grad = entropy - target
-        self.learner.ledger.record("train/entropy", entropy)
-        self.learner.ledger.record("train/ent_coef", self._ent_coef(task))
+        self.learner.metrics.record("train/entropy", entropy)
+        self.learner.metrics.record("train/ent_coef", self._ent_coef(task))
 
     def _ent_coef(self, task: int) -> Tensor:
         learned = self.log_ent_coefs[task].exp()

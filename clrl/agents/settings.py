@@ -9,9 +9,9 @@ from clrl.agents.registry import AGENTS
 from clrl.agents.sb3_spellings import advice_on
 from clrl.common.errors import ConfigError, located
 from clrl.common.settings import Count, Settings, Share
-from clrl.envs.schedule import Clock
 from clrl.learning.optimizers.base import OptimizerSettings
 from clrl.nets.blueprint import NetworkSettings
+from clrl.tasks.schedule import Clock
 
 
 class Boundary(Settings):

@@ -13,7 +13,7 @@ from torch import Tensor
 from clrl.agents.agent import Agent, Policy
 from clrl.agents.settings import AgentSettings
 from clrl.common.settings import Count, NonNegative
-from clrl.learning.experience import Experience, Replay
+from clrl.data.experience import Experience, Replay
 from clrl.learning.objective import Objective
 from clrl.nets.blueprint import Init
 from clrl.nets.outputs import Outputs
@@ -61,7 +61,7 @@ class Supervised(Agent[SupervisedSettings]):
 
     def _gradients(self, labels: Tensor, total: int, outputs: Outputs) -> dict[str, Tensor]:
         """Of the summed cross-entropy over `total`."""
-        policy, record = outputs["policy"], self.learner.ledger.record
+        policy, record = outputs["policy"], self.learner.metrics.record
         record("loss/agent", cross_entropy(outputs, labels).mean())
         # A right label earns 1, so this is the accuracy on examples that are about to be trained on.
         record("train/return", (policy.raw.argmax(1) == labels).float().mean())

@@ -15,10 +15,10 @@ from clrl.analysis.gathering import folders_in, gather
 from clrl.analysis.untrusted import reading_only
 from clrl.common.errors import ConfigError, RunError
 from clrl.common.yaml_files import dump_yaml
-from clrl.runs.curves import is_reported
-from clrl.runs.loading import Run, load_run
+from clrl.runs.records.curves import is_reported
 from clrl.runs.storage.folder import RunFolder, read_json
 from clrl.runs.storage.tables import packed, read_table, scores_of
+from clrl.runs.stored_run import Run, load_run
 from clrl.studies.folder import RANDOM_RESULTS, StudyFolder
 from clrl.studies.identity import digest
 

@@ -18,10 +18,10 @@ from clrl.common.state import State
 from clrl.evaluation.blocks import Block, blocks_of
 from clrl.evaluation.catalog import MEANS_OF_SCORES, USERS_PROBES, Quantity, quantity
 from clrl.evaluation.metrics import known
-from clrl.runs.curves import read_evaluations, read_training
-from clrl.runs.loading import Run
-from clrl.runs.measures import Metrics, cost_metrics, final_metrics, probe_metrics
+from clrl.runs.records.curves import read_evaluations, read_training
+from clrl.runs.records.measures import Metrics, cost_metrics, final_metrics, probe_metrics
 from clrl.runs.storage.results import Results
+from clrl.runs.stored_run import Run
 from clrl.studies.config import Statistic
 from clrl.studies.identity import digest, experiment_of, problem_of, without
 from clrl.studies.naming import describe, differences, distinct, listing

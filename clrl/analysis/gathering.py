@@ -7,10 +7,10 @@ from pathlib import Path
 
 from clrl.common.errors import ConfigError
 from clrl.common.state import State
-from clrl.runs.loading import Run, load_run
-from clrl.runs.measures import own_metrics
+from clrl.runs.records.measures import own_metrics
 from clrl.runs.storage.folder import RunFolder, read_json
 from clrl.runs.storage.results import Results
+from clrl.runs.stored_run import Run, load_run
 from clrl.studies.config import Statistic
 from clrl.studies.folder import RANDOM_RESULTS, StudyFolder
 from clrl.studies.identity import digest, experiment_of, placeless, problem_of, without

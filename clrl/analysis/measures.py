@@ -8,11 +8,11 @@ import numpy as np
 from clrl.analysis.gathering import Trial
 from clrl.analysis.scales import Scale
 from clrl.evaluation import references
-from clrl.runs import measures
-from clrl.runs.curves import Evaluations
-from clrl.runs.loading import Run
-from clrl.runs.measures import Metrics
+from clrl.runs.records import measures
+from clrl.runs.records.curves import Evaluations
+from clrl.runs.records.measures import Metrics
 from clrl.runs.storage.results import known
+from clrl.runs.stored_run import Run
 
 Reader = Callable[[Run], Evaluations | None]
 

@@ -6,11 +6,11 @@ from torch import Tensor
 
 from clrl.common.errors import ConfigError
 from clrl.common.seeding import stream
-from clrl.envs.batch import EnvPool
-from clrl.envs.sequence import Task
+from clrl.envs.vector.vector_env import EnvPool
 from clrl.evaluation.episodes import StateSample, play_episodes
-from clrl.runs.restoring import restore, rewind
+from clrl.runs.start.restoring import restore, rewind
 from clrl.runs.storage.folder import RunFolder
+from clrl.tasks.sequence import Task
 
 _STATES = 2000
 _EPISODES = 4

@@ -2,9 +2,11 @@
 
 import logging
 import sys
+from typing import Annotated
 
 import typer
 
+import clrl
 from clrl.cli import exporting, listing, studying, training
 from clrl.cli.terminal import NoticeHandler, printable
 from clrl.common.errors import ConfigError, RunError
@@ -18,6 +20,21 @@ app = typer.Typer(
 )
 for module in (training, studying, exporting, listing):
     app.add_typer(module.commands)
+
+
+def _print_version(asked: bool) -> None:
+    if asked:
+        print(f"clrl {clrl.__version__}")
+        raise typer.Exit
+
+
+@app.callback()
+def _options(
+    version: Annotated[
+        bool, typer.Option("--version", callback=_print_version, is_eager=True, help="Print the version and exit.")
+    ] = False,
+) -> None:
+    pass
 
 
 def main() -> None:

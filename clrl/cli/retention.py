@@ -5,8 +5,8 @@ import numpy as np
 from clrl.cli.terminal import print_table, printable, short_number
 from clrl.evaluation.blocks import Block, block_means, blocks_of
 from clrl.evaluation.metrics import known
-from clrl.runs.loading import Run
 from clrl.runs.storage.results import Results
+from clrl.runs.stored_run import Run
 
 
 def print_retention(run: Run) -> None:

@@ -9,7 +9,7 @@ from clrl.cli.terminal import exit_on_signal, print_table, printable, short_numb
 from clrl.common.errors import located
 
 if TYPE_CHECKING:
-    from clrl.runs.loading import Run
+    from clrl.runs.stored_run import Run
 
 Config = Annotated[str, typer.Argument(metavar="CONFIG", help="A preset's name or a YAML file.")]
 Overrides = Annotated[
@@ -70,9 +70,9 @@ def evaluate(
     ] = False,
 ) -> None:
     """Play a run's tasks with its last checkpoint. This imports the modules that the run's config names."""
-    from clrl.runs import playing
+    from clrl.runs import player
 
-    results = playing.evaluate(
+    results = player.evaluate(
         folder, boundary=boundary, tasks=task or None, sequence=sequence, episodes=episodes, video=video, blind=blind
     )
     print(f"At step {results['step']:,}:")

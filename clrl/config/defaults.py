@@ -15,13 +15,15 @@ from clrl.common.state import State
 from clrl.config.experiment import ExperimentConfig
 from clrl.methods.inference.settings import parse_inference
 from clrl.methods.registry import find_method
+from clrl.migrations import upgraded_config
 
 
 def with_defaults(config: Mapping[str, Any]) -> State:
-    """A new setting's default is what runs did before it existed, so a config that lacks it has that value.
+    """A setting that a stored config lacks, and that no migration gives it, defaults to what runs did before.
 
     Nothing is imported. A section stays as it is if it cannot be read, as that of a plugin that is not loaded.
     """
+    config = upgraded_config(config)
     completed = dict(config)
     with imports_forbidden():
         for key, field in ExperimentConfig.model_fields.items():

@@ -10,10 +10,10 @@ from clrl.agents.settings import AgentSettings, parse_agent
 from clrl.common.cores import available_cores
 from clrl.common.errors import located
 from clrl.common.settings import Count, Positive, Settings, Whole, parse_integer
-from clrl.envs.config import SequenceConfig
 from clrl.evaluation.settings import EvaluationSettings
 from clrl.methods.inference.settings import InferenceSettings, parse_inference
 from clrl.methods.registry import find_method
+from clrl.tasks.config import SequenceConfig
 
 # These say how a run uses its machine. They may be edited before a resume.
 MACHINE_KEYS = ("threads", "env_workers", "env_timeout", "device", "checkpoint", "imports", "description")

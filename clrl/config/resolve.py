@@ -14,10 +14,11 @@ from clrl.common.imports import import_module, locate_module, named_module
 from clrl.common.presets import SHIPPED, as_section, expand, find_preset
 from clrl.common.settings import merged
 from clrl.common.yaml_files import check_size, check_storable, texts_in
-from clrl.config.earlier import inherited, with_history
 from clrl.config.experiment import START_KEYS, ExperimentConfig, parse_config
+from clrl.config.inheritance import inherited, with_history
 from clrl.config.overrides import PRESET_SECTIONS, Overrides, apply_override, method_section, parse_overrides
 from clrl.methods.registry import find_method
+from clrl.migrations import upgraded_config
 
 ConfigSource = str | Path | Mapping[str, Any]
 _MAX_CHAIN = 16
@@ -120,6 +121,8 @@ def _read(source: ConfigSource, beside: Path | None, continued: object, depth: i
     else:
         preset = find_preset("configs", source, beside)
         data, beside = preset.data, preset.path.parent if preset.path else None
+        if preset.path and preset.path.name == "config.yaml" and preset.path.with_name("results.json").is_file():
+            data = upgraded_config(data)
     with located(source_name(source)):
         parent, written = data.pop("preset", None), data.get("methods", ...)
         data = _anchored(data, beside)

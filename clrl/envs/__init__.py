@@ -1,1 +1,1 @@
-"""Tasks, sequences and batched stepping. Nothing here imports torch, so env workers start quickly."""
+"""Building and stepping envs. Nothing here imports torch, so env workers start quickly."""

@@ -9,10 +9,11 @@ from gymnasium.envs.registration import EnvSpec, find_highest_version, parse_env
 
 from clrl.common.errors import ConfigError, located, unknown
 from clrl.common.imports import import_module
-from clrl.envs import atari, suites, wrappers
-from clrl.envs.config import Ramp, TaskConfig
-from clrl.envs.data import tasks as datasets
-from clrl.envs.parameters import Tuned, value_at
+from clrl.envs import wrappers
+from clrl.envs.datasets import tasks as datasets
+from clrl.envs.suites import atari, optional
+from clrl.tasks.config import Ramp, TaskConfig
+from clrl.tasks.parameters import Tuned, value_at
 
 
 @dataclass(frozen=True)
@@ -71,7 +72,7 @@ class Recipe:
     @property
     def is_simulator(self) -> bool:
         """Whether a step is slow enough to be worth a worker process."""
-        return isinstance(self.source, str) or self._is_stock_mujoco or self.source.namespace == suites.META_WORLD
+        return isinstance(self.source, str) or self._is_stock_mujoco or self.source.namespace == optional.META_WORLD
 
     @property
     def _is_stock_mujoco(self) -> bool:
@@ -81,7 +82,7 @@ class Recipe:
         env = self.build_bare(render_mode)
         if self.physics or self._is_stock_mujoco:
             # Imported here because MuJoCo takes a while to load and picks its renderer on import.
-            from clrl.envs.physics import LeanAnt, Physics
+            from clrl.envs.suites.mujoco import LeanAnt, Physics
 
             if self.physics:
                 Physics(env).change(self.physics)
@@ -89,7 +90,7 @@ class Recipe:
             if LeanAnt.fits(env) and not (self.wrappers or self.parameters or self.parameter_ramps):
                 env = LeanAnt(env)
         if not isinstance(self.source, str):
-            env = suites.adapted(env, self.source, bool(self.ramps))
+            env = optional.adapted(env, self.source, bool(self.ramps))
         if self.time_limit is not None:
             env = gym.wrappers.TimeLimit(env, self.time_limit)
         for kind, kwargs in self.wrappers:
@@ -129,7 +130,7 @@ def _find_source(name: str) -> EnvSpec | str:
     module, _, env_id = name.rpartition(":")
     if module:
         import_module(module)
-    suites.register_suite(env_id)
+    optional.register_suite(env_id)
     spec = _find_spec(env_id)
     if spec is not None and "ale_py" not in str(spec.entry_point):
         return spec

@@ -94,7 +94,7 @@ def restore_env(env: gym.Env, states: list[State]) -> None:
             layer.load_state_dict(state["own"])
             continue
         if "simulation" in state:
-            from clrl.envs.physics import restore_simulation
+            from clrl.envs.suites.mujoco import restore_simulation
 
             restore_simulation(layer, state["simulation"])
         for name, value in state["own"].items():
@@ -107,7 +107,7 @@ def _save_layer(layer: Any) -> State:
     if isinstance(layer, Stateful):
         return state | {"own": layer.state_dict()}
     if type(layer).__module__.startswith(_MUJOCO):
-        from clrl.envs.physics import save_simulation
+        from clrl.envs.suites.mujoco import save_simulation
 
         state["simulation"] = save_simulation(layer)
     values = {name: getattr(layer, name) for name in _attributes(layer) or ()}

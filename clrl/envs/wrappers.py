@@ -9,8 +9,8 @@ import numpy as np
 from clrl.common.errors import ConfigError, unknown
 from clrl.common.imports import import_subclass
 from clrl.common.state import State
-from clrl.envs.atari import AtariGame
-from clrl.envs.faults import with_place
+from clrl.envs.checks.faults import with_place
+from clrl.envs.suites.atari import AtariGame
 
 
 class SelectActions(gym.ActionWrapper):

@@ -7,10 +7,10 @@ import numpy as np
 
 from clrl.common.sampling import reservoir_slots
 from clrl.common.seeding import derive_seed, stream
-from clrl.envs.batch import EnvBatch, EnvPool
-from clrl.envs.data.batches import held_out_batches
-from clrl.envs.sequence import Task
-from clrl.envs.spaces import random_action
+from clrl.envs.datasets.batches import held_out_batches
+from clrl.envs.spaces.formats import random_action
+from clrl.envs.vector.vector_env import EnvPool, VectorEnv
+from clrl.tasks.sequence import Task
 
 Policy = Callable[[np.ndarray, Sequence[np.random.Generator]], np.ndarray]
 """Actions for a batch of observations, given a random stream for each row."""
@@ -70,7 +70,7 @@ def play_episodes(
     """If the episodes are too short to fill `sample`, more are played for it alone."""
     if task.recipe.dataset_name:
         return [_classify(task, policy, seed, sample)]
-    envs = EnvBatch(task, 1 if task.trial.single_copy else min(episodes, _MOST_ENVS), pool)
+    envs = VectorEnv(task, 1 if task.trial.single_copy else min(episodes, _MOST_ENVS), pool)
     results = _play(envs, policy, range(episodes), seed, cap, sample)
     first = episodes
     while sample is not None and not sample.is_full:
@@ -92,7 +92,7 @@ def _classify(task: Task, policy: Policy, seed: int, sample: StateSample | None)
 
 
 def _play(
-    envs: EnvBatch, policy: Policy, numbers: range, seed: int, cap: int, sample: StateSample | None
+    envs: VectorEnv, policy: Policy, numbers: range, seed: int, cap: int, sample: StateSample | None
 ) -> list[Episode]:
     waiting = iter(numbers)
     results: dict[int, Episode] = {}
@@ -109,11 +109,11 @@ def _play(
         if not playing:
             return [results[number] for number in numbers]
         rows = list(playing)
-        observations = envs.board.observations[rows]
+        observations = envs.buffers.observations[rows]
         if sample is not None:
             sample.add(observations)
         ended = envs.step(policy(observations, [rng for _, rng in playing.values()]), rows).tolist()
-        totals += envs.board.rewards
+        totals += envs.buffers.rewards
         lengths += 1
         free = [row for row in rows if row in ended or lengths[row] >= cap]
         for row in free:

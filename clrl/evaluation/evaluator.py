@@ -4,9 +4,7 @@ from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass
 
 from clrl.common.seeding import derive_seed, stream
-from clrl.envs.batch import EnvPool
-from clrl.envs.schedule import Schedule
-from clrl.envs.sequence import Task
+from clrl.envs.vector.vector_env import EnvPool
 from clrl.evaluation.episodes import Episode, Policy, StateSample, play_episodes
 from clrl.evaluation.plan import EvaluationPlan
 from clrl.evaluation.probes import probe
@@ -15,7 +13,9 @@ from clrl.evaluation.settings import EvaluationSettings
 from clrl.evaluation.training_scores import TrainingScores
 from clrl.evaluation.user_probes import find_probes, run_probes
 from clrl.learning.model import Model
-from clrl.nets.global_generators import seeded_generators
+from clrl.nets.global_rngs import seeded_generators
+from clrl.tasks.schedule import Schedule
+from clrl.tasks.sequence import Task
 
 _MOST_SCORED = 0.25
 
@@ -68,7 +68,7 @@ class Evaluator:
             probed = (model, states, self._schedule.task_number(current))
             return Evaluation(episodes, probe(*probed) | run_probes(self._probes, *probed))
 
-    def doubts(self, trained: Iterable[Task]) -> Iterator[str]:
+    def score_warnings(self, trained: Iterable[Task]) -> Iterator[str]:
         """After a boundary's row: where the training of the visit that has ended tells another story than its score."""
         for task in trained:
             parts = self.training.episodes(task)

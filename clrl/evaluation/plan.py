@@ -5,8 +5,8 @@ Boundary 0 is before training, and boundary n is after n segments.
 
 from itertools import chain
 
-from clrl.envs.sequence import Sequence, Task
 from clrl.evaluation.settings import EvaluationSettings
+from clrl.tasks.sequence import Sequence, Task
 
 _MOST_SAVES = 100
 

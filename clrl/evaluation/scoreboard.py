@@ -7,13 +7,13 @@ from collections.abc import Sequence as Listed
 import numpy as np
 
 from clrl.common.state import State
-from clrl.envs.batch import EnvPool
-from clrl.envs.sequence import Sequence, Task
+from clrl.envs.vector.vector_env import EnvPool
 from clrl.evaluation import metrics
 from clrl.evaluation.blocks import MOST_SINGLE_TASKS
 from clrl.evaluation.episodes import Episode, play_episodes, random_policy
 from clrl.evaluation.metrics import Row
 from clrl.evaluation.settings import EvaluationSettings
+from clrl.tasks.sequence import Sequence, Task
 
 _FEWEST_RANDOM_EPISODES = 10
 

@@ -3,9 +3,9 @@
 import numpy as np
 
 from clrl.common.state import State
-from clrl.envs.batch import Play
-from clrl.envs.sequence import Task
+from clrl.envs.vector.vector_env import RolloutMetrics
 from clrl.evaluation.episodes import Episode
+from clrl.tasks.sequence import Task
 
 _PARTS = 100
 _PARTS_SCORED = 20
@@ -27,7 +27,7 @@ class TrainingScores:
         """By task and part: the sum of the measure, what it is divided by, and the steps."""
         self._states: np.ndarray | None = None
 
-    def add(self, play: Play, visit_steps: int) -> None:
+    def add(self, play: RolloutMetrics, visit_steps: int) -> None:
         self._steps += play.steps
         self._part = (self._steps - 1) * _PARTS // visit_steps
         task, parts = play.task, self._sums.setdefault(play.task.index, {})

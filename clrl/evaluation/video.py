@@ -6,8 +6,8 @@ from pathlib import Path
 from typing import Any
 
 from clrl.common.errors import RunError, missing_extra
-from clrl.envs.sequence import Task
 from clrl.evaluation.episodes import Policy, episode_seeds
+from clrl.tasks.sequence import Task
 
 
 def prepare_video() -> Any:

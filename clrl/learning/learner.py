@@ -8,11 +8,11 @@ import torch
 from torch import Tensor
 
 from clrl.common.state import State
+from clrl.data.experience import Replay
 from clrl.learning.clip import Clip
 from clrl.learning.costs import TRAINING_PASSES, Costs
-from clrl.learning.experience import Replay
-from clrl.learning.ledger import Ledger
 from clrl.learning.method import Edit, Method, Step, Visit
+from clrl.learning.metrics import UpdateMetrics
 from clrl.learning.model import Model
 from clrl.learning.objective import Objective
 from clrl.learning.optimizers.base import Optimizer, OptimizerSettings
@@ -60,7 +60,7 @@ class Learner(Model):
         self.critic: Learner | None = None
         """A second network that the agent trains, which follows this one through boundaries and checkpoints."""
         self._sharing_resets: list[Model] = []
-        self.ledger = Ledger()
+        self.metrics = UpdateMetrics()
         self.updates = 0
         self.costs = Costs(self._forward_operations(0))
         self._trained_tasks: set[int] = set()
@@ -113,11 +113,11 @@ class Learner(Model):
     def settle(self) -> None:
         """Raise if any figure of the latest updates was not finite."""
         for learner in reversed(self.with_critic()):
-            learner.ledger.settle()
+            learner.metrics.settle()
 
     def scalars(self) -> dict[str, float]:
         """The means since the last call, and the methods' figures."""
-        values = self.ledger.take_means()
+        values = self.metrics.take_means()
         for method in self.methods.values():
             values |= method.scalars()
         return values | (
@@ -178,7 +178,7 @@ class Learner(Model):
         """One update on a plain loss of the network's outputs, with every attached method taking part."""
 
         def recorded(outputs: Outputs) -> Tensor:
-            self.ledger.record("loss/agent", (value := loss(outputs)).detach())
+            self.metrics.record("loss/agent", (value := loss(outputs)).detach())
             return value
 
         self.update([Objective.from_loss(task, observations, recorded, reads_weights=True)])
@@ -206,7 +206,7 @@ class Learner(Model):
         mobility = self._step_mobility = self.mobility()
         if mobility is not None:
             gradient.mul_(mobility.sign())
-        self.ledger.record("train/gradient_norm", self._clip())
+        self.metrics.record("train/gradient_norm", self._clip())
         if self._reads_step or mobility is not None:
             self._before = self.parameters.values.clone()
         return blocks
@@ -270,7 +270,7 @@ class Learner(Model):
     def _add_methods(self, gradient: Tensor) -> None:
         for name, method in self.methods.items():
             if (loss := method._backpropagate()) is not None:
-                self.ledger.record(f"loss/{name}", loss)
+                self.metrics.record(f"loss/{name}", loss)
         for method in self.methods.values():
             method.penalize(gradient)
         for method in self.methods.values():
@@ -302,7 +302,7 @@ class Learner(Model):
     def state_dict(self) -> State:
         return super().state_dict() | {
             "optimizer": self.optimizer.state_dict(),
-            "ledger": self.ledger.state_dict(),
+            "ledger": self.metrics.state_dict(),
             "updates": self.updates,
             **self.costs.state_dict(),
             "trained_tasks": sorted(self._trained_tasks),
@@ -316,7 +316,7 @@ class Learner(Model):
     def load_state_dict(self, state: State) -> None:
         super().load_state_dict(state)
         self.optimizer.load_state_dict(state["optimizer"])
-        self.ledger.load_state_dict(state["ledger"])
+        self.metrics.load_state_dict(state["ledger"])
         for name, method in self.methods.items():
             method.load_state_dict(state["methods"][name]["state"])
             method.rng.bit_generator.state = state["methods"][name]["rng"]

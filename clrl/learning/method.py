@@ -8,7 +8,7 @@ from torch import Tensor
 
 from clrl.common.settings import Settings
 from clrl.common.state import State, split_state
-from clrl.learning.experience import Experience
+from clrl.data.experience import Experience
 from clrl.learning.model import Model
 from clrl.learning.objective import Objective
 from clrl.nets.blueprint import Blueprint

@@ -7,9 +7,9 @@ from typing import Annotated, Literal, Self
 from pydantic import BeforeValidator, Field
 
 from clrl.common.settings import Count, Positive, Real, Settings
-from clrl.envs.schedule import Schedule
-from clrl.envs.spaces import ActionSpace, ObservationFormat
+from clrl.envs.spaces.formats import ActionSpace, ObservationFormat
 from clrl.nets.activations import activation_name
+from clrl.tasks.schedule import Schedule
 
 Identity = Literal["head", "input", "none"]
 Init = Literal["orthogonal", "lecun_uniform", "torch"]

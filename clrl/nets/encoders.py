@@ -11,7 +11,7 @@ from clrl.common.errors import ConfigError, located
 from clrl.common.seeding import draw_seed
 from clrl.nets.activations import response_of
 from clrl.nets.blueprint import Blueprint
-from clrl.nets.global_generators import seeded_generators
+from clrl.nets.global_rngs import seeded_generators
 from clrl.nets.network import Network, Units, as_in_training
 from clrl.nets.registry import ENCODERS
 

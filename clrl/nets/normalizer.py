@@ -4,7 +4,7 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
-from clrl.envs.spaces import ObservationFormat
+from clrl.envs.spaces.formats import ObservationFormat
 
 CLIP = 10.0
 _EPSILON = 1e-8

@@ -10,7 +10,7 @@ import torch
 from gymnasium.spaces import Box, MultiDiscrete
 from torch import Tensor, nn
 
-from clrl.envs.spaces import ActionSpace, action_size
+from clrl.envs.spaces.formats import ActionSpace, action_size
 from clrl.nets.blueprint import Blueprint
 from clrl.nets.encoders import ModuleEncoder, input_shape, is_module, layer_shapes, unpacked
 from clrl.nets.layers import Affine, Hidden, Initializer

@@ -5,7 +5,7 @@ from gymnasium.spaces import Box, MultiDiscrete
 from torch import Tensor
 
 from clrl.common.errors import ConfigError
-from clrl.envs.spaces import action_size
+from clrl.envs.spaces.formats import action_size
 from clrl.nets.activations import response_of
 from clrl.nets.blueprint import Blueprint
 from clrl.nets.network import Network, Prediction, Units, as_in_training

@@ -9,10 +9,10 @@ import numpy as np
 
 from clrl.evaluation.video import record_episode
 from clrl.report.table import number
-from clrl.runs.loading import Run
 from clrl.runs.machine import claim_machine
-from clrl.runs.playing import Player
+from clrl.runs.player import Player
 from clrl.runs.storage.folder import RunFolder
+from clrl.runs.stored_run import Run
 
 _MOST_TASKS = 6
 _MOST_STEPS = 500

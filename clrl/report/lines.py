@@ -11,7 +11,7 @@ from clrl.analysis.gathering import Trial, Variant
 from clrl.analysis.statistics import UNBOUNDED, band
 from clrl.evaluation.catalog import Quantity
 from clrl.report.style import Style
-from clrl.runs.curves import Curve
+from clrl.runs.records.curves import Curve
 from clrl.runs.storage.results import Results
 
 # An interval from so few seeds is far wider than their spread, and hides the curves.

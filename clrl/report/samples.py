@@ -7,15 +7,15 @@ from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
 from clrl.common.seeding import stream
-from clrl.envs.batch import EnvPool
-from clrl.envs.sequence import Task
-from clrl.envs.spaces import ObservationFormat
+from clrl.envs.spaces.formats import ObservationFormat
+from clrl.envs.vector.vector_env import EnvPool
 from clrl.evaluation.episodes import StateSample, play_episodes
 from clrl.report.style import COLOURS, GREY, Picture, Style, add_legend, grid_of, new_figure, picture, short
-from clrl.runs.dashboard import as_pictures
-from clrl.runs.loading import Run
 from clrl.runs.machine import claim_machine
-from clrl.runs.restoring import restore
+from clrl.runs.records.dashboard import as_pictures
+from clrl.runs.start.restoring import restore
+from clrl.runs.stored_run import Run
+from clrl.tasks.sequence import Task
 
 _MOST_TASKS = 6
 _FRAMES = 8

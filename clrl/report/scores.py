@@ -13,7 +13,7 @@ from clrl.evaluation.catalog import Quantity
 from clrl.report import lines, style
 from clrl.report.lines import HOW_DRAWN, Shown, draw_seeds, label_of
 from clrl.report.style import Picture, Styles, add_legend, grid_of, new_figure, paged, pages, picture
-from clrl.runs.curves import Curve
+from clrl.runs.records.curves import Curve
 from clrl.runs.storage.results import Results
 
 _NO_CURVE = Curve(np.zeros(0), np.zeros(0))

@@ -19,9 +19,9 @@ from clrl.report.notes import notes_on
 from clrl.report.style import Picture, Styles, house_style, styles_of
 from clrl.report.table import Column, Table
 from clrl.report.tables import detail_tables, summary_table
-from clrl.runs.loading import Run
 from clrl.runs.storage.folder import RunFolder
 from clrl.runs.storage.logs import slugs
+from clrl.runs.stored_run import Run
 
 T = TypeVar("T")
 

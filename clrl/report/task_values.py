@@ -8,10 +8,10 @@ from matplotlib.collections import LineCollection
 from matplotlib.ticker import FuncFormatter, LogLocator, NullLocator
 
 from clrl.common.state import State
-from clrl.envs.config import Ramp
-from clrl.envs.parameters import value_at
 from clrl.report import style
 from clrl.runs.storage.results import Results
+from clrl.tasks.config import Ramp
+from clrl.tasks.parameters import value_at
 
 _MOST_LABELS = 24
 _RAMP_POINTS = 25

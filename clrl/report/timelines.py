@@ -12,7 +12,7 @@ from clrl.report import lines, style
 from clrl.report.lines import HOW_DRAWN, MOST_POINTS, draw_seeds, label_of
 from clrl.report.style import Picture, Style, Styles, add_legend, new_figure, paged, pages, picture
 from clrl.report.task_values import draw_values, values_by_seed
-from clrl.runs.curves import Curve
+from clrl.runs.records.curves import Curve
 
 _MOST_SEPARATE_VISITS = 80
 _MOST_USERS_PROBES = 12

@@ -11,7 +11,7 @@ import jinja2
 
 from clrl.analysis.comparison import Comparison, compare
 from clrl.analysis.gathering import Gathered, gather
-from clrl.analysis.loading import Study
+from clrl.analysis.study import Study
 from clrl.analysis.untrusted import reading_only
 from clrl.common.errors import ConfigError, RunError, unknown
 from clrl.evaluation.video import prepare_video

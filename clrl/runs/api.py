@@ -13,20 +13,20 @@ from clrl.common.state import State
 from clrl.config.experiment import ExperimentConfig
 from clrl.config.overrides import Overrides
 from clrl.config.resolve import ConfigSource, check_fits_file, resolve_config, source_name
-from clrl.runs.continuation import Continuation
 from clrl.runs.experiment import Experiment
 from clrl.runs.inferring_trainer import InferringTrainer
-from clrl.runs.loading import Run, load_run
 from clrl.runs.machine import claim_machine, provenance
-from clrl.runs.playing import check_replays
+from clrl.runs.player import check_replays
 from clrl.runs.project import changed_modules, in_project, project_record, stored_config
-from clrl.runs.restoring import check_unchanged, own_folder
+from clrl.runs.start.continuation import Continuation
+from clrl.runs.start.restoring import check_unchanged, own_folder
+from clrl.runs.start.warm_start import load_initial_weights
 from clrl.runs.storage.checkpoints import Checkpoints
 from clrl.runs.storage.folder import RunFolder
 from clrl.runs.storage.logs import slugs
 from clrl.runs.storage.recovery import close_gaps, resume_point, warn_in_results
+from clrl.runs.stored_run import Run, load_run
 from clrl.runs.trainer import OnProgress, Trainer
-from clrl.runs.warm_start import load_initial_weights
 
 _log = logging.getLogger("clrl")
 

@@ -14,23 +14,21 @@ from clrl.common.errors import ConfigError, located
 from clrl.common.imports import import_subclass
 from clrl.common.seeding import derive_seed, draw_seed, stream
 from clrl.config.experiment import ExperimentConfig
-from clrl.envs.batch import EnvPool
-from clrl.envs.schedule import Schedule
-from clrl.envs.sequence import Task
+from clrl.data.experience import Replay
+from clrl.envs.vector.vector_env import EnvPool
 from clrl.evaluation.episodes import Policy
 from clrl.evaluation.probes import probe_gaps
 from clrl.evaluation.user_probes import find_probes
-from clrl.learning.experience import Replay
 from clrl.learning.learner import Learner
 from clrl.methods.registry import find_method
 from clrl.nets.blueprint import Blueprint
 from clrl.nets.encoders import layer_shapes, unread_pixels
-from clrl.nets.global_generators import seeded_generators
+from clrl.nets.global_rngs import seeded_generators
 from clrl.nets.network import Network
 from clrl.nets.outputs import Outputs
 from clrl.nets.standard import StandardNetwork
 from clrl.nets.trial import try_network
-from clrl.runs.combination import (
+from clrl.runs.compatibility import (
     agent_settings_under,
     attach_methods,
     check_combination,
@@ -39,9 +37,11 @@ from clrl.runs.combination import (
     identity_under,
 )
 from clrl.runs.inferred_schedule import InferredSchedule
-from clrl.runs.lineage import whole_sequence
 from clrl.runs.machine import choose_device, format_bytes, memory_limit
 from clrl.runs.session import Session
+from clrl.runs.start.lineage import whole_sequence
+from clrl.tasks.schedule import Schedule
+from clrl.tasks.sequence import Task
 
 # Weights, gradient and Adam's two moments, in float32.
 _BYTES_PER_WEIGHT = 16

@@ -8,9 +8,7 @@ import numpy as np
 from clrl.agents.agent import Agent
 from clrl.common.seeding import stream
 from clrl.common.state import State
-from clrl.envs.schedule import Progress, Schedule
-from clrl.envs.sequence import Segment, Sequence, Task
-from clrl.envs.spaces import ActionSpace
+from clrl.envs.spaces.formats import ActionSpace
 from clrl.evaluation.episodes import Policy
 from clrl.evaluation.inference import InferenceScore, score_inference
 from clrl.evaluation.settings import EvaluationSettings
@@ -19,6 +17,8 @@ from clrl.methods.inference.curl import CURL
 from clrl.methods.inference.forget_me_not import ForgetMeNot
 from clrl.methods.inference.inferrer import INFERRER, Inferrer
 from clrl.methods.inference.settings import CURLSettings, InferenceSettings
+from clrl.tasks.schedule import Progress, Schedule
+from clrl.tasks.sequence import Segment, Sequence, Task
 
 
 class InferredSchedule(Schedule):

@@ -30,7 +30,7 @@ class InferringTrainer(Trainer):
         else:
             # The round's transitions may belong to either task, so nothing learns from them.
             self._end_visit(Visit(task, session.position.step - start, is_last=False))
-            self.collector.feeds = [replace(feed, task=inferrer.task) for feed in self.collector.feeds]
+            self.collector.task_envs = [replace(feed, task=inferrer.task) for feed in self.collector.task_envs]
             self._start_visit()
         if inferrer.ran_out:
             session.recorder.warn_once(

@@ -12,18 +12,18 @@ from typing import Literal
 
 from clrl.common.errors import RunError
 from clrl.common.state import State
-from clrl.envs.batch import EnvPool, Play
-from clrl.envs.schedule import Progress, Schedule
-from clrl.envs.sequence import Segment, Task
+from clrl.data.experience import Experience
+from clrl.envs.vector.vector_env import EnvPool, RolloutMetrics
 from clrl.evaluation.episodes import Policy
 from clrl.evaluation.evaluator import Evaluator
 from clrl.evaluation.settings import EvaluationSettings
-from clrl.learning.experience import Experience
 from clrl.learning.learner import Learner
 from clrl.learning.method import Visit
-from clrl.runs.health import ailments
-from clrl.runs.recorder import Recorder
+from clrl.runs.records.health import health_warnings
+from clrl.runs.records.recorder import Recorder
 from clrl.runs.storage.folder import RunFolder
+from clrl.tasks.schedule import Progress, Schedule
+from clrl.tasks.sequence import Segment, Task
 
 _log = logging.getLogger("clrl")
 
@@ -136,8 +136,8 @@ class Session:
         for method in self.learner.methods.values():
             method.observe(experience)
 
-    def add_play(self, play: Play) -> None:
-        self.recorder.add_play(play)
+    def add_metrics(self, play: RolloutMetrics) -> None:
+        self.recorder.add_metrics(play)
         self.evaluator.training.add(play, self.segment.steps)
 
     def end_round(self, steps: int, agent_scalars: Callable[[], Mapping[str, float]]) -> None:
@@ -149,7 +149,7 @@ class Session:
         if not self.steps_left or crossed(before, position.step, self._log_every):
             scalars = {**agent_scalars(), **self.learner.scalars()}
             self.recorder.log_training(position.step, self.segment, scalars)
-            self.recorder.warn_once(*self._pool.warnings, *ailments(scalars, self.learner))
+            self.recorder.warn_once(*self._pool.warnings, *health_warnings(scalars, self.learner))
         if crossed(before, position.step, self.evaluator.interval):
             position.due = "periodic"
 
@@ -178,10 +178,10 @@ class Session:
             self.evaluator.scoreboard.add_row(evaluation.episodes)
         self.recorder.log_evaluation(position.step, at_boundary, evaluation)
         self.recorder.warn_once(
-            *self._pool.warnings, *(ailments(evaluation.probes, self.learner) if position.step else ())
+            *self._pool.warnings, *(health_warnings(evaluation.probes, self.learner) if position.step else ())
         )
         if at_boundary and position.segment:
-            self.recorder.warn_once(*self.evaluator.doubts(self.schedule.segments[position.segment - 1].tasks))
+            self.recorder.warn_once(*self.evaluator.score_warnings(self.schedule.segments[position.segment - 1].tasks))
         position.due = None
 
     def check_weights(self) -> None:

@@ -9,18 +9,18 @@ from clrl.agents.collector import Collector
 from clrl.common.errors import Interrupted, RunError
 from clrl.common.seeding import derive_seed
 from clrl.common.state import State
-from clrl.envs.batch import EnvError, EnvPool
-from clrl.envs.sequence import Task
+from clrl.data.experience import Experience
+from clrl.envs.vector.vector_env import EnvError, EnvPool
 from clrl.evaluation.episodes import Policy
-from clrl.learning.experience import Experience
-from clrl.nets.global_generators import restore_generators, save_generators, seeded_generators
+from clrl.nets.global_rngs import restore_generators, save_generators, seeded_generators
 from clrl.runs.experiment import Experiment
 from clrl.runs.machine import torch_threads
 from clrl.runs.session import Session, crossed
 from clrl.runs.signals import StopRequest
+from clrl.runs.start.deferred import hold_methods, release_methods
 from clrl.runs.storage.checkpoints import Checkpoints, write_weights
 from clrl.runs.storage.folder import RunFolder
-from clrl.runs.waiting import hold_methods, release_methods
+from clrl.tasks.sequence import Task
 
 OnProgress = Callable[[int, int, str], None]
 """Told the steps so far, the run's total, and what is being done."""
@@ -76,7 +76,7 @@ class Trainer:
         # A branch of a study starts with a visit that is played, but not yet ended.
         if session.steps_left:
             with self._located(name):
-                if not self.collector.feeds:
+                if not self.collector.task_envs:
                     self._start_segment()
                 with session.timed():
                     self._train_round()
@@ -119,8 +119,8 @@ class Trainer:
             learner.network.track(experience.observations, experience.task)
 
     def _end_round(self, experiences: list[Experience]) -> None:
-        for feed in self.collector.feeds:
-            self.session.add_play(feed.envs.take_play())
+        for feed in self.collector.task_envs:
+            self.session.add_metrics(feed.envs.take_metrics())
         self.session.end_round(sum(map(len, experiences)), self._agent_scalars)
         if not self.session.steps_left:
             self.collector.close()
@@ -186,7 +186,7 @@ class Trainer:
             "config": self._stored_config,
             "learner": self.learner.state_dict(),
             "agent": self._agent_state(),
-            "envs": [feed.envs.state_dict() for feed in self.collector.feeds],
+            "envs": [feed.envs.state_dict() for feed in self.collector.task_envs],
             "generators": save_generators(),
         }
 
@@ -222,7 +222,7 @@ class Trainer:
             collector.rewards.load_state_dict(rewards)
         if state["envs"]:
             collector.open(session.segment, session.position.step)
-        for feed, saved in zip(collector.feeds, state["envs"], strict=True):
+        for feed, saved in zip(collector.task_envs, state["envs"], strict=True):
             if saved is not None:
                 feed.envs.load_state_dict(saved)
                 continue

@@ -6,7 +6,7 @@ from stable_baselines3 import DQN, SAC
 from stable_baselines3.common.buffers import ReplayBuffer
 
 from clrl.common.settings import Settings
-from clrl.envs.schedule import Clock
+from clrl.tasks.schedule import Clock
 
 
 class PPOBoundary(Settings):

@@ -115,7 +115,7 @@ class ContinualCallback(BaseCallback):
         if run.buffers is not None and self.model.num_timesteps <= run.buffers.learning_starts:
             return
         run.set_progress("learning_rate")
-        with self._guarded(), run.session.timed(), run.partner.training(run.task_number):
+        with self._guarded(), run.session.timed(), run.attached.training(run.task_number):
             stock(*args, **kwargs)
 
     def _on_training_end(self) -> None:

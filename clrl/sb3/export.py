@@ -17,13 +17,13 @@ from torch import Tensor
 
 from clrl.common.errors import ConfigError, RunError, unknown
 from clrl.config.experiment import ExperimentConfig
-from clrl.envs.sequence import Task
 from clrl.nets.normalizer import CLIP
 from clrl.nets.sb3_layout import STOCK_ACTIVATIONS, Route, routes
 from clrl.nets.standard import StandardNetwork
-from clrl.runs.restoring import restore
+from clrl.runs.start.restoring import restore
 from clrl.runs.storage.folder import RunFolder
 from clrl.sb3.networks import ActorCriticNetwork, QNetwork
+from clrl.tasks.sequence import Task
 
 _log = logging.getLogger("clrl")
 _BUFFER_BYTES = 2 * 10**9

@@ -13,17 +13,17 @@ from stable_baselines3 import DQN
 from clrl.common.errors import RunError
 from clrl.common.settings import Settings
 from clrl.common.state import State
-from clrl.envs.sequence import Segment
+from clrl.data.experience import Experience
 from clrl.evaluation.settings import EvaluationSettings
 from clrl.evaluation.user_probes import find_probes
-from clrl.learning.experience import Experience
 from clrl.runs.machine import provenance
 from clrl.runs.session import Session
 from clrl.runs.storage.folder import RunFolder
 from clrl.sb3 import support
+from clrl.sb3.attached_model import AttachedModel
 from clrl.sb3.boundaries import ReplayBuffers, SACBoundary, parse_boundary, reset_optimizers
 from clrl.sb3.description import describe_model
-from clrl.sb3.partner import Partner
+from clrl.tasks.sequence import Segment
 
 
 class ContinualRun:
@@ -41,7 +41,7 @@ class ContinualRun:
     ) -> None:
         self.model, self.folder, self.methods, self.evaluation = model, folder, methods, evaluation
         self.env = support.sequence_env(model)
-        self.partner = Partner(model, self.env, methods)
+        self.attached = AttachedModel(model, self.env, methods)
         support.check_training(model, self.env, evaluation)
         find_probes(evaluation)
         self.boundary = parse_boundary(model, boundary)
@@ -53,7 +53,7 @@ class ContinualRun:
         self._unobserved = defaultdict[int, list[Experience]](list)
 
     def config(self) -> State:
-        algorithm = self.partner.algorithm
+        algorithm = self.attached.algorithm
         agent = self.env.settings.model_dump(exclude={"env_workers"}) | {"boundary": self.boundary.model_dump()}
         return {
             "sequence": self.sequence.config.model_dump(mode="json"),
@@ -66,27 +66,29 @@ class ContinualRun:
 
     def open(self, undo: ExitStack) -> None:
         """Attach the methods and create the folder. `undo` gains what is to be undone at the end."""
-        undo.enter_context(self.partner.joined())
+        undo.enter_context(self.attached.joined())
         config, origin = self.config(), provenance(self.model.device)
         origin["packages"]["stable-baselines3"] = version("stable-baselines3")
         self.folder.check_free()
         undo.enter_context(self.folder.locked())
         self.folder.create(config, origin)
         env = self.env
-        self.session = Session(self.folder, env.schedule, self.partner.learner, self.evaluation, env.run_seed, env.pool)
+        self.session = Session(
+            self.folder, env.schedule, self.attached.learner, self.evaluation, env.run_seed, env.pool
+        )
         self.session.open(config, warnings=self._warnings())
 
     def _warnings(self) -> Iterator[str]:
         if not self.env.is_seeded:
             yield "The model has no seed, so this run cannot be repeated. Its sequence's seed was drawn at random."
-        if self.evaluation.probe_states and (unseen := self.partner.network.unseen_layers()):
+        if self.evaluation.probe_states and (unseen := self.attached.network.unseen_layers()):
             yield f"The plasticity probes leave out the layers of {', '.join(unseen)}."
-        if self.partner.network.clip is not None and len(self.sequence.segments) > 1:
+        if self.attached.network.clip is not None and len(self.sequence.segments) > 1:
             yield "All tasks share VecNormalize's statistics, so their drift counts as forgetting."
 
     def begin(self) -> None:
         self._evaluate()
-        with self.session.timed(), self.partner.target_follows():
+        with self.session.timed(), self.attached.target_follows():
             self.session.start_segment()
 
     @property
@@ -123,11 +125,11 @@ class ContinualRun:
             learned = replace(played, actions=actions[rows].copy(), rewards=rewards[rows].astype(np.float32))
             self._unobserved[number].append(learned)
         for play in self.env.plays:
-            self.session.add_play(play)
+            self.session.add_metrics(play)
 
     def end_rollout(self) -> None:
         if self._unobserved:
-            self.partner.refresh()
+            self.attached.refresh()
         for steps in self._unobserved.values():
             self.session.observe(Experience.joined(steps))
         self._unobserved.clear()
@@ -137,10 +139,10 @@ class ContinualRun:
         session, steps, self._round_steps = self.session, self._round_steps, 0
         if not steps:
             return
-        session.end_round(steps, self.partner.scalars)
+        session.end_round(steps, self.attached.scalars)
         ended = None if session.steps_left else session.segment
         if ended:
-            with session.timed(), self.partner.target_follows():
+            with session.timed(), self.attached.target_follows():
                 session.end_segment(self.buffers.kept_bytes() if self.buffers else 0)
         if session.position.due:
             self._evaluate()
@@ -157,18 +159,18 @@ class ContinualRun:
             # DQN updates its rate after each step, so the task's first step would explore at the old one.
             self.set_progress("epsilon")
             self.model.exploration_rate = self.model.exploration_schedule(self.model._current_progress_remaining)
-        with self.partner.target_follows():
+        with self.attached.target_follows():
             self.session.start_segment()
 
     def _evaluate(self) -> None:
-        self.partner.refresh()
+        self.attached.refresh()
         saves = self.session.saves_now
-        self.session.evaluate(lambda task: self.partner.policy(task, self.evaluation))
+        self.session.evaluate(lambda task: self.attached.policy(task, self.evaluation))
         if saves:
             self.session.write_results("running")
 
     def finish(self) -> Session:
         """The session, told of the steps and the weights of a round that may have been cut short."""
-        self.partner.refresh()
+        self.attached.refresh()
         self.session.position.step, self._round_steps = self.step, 0
         return self.session

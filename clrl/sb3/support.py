@@ -12,13 +12,13 @@ from torch import optim
 
 from clrl.common.errors import ConfigError, located
 from clrl.common.settings import Settings
-from clrl.envs.config import SequenceConfig
 from clrl.evaluation.settings import EvaluationSettings
 from clrl.learning.method import Method
 from clrl.methods.registry import find_method
-from clrl.runs import combination
+from clrl.runs import compatibility
 from clrl.sb3.networks import PolicyNetwork
 from clrl.sb3.vec_env import SequenceVecEnv
+from clrl.tasks.config import SequenceConfig
 
 _POLICIES: dict[type, tuple[type, ...]] = {
     PPO: (ppo.MlpPolicy, ppo.CnnPolicy),
@@ -139,13 +139,13 @@ def check_methods(model: Any, chosen: Mapping[str, Settings], sequence: Sequence
             if sequence.joint and "episodic_memory" in method.traits:
                 raise ConfigError("cannot tell old tasks from current ones in the model's batches on a joint sequence")
             _check_needs(method.needs_under(settings), network)
-    combination.check_methods(chosen, sequence)
+    compatibility.check_methods(chosen, sequence)
 
 
 def _check_hooks(method: type[Method]) -> None:
     for hook, inherited in vars(Method).items():
         is_hook = not hook.startswith("_") and inspect.isroutine(inherited)
-        if is_hook and hook not in _HONOURED and combination.overrides(method, hook):
+        if is_hook and hook not in _HONOURED and compatibility.overrides(method, hook):
             raise ConfigError(_HOOK_REASONS.get(hook, f"overrides {hook}, which only clrl's own agents call"))
 
 

@@ -14,11 +14,11 @@ from stable_baselines3.common.vec_env.base_vec_env import VecEnv, VecEnvIndices,
 from clrl.common.errors import ConfigError, located
 from clrl.common.presets import expand
 from clrl.common.settings import Count, Positive, Settings
-from clrl.envs.batch import EnvBatch, EnvPool, Play, training_batches
-from clrl.envs.config import SequenceConfig
-from clrl.envs.schedule import Schedule
-from clrl.envs.sequence import Segment, Sequence, Task
-from clrl.learning.experience import Experience
+from clrl.data.experience import Experience
+from clrl.envs.vector.vector_env import EnvPool, RolloutMetrics, VectorEnv, training_envs
+from clrl.tasks.config import SequenceConfig
+from clrl.tasks.schedule import Schedule
+from clrl.tasks.sequence import Segment, Sequence, Task
 
 
 class VecEnvSettings(Settings):
@@ -68,9 +68,9 @@ class SequenceVecEnv(VecEnv):
         self.steps = 0
         self.played: list[Experience] = []
         """The latest step of each task in play, with the observations as the task gave them."""
-        self.plays: list[Play] = []
+        self.plays: list[RolloutMetrics] = []
         """The raw rewards of the latest step, and the episodes that it finished."""
-        self._batches: list[EnvBatch] = []
+        self._batches: list[VectorEnv] = []
         self._started = time.time()
         super().__init__(self.settings.n_envs, self._observation_space(), self.sequence.tasks[0].actions)
         self.pool = EnvPool(self.settings.env_workers)
@@ -138,14 +138,16 @@ class SequenceVecEnv(VecEnv):
         dones = np.concatenate([experience.ended for experience in self.played])
         return self._observations(), rewards, dones, infos
 
-    def _step(self, batch: EnvBatch, actions: np.ndarray, at_boundary: bool, infos: list[dict[str, Any]]) -> Experience:
+    def _step(
+        self, batch: VectorEnv, actions: np.ndarray, at_boundary: bool, infos: list[dict[str, Any]]
+    ) -> Experience:
         """Step one task's envs, and append an info for each."""
-        task, board = batch.task, batch.board
-        before = board.observations.copy()
+        task, buffers = batch.task, batch.buffers
+        before = buffers.observations.copy()
         over = batch.step(actions)
-        reached, terminated = board.observations.copy(), board.terminated | board.life_lost
-        reached[over] = board.reached[over]
-        ended = terminated | board.truncated | at_boundary
+        reached, terminated = buffers.observations.copy(), buffers.terminated | buffers.life_lost
+        reached[over] = buffers.final_observations[over]
+        ended = terminated | buffers.truncated | at_boundary
         own: list[dict[str, Any]] = [
             {"task": task.name, "task_index": task.index, "segment": self.segment.index} for _ in range(batch.size)
         ]
@@ -153,23 +155,23 @@ class SequenceVecEnv(VecEnv):
             own[row]["terminal_observation"] = self._shown(reached[row, None], task)[0]
             own[row]["TimeLimit.truncated"] = not terminated[row]
         # As a Monitor reports them, and raw. An episode that the boundary cut short has no return.
-        self.plays.append(batch.take_play())
+        self.plays.append(batch.take_metrics())
         for row, (total, length, success) in zip(over, self.plays[-1].episodes, strict=True):
             own[row]["episode"] = {"r": total, "l": length, "t": round(time.time() - self._started, 6)}
             if success is not None:
                 own[row]["is_success"] = bool(success)
         infos += own
-        rewards = task.learning_rewards(board.rewards).astype(np.float32)
+        rewards = task.learning_rewards(buffers.rewards).astype(np.float32)
         number = self.schedule.task_number(task, self.segment)
         return Experience(number, batch.size, before, actions, rewards, reached, terminated, ended, source=task.index)
 
     def _open(self, segment: Segment) -> None:
         self._close_batches()
         self.segment = segment
-        self._batches += training_batches(segment, self.num_envs, self.pool, self.run_seed, self.steps)
+        self._batches += training_envs(segment, self.num_envs, self.pool, self.run_seed, self.steps)
 
     def _observations(self) -> np.ndarray:
-        return np.concatenate([self._shown(batch.board.observations, batch.task) for batch in self._batches])
+        return np.concatenate([self._shown(batch.buffers.observations, batch.task) for batch in self._batches])
 
     def _shown(self, observations: np.ndarray, task: Task) -> np.ndarray:
         if self.settings.task_identity == "none":

@@ -5,8 +5,8 @@ from pathlib import Path
 
 from clrl.common.errors import ConfigError
 from clrl.common.state import State
+from clrl.migrations import FORMAT_VERSION
 from clrl.runs.storage.folder import (
-    FORMAT_VERSION,
     PARTIAL,
     RunFolder,
     check_version,

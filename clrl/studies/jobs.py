@@ -14,16 +14,17 @@ from clrl.common.state import State
 from clrl.common.yaml_files import dump_yaml
 from clrl.config.experiment import MACHINE_KEYS
 from clrl.config.resolve import import_modules
-from clrl.envs.batch import EnvPool
-from clrl.envs.config import SequenceConfig
-from clrl.envs.sequence import Sequence
+from clrl.envs.vector.vector_env import EnvPool
 from clrl.evaluation.episodes import play_episodes, random_policy
 from clrl.evaluation.scoreboard import mean_and_error
+from clrl.migrations import FORMAT_VERSION
 from clrl.runs import api
-from clrl.runs.branching import beginning_of, train_beginning
-from clrl.runs.storage.folder import FORMAT_VERSION, RunFolder, write_json, write_text
+from clrl.runs.start.branching import beginning_of, train_beginning
+from clrl.runs.storage.folder import RunFolder, write_json, write_text
 from clrl.studies.folder import RANDOM_RESULTS, StudyFolder
 from clrl.studies.identity import digest, essence
+from clrl.tasks.config import SequenceConfig
+from clrl.tasks.sequence import Sequence
 
 _log = logging.getLogger("clrl")
 _FEWEST_RANDOM_EPISODES = 10

@@ -7,8 +7,8 @@ import numpy as np
 
 from clrl.common.state import State
 from clrl.evaluation.catalog import quantity
-from clrl.runs.loading import load_run
-from clrl.runs.measures import own_metrics
+from clrl.runs.records.measures import own_metrics
+from clrl.runs.stored_run import load_run
 from clrl.studies.config import StudyConfig
 from clrl.studies.folder import StudyFolder
 from clrl.studies.identity import digest, essence

@@ -5,9 +5,9 @@ from functools import lru_cache
 
 from clrl.common.state import State
 from clrl.config.experiment import parse_config
-from clrl.envs.config import SequenceConfig
-from clrl.envs.sequence import Sequence
 from clrl.studies.identity import without
+from clrl.tasks.config import SequenceConfig
+from clrl.tasks.sequence import Sequence
 
 
 def _reference(config: State, sequence: State, **changes: object) -> State:

@@ -12,9 +12,9 @@ from stable_baselines3.common.logger import Logger
 from stable_baselines3.common.type_aliases import ReplayBufferSamples
 
 from clrl.agents.ppo import Rollout
-from clrl.agents.replay import Transitions
-from clrl.agents.returns import generalized_advantages
-from clrl.learning.experience import Experience
+from clrl.data.experience import Experience
+from clrl.data.replay import Transitions
+from clrl.data.returns import generalized_advantages
 from tests.helpers import build, random_states, scramble, toy
 
 ROWS = 32
@@ -72,7 +72,7 @@ def test_ppo_update(env):
     model.train()
     experiment.agent.optimize([Rollout(0, states, actions, old_log_probs, advantages, returns)])
     assert_same_update(ours, theirs, before)
-    logged, expected = experiment.learner.ledger.take_means(), model.logger.name_to_value
+    logged, expected = experiment.learner.metrics.take_means(), model.logger.name_to_value
     assert 0.2 < expected["train/clip_fraction"] < 1
     assert logged["loss/policy"] == pytest.approx(expected["train/policy_gradient_loss"], abs=1e-5)
     assert logged["loss/value"] == pytest.approx(expected["train/value_loss"], rel=1e-4)

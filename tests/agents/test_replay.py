@@ -5,9 +5,9 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from clrl.agents.replay import ReplayBuffer
-from clrl.envs.spaces import ObservationFormat
-from clrl.learning.experience import Experience
+from clrl.data.experience import Experience
+from clrl.data.replay import ReplayBuffer
+from clrl.envs.spaces.formats import ObservationFormat
 
 GAMMA = 0.5
 

@@ -7,11 +7,11 @@ import torch
 
 from clrl.agents.collector import Collector
 from clrl.agents.ppo import Rollout, ppo_loss
-from clrl.agents.replay import Transitions
-from clrl.agents.returns import vtrace
-from clrl.agents.rewards import RewardNormalizer
-from clrl.envs.batch import EnvPool
-from clrl.learning.experience import Experience
+from clrl.data.experience import Experience
+from clrl.data.replay import Transitions
+from clrl.data.returns import vtrace
+from clrl.data.rewards import RewardNormalizer
+from clrl.envs.vector.vector_env import EnvPool
 from clrl.learning.objective import Objective
 from tests.helpers import IMAGE, build, random_experience, random_states, scramble, toy
 
@@ -44,7 +44,7 @@ def test_double_q_chooses_with_the_online_network_and_values_with_the_target():
     expected = torch.nn.functional.smooth_l1_loss(learner.network(states, 0).outputs["q"].raw[:, 0], wanted).item()
     zeros, ones = np.zeros(16, int), np.ones(16, np.float32)
     agent.optimize([Transitions(zeros, states.numpy(), zeros, ones, following.numpy(), 0.5 * ones)])
-    assert learner.ledger.take_means()["loss/td"] == pytest.approx(expected)
+    assert learner.metrics.take_means()["loss/td"] == pytest.approx(expected)
 
 
 def test_vtrace_equals_its_definition():

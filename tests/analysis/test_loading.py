@@ -4,11 +4,11 @@ import shutil
 import numpy as np
 import pytest
 
-from clrl.analysis.loading import load_study
+from clrl.analysis.study import load_study
 from clrl.common.errors import ConfigError
 from clrl.evaluation.catalog import AGAINST_OTHER_RUNS, OF_ONE_RUN
-from clrl.runs.loading import load_run
-from clrl.runs.measures import own_metrics
+from clrl.runs.records.measures import own_metrics
+from clrl.runs.stored_run import load_run
 from tests.studies.synthetic import config_of, write_manifest, write_run
 
 TASKS = ["a", "b"]

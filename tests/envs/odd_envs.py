@@ -6,8 +6,8 @@ import gymnasium as gym
 import numpy as np
 from gymnasium.spaces import Box, Dict, Discrete, MultiDiscrete
 
-from clrl.envs.config import SequenceConfig
-from clrl.envs.sequence import Sequence
+from clrl.tasks.config import SequenceConfig
+from clrl.tasks.sequence import Sequence
 
 
 def register(kind, max_episode_steps=None, **kwargs):

@@ -4,8 +4,8 @@ import numpy as np
 import pytest
 
 from clrl import ConfigError
-from clrl.envs.atari import LIFE_LOST, AtariGame, AtariOptions, find_game, reference_scores
 from clrl.envs.snapshots import restore_env, save_env
+from clrl.envs.suites.atari import LIFE_LOST, AtariGame, AtariOptions, find_game, reference_scores
 
 
 def play(env, steps, seed):

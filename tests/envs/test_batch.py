@@ -4,9 +4,9 @@ import numpy as np
 import pytest
 
 from clrl.common.state import join_state, split_state
-from clrl.envs.batch import EnvBatch, EnvError, EnvPool
-from clrl.envs.config import SequenceConfig
-from clrl.envs.sequence import Sequence
+from clrl.envs.vector.vector_env import EnvError, EnvPool, VectorEnv
+from clrl.tasks.config import SequenceConfig
+from clrl.tasks.sequence import Sequence
 
 
 def task(env, **keys):
@@ -14,7 +14,7 @@ def task(env, **keys):
 
 
 def opened(task, pool, size=3, first_seed=0):
-    envs = EnvBatch(task, size, pool)
+    envs = VectorEnv(task, size, pool)
     envs.reset({row: first_seed + row for row in range(size)})
     return envs
 
@@ -24,7 +24,7 @@ def play(envs, steps):
     space.seed(0)
     for _ in range(steps):
         ended = envs.step(np.array([space.sample() for _ in range(envs.size)]))
-        trace.append((envs.board.observations.tobytes(), envs.board.rewards.tolist(), ended.tolist()))
+        trace.append((envs.buffers.observations.tobytes(), envs.buffers.rewards.tolist(), ended.tolist()))
     return trace
 
 
@@ -32,9 +32,9 @@ def test_an_episode_ends_and_restarts_within_one_step():
     with EnvPool() as pool:
         envs = opened(task("tests.toys:Counter-v0", max_episode_steps=3), pool)
         play(envs, 3)
-        board = envs.board
-        assert board.truncated.all() and not board.terminated.any()
-        assert (board.reached[:, 1] == 3).all() and (board.observations[:, 1] == 0).all()
+        buffers = envs.buffers
+        assert buffers.truncated.all() and not buffers.terminated.any()
+        assert (buffers.final_observations[:, 1] == 3).all() and (buffers.observations[:, 1] == 0).all()
         assert envs.finished == [(3.0, 3, None)] * 3
 
 

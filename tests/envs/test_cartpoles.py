@@ -4,8 +4,8 @@ import numpy as np
 import pytest
 
 import clrl
-from clrl.envs.batch import EnvBatch, EnvPool
-from clrl.envs.cartpoles import CartPoleShard
+from clrl.envs.vector.cartpoles import CartPoleShard
+from clrl.envs.vector.vector_env import EnvPool, VectorEnv
 from tests.helpers import build, outcome, train_until
 
 CART = {"env": "CartPole-v1", "max_episode_steps": 15, "low": 0, "high": 15}
@@ -23,16 +23,22 @@ def config(*tasks):
 def played(task):
     rng, seen = np.random.default_rng(0), []
     with EnvPool() as pool:
-        envs = EnvBatch(task, 8, pool)
+        envs = VectorEnv(task, 8, pool)
         envs.reset({row: row for row in range(8)})
         for step in range(60):
             rows = [1, 2, 5] if step % 7 == 3 else None
             ended = envs.step(rng.integers(task.actions.n, size=3 if rows else 8), rows)
-            board = envs.board
-            columns = (board.observations, board.reached[ended], board.rewards, board.terminated, board.truncated)
+            buffers = envs.buffers
+            columns = (
+                buffers.observations,
+                buffers.final_observations[ended],
+                buffers.rewards,
+                buffers.terminated,
+                buffers.truncated,
+            )
             seen.append(np.concatenate(columns, axis=None))
             if step == 30:
-                state, envs = envs.state_dict(), EnvBatch(task, 8, pool)
+                state, envs = envs.state_dict(), VectorEnv(task, 8, pool)
                 envs.reset(dict.fromkeys(range(8), 99))
                 envs.load_state_dict(state)
         return np.concatenate(seen), envs.finished

@@ -10,11 +10,11 @@ import numpy as np
 import pytest
 
 from clrl.common.errors import ConfigError
-from clrl.envs.config import SequenceConfig
-from clrl.envs.data import mnist
-from clrl.envs.data.batches import ExampleStream, held_out_batches
-from clrl.envs.data.loading import load_dataset
-from clrl.envs.sequence import Sequence
+from clrl.envs.datasets import mnist
+from clrl.envs.datasets.batches import ExampleStream, held_out_batches
+from clrl.envs.datasets.examples import load_dataset
+from clrl.tasks.config import SequenceConfig
+from clrl.tasks.sequence import Sequence
 from tests import toy_data
 from tests.toy_data import blobs, idx_files, split
 

@@ -6,7 +6,7 @@ from matplotlib.figure import Figure
 from tensorboard.backend.event_processing.event_accumulator import EventAccumulator
 
 import clrl
-from clrl.envs.batch import EnvPool, training_batches
+from clrl.envs.vector.vector_env import EnvPool, training_envs
 from clrl.report.task_values import draw_values, values_by_seed
 from tests.envs.odd_envs import sequence_of
 from tests.helpers import outcome, toy, train_until
@@ -21,7 +21,7 @@ def test_ramped_friction_reaches_the_simulators_contacts():
     (segment,) = sequence_of(ANT, steps_per_task=400).segments
     felt = {}
     with EnvPool() as pool:
-        (envs,) = training_batches(segment, 2, pool, 0, 0)
+        (envs,) = training_envs(segment, 2, pool, 0, 0)
         for step in range(0, 400, 2):
             envs.step(np.zeros((2, 8)))
             if len(contacts := envs._shard.envs[1].unwrapped.data.contact.friction):
@@ -44,10 +44,10 @@ def test_a_ramped_mass_is_a_factor_on_the_original_model():
 def test_a_parameter_ramps_in_every_process(processes):
     (segment,) = sequence_of(LABEL, steps_per_task=40).segments
     with EnvPool(processes) as pool:
-        (envs,) = training_batches(segment, 2, pool, 0, 0)
+        (envs,) = training_envs(segment, 2, pool, 0, 0)
         for step in range(0, 40, 2):
             envs.step(np.zeros(2))
-            np.testing.assert_allclose(envs.board.observations[:, 0], -1 + step / 10, atol=1e-6)
+            np.testing.assert_allclose(envs.buffers.observations[:, 0], -1 + step / 10, atol=1e-6)
 
 
 def test_a_sequence_env_ramps_over_each_visit():

@@ -5,8 +5,8 @@ import pytest
 
 import clrl
 from clrl.cli.retention import print_retention
-from clrl.envs.batch import EnvBatch
-from clrl.runs.curves import read_evaluations, read_training
+from clrl.envs.vector.vector_env import VectorEnv
+from clrl.runs.records.curves import read_evaluations, read_training
 from tests.envs.odd_envs import Rig
 from tests.helpers import outcome, toy, train_until
 
@@ -24,8 +24,8 @@ def config(*tasks, steps=3200, cycles=1, **more):
 
 
 def test_an_endless_env_is_scored_by_its_reward_a_step_with_no_other_envs(out, monkeypatch):
-    opened, stock = [], EnvBatch.__init__
-    monkeypatch.setattr(EnvBatch, "__init__", lambda *arguments: opened.append(stock(*arguments)))
+    opened, stock = [], VectorEnv.__init__
+    monkeypatch.setattr(VectorEnv, "__init__", lambda *arguments: opened.append(stock(*arguments)))
     run = clrl.train(config(LIFE, log_every=32, evaluation={"every": 1600, "probe_states": 50}), out())
     assert len(opened) == 1
     rewards = run.scalars.query("tag == 'train/reward_per_step'").set_index("step")["value"]

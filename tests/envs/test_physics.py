@@ -3,9 +3,9 @@ import mujoco
 import numpy as np
 import pytest
 
-from clrl.envs.config import TaskConfig
-from clrl.envs.physics import LeanAnt
 from clrl.envs.recipes import make_recipe
+from clrl.envs.suites.mujoco import LeanAnt
+from clrl.tasks.config import TaskConfig
 
 ANT = {"include_cfrc_ext_in_observation": False, "contact_cost_weight": 0}
 

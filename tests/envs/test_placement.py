@@ -4,10 +4,10 @@ import sys
 
 import pytest
 
-from clrl.envs import placement
-from clrl.envs.batch import EnvBatch, EnvPool
-from clrl.envs.config import SequenceConfig
-from clrl.envs.sequence import Sequence
+from clrl.envs.vector import placement
+from clrl.envs.vector.vector_env import EnvPool, VectorEnv
+from clrl.tasks.config import SequenceConfig
+from clrl.tasks.sequence import Sequence
 
 pytestmark = pytest.mark.skipif(
     not hasattr(os, "sched_getaffinity") or len(os.sched_getaffinity(0)) < 2, reason="needs two cores on Linux"
@@ -24,7 +24,7 @@ def test_a_worker_gets_every_core_but_its_parents(monkeypatch):
     allowed = os.sched_getaffinity(0)
     (task,) = Sequence(SequenceConfig.parse({"tasks": ["CartPole-v1"]}), 0).tasks
     with EnvPool(2) as pool:
-        envs, (worker,) = EnvBatch(task, 2, pool), pool.workers_for(task, 2)
+        envs, (worker,) = VectorEnv(task, 2, pool), pool.workers_for(task, 2)
         for core in sorted(allowed)[:2]:
             monkeypatch.setattr(placement, "_current_core", lambda core=core: core)
             envs.reset({0: 0, 1: 1})

@@ -5,8 +5,8 @@ from gymnasium.utils.env_checker import check_env
 
 import clrl
 from clrl.common.presets import expand
-from clrl.envs.config import SequenceConfig
-from clrl.envs.sequence import Sequence
+from clrl.tasks.config import SequenceConfig
+from clrl.tasks.sequence import Sequence
 
 DRIFT = "tests.toys:Drift-v0"
 

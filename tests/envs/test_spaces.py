@@ -6,8 +6,8 @@ import pytest
 from gymnasium.spaces import Box, Dict, Discrete, MultiBinary, MultiDiscrete, Text, Tuple
 
 from clrl import ConfigError
-from clrl.envs.batch import EnvPool
-from clrl.envs.spaces import random_action
+from clrl.envs.spaces.formats import random_action
+from clrl.envs.vector.vector_env import EnvPool
 from tests.envs.odd_envs import Echo, register, sequence_of
 from tests.envs.test_batch import opened
 

@@ -4,7 +4,7 @@ import pytest
 
 from clrl import ConfigError
 from clrl.common.state import join_state, split_state
-from clrl.envs.batch import EnvPool
+from clrl.envs.vector.vector_env import EnvPool
 from tests.envs.odd_envs import sequence_of
 from tests.envs.test_batch import opened, play
 

@@ -9,7 +9,7 @@ from gymnasium.spaces import Box, Dict, Discrete, Text
 import clrl
 from clrl import ConfigError
 from clrl.common.state import join_state, split_state
-from clrl.envs.batch import EnvBatch, EnvPool
+from clrl.envs.vector.vector_env import EnvPool, VectorEnv
 from tests.envs.odd_envs import Echo, Rig, register, sequence_of
 from tests.envs.test_batch import opened, play
 from tests.helpers import toy
@@ -165,7 +165,7 @@ def test_global_generators_follow_an_envs_seed_and_are_kept_apart():
     for processes in (1, 2):
         with EnvPool(processes) as pool:
             traces.append(play(envs := opened(plan.tasks[0], pool), 10))
-            assert len(np.unique(envs.board.observations[:, :2])) == 6
+            assert len(np.unique(envs.buffers.observations[:, :2])) == 6
     assert traces[0] == traces[1] and not plan.warnings
     assert (np.random.rand(), random.random()) == expected
 
@@ -192,13 +192,13 @@ def test_success_counts_if_ever_and_is_success_as_last_given(key, reports, expec
     queue = []
     env = register(Echo, 3, spoil=lambda *result: (*result[:4], {key: queue.pop(0) if queue else None}))
     with EnvPool() as pool:
-        envs = EnvBatch(sequence_of(env).tasks[0], 1, pool)
+        envs = VectorEnv(sequence_of(env).tasks[0], 1, pool)
         envs.reset({0: 0})
         queue += reports
         play(envs, 3)
-        assert envs.board.success[0] == expected
+        assert envs.buffers.success[0] == expected
         play(envs, 1)
-        assert np.isnan(envs.board.success[0])
+        assert np.isnan(envs.buffers.success[0])
 
 
 def rig_config(exclusive, n_envs):

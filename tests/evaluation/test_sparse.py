@@ -8,7 +8,7 @@ from tensorboard.backend.event_processing.event_accumulator import EventAccumula
 
 import clrl
 from clrl.common.errors import Interrupted
-from clrl.runs.recorder import Recorder
+from clrl.runs.records.recorder import Recorder
 from clrl.runs.storage.checkpoints import Checkpoints
 from tests.helpers import toy
 

@@ -68,7 +68,7 @@ def test_the_first_figure_that_is_not_finite_is_named():
     learner.attach("broken", Broken(Settings(), learner, None))
     nudge(learner)
     with pytest.raises(RunError, match="loss/broken is NaN"):
-        learner.ledger.settle()
+        learner.metrics.settle()
 
 
 @pytest.mark.parametrize("is_reset", [True, False])

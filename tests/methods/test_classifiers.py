@@ -10,8 +10,8 @@ import clrl
 from clrl.agents.collector import Collector
 from clrl.learning.method import Visit
 from clrl.learning.objective import Objective
+from clrl.methods.parts.fitness import Fitness
 from clrl.methods.regularization.fromp import most_memorable
-from clrl.methods.structure.fitness import Fitness
 from tests.helpers import NEED_LABELS, build, outcome, toy, train_until
 from tests.toy_data import split
 
@@ -135,7 +135,7 @@ def test_brain_inspired_replay_adds_the_bounds_and_the_distillation(monkeypatch)
     old = torch.cat([course.finish(task)[1] for task in (0, 1)]).unique()
     teacher, feedback = course.learner.copy(), course.method.feedback
     states, labels = course.start(2)
-    monkeypatch.setattr("clrl.methods.rehearsal.feedback.normal", lambda _, shape, __: torch.full(shape, 0.5))
+    monkeypatch.setattr("clrl.methods.parts.feedback.normal", lambda _, shape, __: torch.full(shape, 0.5))
     drawn, generate = [], course.method.past_feedback.generate
     course.method.past_feedback.generate = lambda modes, *more: (
         drawn.extend((modes, generate(modes, *more))) or drawn[-1]

@@ -7,12 +7,12 @@ from scipy.optimize import minimize
 from torch.distributions import Categorical, kl_divergence
 
 import clrl
-from clrl.envs.spaces import ObservationFormat
+from clrl.envs.spaces.formats import ObservationFormat
 from clrl.learning.method import Step, Visit
+from clrl.methods.generators.bank import GeneratorBank, GeneratorSettings
+from clrl.methods.generators.gan import GAN, Predecessor
 from clrl.methods.rehearsal.dmc import centred
-from clrl.methods.rehearsal.gan import GAN, Predecessor
 from clrl.methods.rehearsal.gem import multipliers
-from clrl.methods.rehearsal.generator_bank import GeneratorBank, GeneratorSettings
 from clrl.nets.outputs import QValues
 from tests.helpers import build, nudge, random_experience, random_states, scramble, toy
 

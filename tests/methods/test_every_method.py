@@ -14,7 +14,7 @@ from clrl.agents.ppo import PPO
 from clrl.config.resolve import resolve_config
 from clrl.learning.method import Visit
 from clrl.methods.registry import find_method
-from clrl.runs.combination import attach_methods, check_combination
+from clrl.runs.compatibility import attach_methods, check_combination
 from tests.helpers import (
     CASES,
     IMAGE,
@@ -163,12 +163,12 @@ def visit_three_tasks(learner):
         for step in range(3):
             for method in learner.methods.values():
                 method.observe(random_experience(learner, 16, task, seed=step))
-            learner.ledger.record("loss/agent", torch.ones(()))
+            learner.metrics.record("loss/agent", torch.ones(()))
             nudge(learner, task, seed=step)
             for method in learner.methods.values():
                 method.round_end()
         learner.end_visit(visit)
-        assert learner.ledger.take_means()["train/gradient_norm"] < 1e6
+        assert learner.metrics.take_means()["train/gradient_norm"] < 1e6
         assert learner.parameters.values.isfinite().all() and not torch.equal(learner.parameters.values, before)
 
 

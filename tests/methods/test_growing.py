@@ -8,8 +8,8 @@ import torch
 
 import clrl
 from clrl.learning.method import Visit
+from clrl.methods.parts.fitness import Fitness
 from clrl.methods.structure.den import Phase
-from clrl.methods.structure.fitness import Fitness
 from clrl.methods.structure.pathnet import mutated
 from tests.helpers import IMAGE, build, nudge, random_experience, random_states, scramble, toy
 

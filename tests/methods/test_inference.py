@@ -8,7 +8,7 @@ import clrl
 from clrl.config.resolve import resolve_config
 from clrl.evaluation.inference import score_inference
 from clrl.methods.inference.forget_me_not import log_evidence, pooled_log_evidence
-from clrl.runs.restoring import restore
+from clrl.runs.start.restoring import restore
 from clrl.runs.storage.checkpoints import Checkpoints
 from tests.helpers import METHODS, build, digest, outcome, small, toy, train_until
 

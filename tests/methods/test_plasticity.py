@@ -191,11 +191,11 @@ def test_c_chain_scales_the_change_since_the_last_update_to_a_share_of_the_agent
         before, now = raws[-2:]
         kl = (before.softmax(1) * (before.log_softmax(1) - now.log_softmax(1))).sum()
         churns.append(float((now - before).square().mean() if agent == "dqn" else kl))
-        learner.ledger.record("loss/agent", torch.tensor(loss))
-        learner.ledger.take_means()
+        learner.metrics.record("loss/agent", torch.tensor(loss))
+        learner.metrics.take_means()
         nudge(learner, seed=len(raws))
     expected = share * (0.999 * 3 + 1) / (0.999 * churns[0] + churns[1]) * churns[1]
-    assert learner.ledger.take_means()["loss/c_chain"] == pytest.approx(expected, rel=2e-3)
+    assert learner.metrics.take_means()["loss/c_chain"] == pytest.approx(expected, rel=2e-3)
 
 
 def test_c_chain_acts_under_ppo_with_one_epoch(out):

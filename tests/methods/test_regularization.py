@@ -3,7 +3,7 @@ import pytest
 import torch
 
 from clrl.learning.method import Edit, Visit
-from clrl.methods.regularization.fisher import diagonal_fisher
+from clrl.methods.parts.fisher import diagonal_fisher
 from tests.helpers import IMAGE, build, nudge, random_experience, random_states, scramble, toy
 
 NETWORKS = {

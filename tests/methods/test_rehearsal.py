@@ -4,17 +4,17 @@ import torch
 from torch.distributions import Categorical, kl_divergence
 
 import clrl
-from clrl.envs.spaces import ObservationFormat
+from clrl.envs.spaces.formats import ObservationFormat
 from clrl.learning.method import Step, Visit
+from clrl.methods.generators.bank import GeneratorBank, GeneratorSettings
+from clrl.methods.generators.base import BATCH
+from clrl.methods.generators.feature_loss import FeatureLoss
+from clrl.methods.generators.gan import critic_loss
+from clrl.methods.generators.vae import VAE
+from clrl.methods.parts.distillation import Lesson
+from clrl.methods.parts.selection import gradient_matching, herding
+from clrl.methods.parts.transfer import TransferSettings, transfer
 from clrl.methods.rehearsal.agem import without_conflict
-from clrl.methods.rehearsal.distillation import Lesson
-from clrl.methods.rehearsal.feature_loss import FeatureLoss
-from clrl.methods.rehearsal.gan import critic_loss
-from clrl.methods.rehearsal.generator_bank import GeneratorBank, GeneratorSettings
-from clrl.methods.rehearsal.generators import BATCH
-from clrl.methods.rehearsal.selection import gradient_matching, herding
-from clrl.methods.rehearsal.transfer import TransferSettings, transfer
-from clrl.methods.rehearsal.vae import VAE
 from clrl.runs.storage.checkpoints import read_checkpoint
 from tests.helpers import (
     IMAGE,
@@ -224,7 +224,7 @@ def test_the_feature_loss_costs_three_passes_of_the_agent_for_each_state():
 
 
 def test_the_feature_loss_refuses_a_network_that_shows_no_activations(monkeypatch):
-    monkeypatch.setattr("clrl.methods.rehearsal.feature_loss.top_layers", lambda network: ["not predicted"])
+    monkeypatch.setattr("clrl.methods.generators.feature_loss.top_layers", lambda network: ["not predicted"])
     with pytest.raises(clrl.ConfigError, match="pseudo_rehearsal: feature_weight needs a network"):
         build(toy("ppo", {"pseudo_rehearsal": {"feature_weight": 1}}))
 

@@ -3,8 +3,8 @@ import pytest
 import torch
 
 import clrl
-from clrl.envs.spaces import ObservationFormat
-from clrl.methods.rehearsal.tiles import Tiles
+from clrl.envs.spaces.formats import ObservationFormat
+from clrl.methods.generators.tiles import Tiles
 from tests.helpers import IMAGE, build, outcome, toy, train_until
 
 pytestmark = pytest.mark.usefixtures("no_pictures")

@@ -11,7 +11,7 @@ from torch import nn
 import clrl
 from clrl.evaluation.probes import probe
 from clrl.nets.registry import ACTIVATIONS
-from clrl.runs.restoring import restore
+from clrl.runs.start.restoring import restore
 from tests.envs.odd_envs import Echo, register
 from tests.helpers import IMAGE, build, digest, nudge, outcome, random_states, toy, train_until
 

@@ -10,13 +10,13 @@ from matplotlib.collections import LineCollection, PolyCollection
 import clrl
 from clrl.analysis.comparison import compare
 from clrl.analysis.gathering import gather
-from clrl.analysis.loading import load_study
+from clrl.analysis.study import load_study
 from clrl.report import compass, matrices, points, scores, timelines
 from clrl.report.notes import notes_on
 from clrl.report.style import Style, house_style, new_figure, pages, styles_of
 from clrl.report.tables import detail_tables
 from clrl.report.writing import write_report
-from clrl.runs.curves import Curve
+from clrl.runs.records.curves import Curve
 from tests.studies.synthetic import config_of, write_manifest, write_run, write_study
 
 NAMES = ["<script>alert(1)</script>", r"=_$\frac{$ ../../日本"]

@@ -6,7 +6,7 @@ import pytest
 import torch
 
 import clrl
-from clrl.runs.restoring import restore
+from clrl.runs.start.restoring import restore
 from clrl.runs.storage.checkpoints import Checkpoints
 from tests.helpers import CASES, ROOT, build, outcome, small, toy, train_until
 

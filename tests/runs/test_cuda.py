@@ -6,7 +6,7 @@ import yaml
 
 import clrl
 from clrl.learning.learner import Learner
-from clrl.runs.restoring import restore
+from clrl.runs.start.restoring import restore
 from tests.helpers import AGENTS, CASES, IMAGE, build, outcome, toy, train_until
 
 pytestmark = [

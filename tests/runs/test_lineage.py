@@ -4,7 +4,7 @@ import pytest
 
 import clrl
 from clrl.config.resolve import resolve_config
-from clrl.runs.playing import Player
+from clrl.runs.player import Player
 from tests.helpers import build, toy
 
 pytestmark = pytest.mark.usefixtures("no_pictures")

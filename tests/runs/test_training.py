@@ -5,7 +5,7 @@ import pytest
 import torch
 
 import clrl
-from clrl.runs.restoring import restore
+from clrl.runs.start.restoring import restore
 from tests.helpers import AGENTS, build, digest, outcome, toy
 
 pytestmark = pytest.mark.usefixtures("no_pictures")

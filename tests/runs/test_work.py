@@ -7,9 +7,9 @@ import torch
 from threadpoolctl import threadpool_info
 
 import clrl
-from clrl.envs.batch import EnvPool
+from clrl.envs.vector.vector_env import EnvPool
 from clrl.evaluation.episodes import play_episodes
-from clrl.methods.regularization.fisher import diagonal_fisher
+from clrl.methods.parts.fisher import diagonal_fisher
 from clrl.nets.standard import StandardNetwork
 from tests.helpers import IMAGE, build, outcome, random_states, toy, train_until
 

@@ -101,7 +101,7 @@ def learn(tmp_path):
 def _no_pictures(monkeypatch):
     """Drawing TensorBoard's images takes longer than these runs do."""
     for name in ("matrix_summary", "samples_summary"):
-        monkeypatch.setattr(f"clrl.runs.dashboard.{name}", lambda *_: Summary())
+        monkeypatch.setattr(f"clrl.runs.records.dashboard.{name}", lambda *_: Summary())
 
 
 @pytest.fixture

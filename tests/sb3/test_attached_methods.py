@@ -12,9 +12,9 @@ from torch import nn
 
 import clrl
 from clrl import ConfigError
-from clrl.methods.plasticity.unit_reset import UnitReset, UnitResetSettings
+from clrl.methods.parts.unit_reset import UnitReset, UnitResetSettings
 from clrl.methods.registry import find_method
-from clrl.sb3.partner import Partner
+from clrl.sb3.attached_model import AttachedModel
 
 IMAGES = [{"env": "Sb3Noise-v0", "repeat": 2, "kwargs": {"shape": [2, 44, 44], "dtype": "uint8"}}]
 SMALL_CNN = {"features_extractor_kwargs": {"features_dim": 16}, "net_arch": [8]}
@@ -207,7 +207,7 @@ def test_a_reset_reaches_the_moments_and_the_target(make_env, make_model, learn,
 def test_every_unit_of_actor_and_critic_is_listed_with_all_its_readers(make_env, make_model, shared):
     env = make_env(IMAGES)
     model = make_model(PPO, env, "CnnPolicy", policy_kwargs=SMALL_CNN | {"share_features_extractor": shared})
-    network, states = Partner(model, env, {}).network, torch.tensor(env.reset())
+    network, states = AttachedModel(model, env, {}).network, torch.tensor(env.reset())
     assert len(network.units()) == (6 if shared else 10)
     for units in network.units():
         changed = copy.deepcopy(network)

@@ -12,7 +12,7 @@ import clrl
 from clrl import ConfigError, RunError
 from clrl.evaluation.episodes import episode_seeds
 from clrl.sb3 import ContinualCallback
-from clrl.sb3.partner import Partner
+from clrl.sb3.attached_model import AttachedModel
 
 PENDULUMS = ("Pendulum-v1", {"env": "Pendulum-v1", "name": "heavy", "kwargs": {"g": 15}})
 TASKS = {PPO: ("CartPole-v1", "Acrobot-v1"), DQN: ("CartPole-v1", "Acrobot-v1"), SAC: PENDULUMS}
@@ -78,7 +78,7 @@ def test_sacs_sampled_policy_is_its_own_distribution(make_env, make_model):
     env = make_env(PENDULUMS)
     model, states = make_model(SAC, env), torch.randn(5, 3)
     mean, log_std, _ = model.actor.get_action_dist_params(states)
-    network = Partner(model, env, {}).network
+    network = AttachedModel(model, env, {}).network
     output = network(states, 0).outputs["policy"]
     noise = np.random.default_rng(0).standard_normal((5, 1))
     expected = model.policy.unscale_action(np.tanh(mean.numpy(force=True) + log_std.exp().numpy(force=True) * noise))

@@ -10,7 +10,7 @@ import clrl
 from clrl import ConfigError
 from clrl.cli.main import main
 from clrl.nets.layers import Hidden
-from clrl.runs.restoring import restore
+from clrl.runs.start.restoring import restore
 from clrl.sb3.export import export_policy
 
 

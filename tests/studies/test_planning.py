@@ -7,8 +7,8 @@ from clrl.common.errors import ConfigError
 from clrl.common.yaml_files import dump_yaml
 from clrl.config.experiment import parse_config
 from clrl.config.resolve import resolve_config
-from clrl.envs.sequence import Sequence
 from clrl.studies.runner import check_plan, plan_study
+from clrl.tasks.sequence import Sequence
 
 BASE = {
     "sequence": {"steps_per_task": 100, "tasks": ["CartPole-v1", "Acrobot-v1"]},

@@ -3,7 +3,7 @@ import json
 import pytest
 
 import clrl
-from clrl.analysis.loading import load_study
+from clrl.analysis.study import load_study
 from clrl.common.errors import ConfigError
 from clrl.studies.executors import local
 from clrl.studies.executors.local import LocalExecutor

@@ -3,7 +3,7 @@
 import time
 from pathlib import Path
 
-from clrl.analysis.loading import load_study
+from clrl.analysis.study import load_study
 from clrl.common.yaml_files import dump_yaml
 
 EXPERIMENT = {

@@ -14,7 +14,7 @@ from clrl.common.state import State, split_state
 from clrl.learning.flat import FlatParameters
 from clrl.learning.optimizers.base import Optimizer, OptimizerSettings
 from clrl.learning.optimizers.registry import OPTIMIZERS
-from clrl.nets.global_generators import seeded_generators
+from clrl.nets.global_rngs import seeded_generators
 
 Factory = Callable[[list[Tensor]], torch.optim.Optimizer]
 # What torch's optimizers remember of each weight: directions start again at zero, and scales at their mean.

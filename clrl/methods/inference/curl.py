@@ -13,10 +13,10 @@ from torch import Tensor
 from clrl.common.state import State
 from clrl.learning.fitting import Fitter
 from clrl.learning.learner import Learner
+from clrl.methods.generators.architecture import seeded
 from clrl.methods.inference.inferrer import Inferrer
 from clrl.methods.inference.mixture import Mixture
 from clrl.methods.inference.settings import CURLSettings
-from clrl.methods.rehearsal.architecture import seeded
 
 _MEMORY = 0.98
 

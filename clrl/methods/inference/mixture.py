@@ -8,9 +8,9 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
-from clrl.envs.spaces import ObservationFormat
+from clrl.envs.spaces.formats import ObservationFormat
+from clrl.methods.generators.base import Generator, normal, uniform
 from clrl.methods.inference.settings import CURLSettings
-from clrl.methods.rehearsal.generators import Generator, normal, uniform
 
 # The decoder's assumed error. Vectors have no known range, so they are modelled after an arcsinh.
 _NOISE = 0.1

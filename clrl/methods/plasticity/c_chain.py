@@ -7,10 +7,10 @@ from torch import Tensor
 from clrl.common.errors import RunError
 from clrl.common.settings import Count, NonNegative, Settings
 from clrl.common.state import State
-from clrl.learning.experience import Experience
+from clrl.data.experience import Experience
+from clrl.data.store import Memory
 from clrl.learning.learner import Learner
 from clrl.learning.method import Method
-from clrl.methods.rehearsal.memory import Memory
 from clrl.nets.outputs import Output
 
 _AVERAGING_RATE = 1e-3
@@ -72,8 +72,8 @@ class CChain(Method[CChainSettings]):
 
     def _agent_loss(self) -> Tensor:
         for tag in _ACTING_LOSSES:
-            if tag in self.learner.ledger.latest:
-                return self.learner.ledger.latest[tag]
+            if tag in self.learner.metrics.latest:
+                return self.learner.metrics.latest[tag]
         raise RunError("c_chain follows the size of the agent's loss, so the agent must learn through `minimize`")
 
     def stored_bytes(self) -> int:

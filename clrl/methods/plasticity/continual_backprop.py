@@ -11,7 +11,7 @@ from clrl.common.settings import Real, Share, Whole
 from clrl.common.state import State
 from clrl.learning.learner import Learner
 from clrl.learning.method import Edit, Step
-from clrl.methods.plasticity.unit_reset import UnitReset, UnitResetSettings
+from clrl.methods.parts.unit_reset import UnitReset, UnitResetSettings
 from clrl.nets.network import Units
 
 

@@ -6,7 +6,7 @@ import torch
 from clrl.common.settings import NonNegative
 from clrl.learning.learner import Learner
 from clrl.learning.method import Edit
-from clrl.methods.regularization.quadratic import PenaltySettings, QuadraticPenalty
+from clrl.methods.parts.quadratic import PenaltySettings, QuadraticPenalty
 
 
 class L2InitSettings(PenaltySettings):

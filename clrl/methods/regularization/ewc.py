@@ -9,8 +9,8 @@ from clrl.common.settings import Count, NonNegative, Share, Whole
 from clrl.common.state import State
 from clrl.learning.learner import Learner
 from clrl.learning.method import Visit
-from clrl.methods.regularization.fisher import Variant, diagonal_fisher
-from clrl.methods.regularization.sampled import SampledPenalty, SampledPenaltySettings
+from clrl.methods.parts.fisher import Variant, diagonal_fisher
+from clrl.methods.parts.sampled import SampledPenalty, SampledPenaltySettings
 
 
 class EWCSettings(SampledPenaltySettings):

@@ -9,11 +9,11 @@ from torch import Tensor
 from clrl.common.errors import ConfigError
 from clrl.common.settings import Count, NonNegative, Positive, Settings
 from clrl.common.state import State
-from clrl.learning.experience import Experience
+from clrl.data.experience import Experience
+from clrl.data.reservoir import Reservoir
 from clrl.learning.learner import Learner
 from clrl.learning.method import Method, Visit
-from clrl.methods.regularization.fisher import diagonal_fisher
-from clrl.methods.reservoir import Reservoir
+from clrl.methods.parts.fisher import diagonal_fisher
 from clrl.nets.outputs import Categorical, Gaussian, Outputs
 
 _JITTER = 1e-6

@@ -8,14 +8,14 @@ from torch import Tensor
 
 from clrl.common.settings import Count, NonNegative, Settings
 from clrl.common.state import State
-from clrl.learning.experience import Experience
+from clrl.data.experience import Experience
+from clrl.data.reservoir import Reservoir
 from clrl.learning.learner import Learner
 from clrl.learning.method import Method, Visit
 from clrl.learning.model import Model
-from clrl.methods.regularization.fisher import diagonal_fisher
-from clrl.methods.regularization.sampled import steps_before_sample
-from clrl.methods.rehearsal.teacher import restored_model, saved_model
-from clrl.methods.reservoir import Reservoir
+from clrl.methods.parts.fisher import diagonal_fisher
+from clrl.methods.parts.sampled import steps_before_sample
+from clrl.methods.parts.teacher import restored_model, saved_model
 
 # Where no task has any Fisher, this makes the merge a plain mean.
 _FISHER_FLOOR = 1e-8

@@ -2,7 +2,7 @@
 
 from clrl.common.settings import NonNegative
 from clrl.learning.method import Visit
-from clrl.methods.regularization.quadratic import PenaltySettings, QuadraticPenalty
+from clrl.methods.parts.quadratic import PenaltySettings, QuadraticPenalty
 
 
 class L2Settings(PenaltySettings):

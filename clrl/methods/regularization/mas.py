@@ -5,7 +5,7 @@ from torch import Tensor
 from clrl.common.settings import NonNegative
 from clrl.learning.method import Visit
 from clrl.learning.per_sample import gradient_moment
-from clrl.methods.regularization.sampled import SampledPenalty, SampledPenaltySettings
+from clrl.methods.parts.sampled import SampledPenalty, SampledPenaltySettings
 from clrl.nets.outputs import Outputs
 
 

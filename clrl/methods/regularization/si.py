@@ -7,7 +7,7 @@ from clrl.common.settings import NonNegative, Positive
 from clrl.common.state import State
 from clrl.learning.learner import Learner
 from clrl.learning.method import Edit, Step, Visit
-from clrl.methods.regularization.quadratic import PenaltySettings, QuadraticPenalty
+from clrl.methods.parts.quadratic import PenaltySettings, QuadraticPenalty
 
 
 class SISettings(PenaltySettings):

@@ -34,6 +34,6 @@ class AGEM(Rehearsal):
 
     def project(self, gradient: Tensor) -> None:
         if (memory_loss := super().loss()) is not None:
-            self.learner.ledger.record("loss/agem", memory_loss.detach())
+            self.learner.metrics.record("loss/agem", memory_loss.detach())
             has_moved = memory_loss.detach() > UNCHANGED * self.settings.strength
             gradient.copy_(without_conflict(gradient, self.learner.gradient_of(memory_loss) * has_moved))

@@ -13,17 +13,17 @@ from torch import Tensor
 from clrl.common.errors import ConfigError
 from clrl.common.settings import Count, NonNegative, Positive, Real, Settings
 from clrl.common.state import State
-from clrl.envs.spaces import action_size
+from clrl.data.experience import Experience
+from clrl.envs.spaces.formats import action_size
 from clrl.learning.costs import TRAINING_PASSES
-from clrl.learning.experience import Experience
 from clrl.learning.fitting import Fitter
 from clrl.learning.learner import Learner
 from clrl.learning.method import Edit, Method, Need, Step, Visit
 from clrl.learning.model import Model
 from clrl.learning.objective import Objective
-from clrl.methods.rehearsal.features import FeatureSpace
-from clrl.methods.rehearsal.feedback import Feedback
-from clrl.methods.rehearsal.teacher import restored_model, saved_model
+from clrl.methods.parts.features import FeatureSpace
+from clrl.methods.parts.feedback import Feedback
+from clrl.methods.parts.teacher import restored_model, saved_model
 from clrl.nets.network import Prediction, top_layers
 
 

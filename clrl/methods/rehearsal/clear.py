@@ -6,11 +6,11 @@ from torch import Tensor
 
 from clrl.common.settings import Count, NonNegative, Settings
 from clrl.common.state import State
-from clrl.learning.experience import Experience, Replay
+from clrl.data.experience import Experience, Replay
+from clrl.data.store import Memory
 from clrl.learning.learner import Learner
 from clrl.learning.method import Method
-from clrl.methods.rehearsal.distillation import distillation_loss
-from clrl.methods.rehearsal.memory import Memory
+from clrl.methods.parts.distillation import distillation_loss
 
 _TRANSITION = ("observations", "actions", "rewards", "next_observations", "terminated", "ended")
 

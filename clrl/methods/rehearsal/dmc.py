@@ -9,10 +9,10 @@ from clrl.common.state import State
 from clrl.learning.learner import Learner
 from clrl.learning.method import Visit
 from clrl.learning.model import Model
-from clrl.methods.rehearsal.consolidation import Consolidation
-from clrl.methods.rehearsal.distillation import Lesson
-from clrl.methods.rehearsal.generators import Noise
-from clrl.methods.rehearsal.transfer import FitSettings, fit
+from clrl.methods.generators.base import Noise
+from clrl.methods.parts.consolidation import Consolidation
+from clrl.methods.parts.distillation import Lesson
+from clrl.methods.parts.transfer import FitSettings, fit
 from clrl.nets.outputs import Categorical, Output, Outputs
 
 

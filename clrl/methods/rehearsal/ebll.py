@@ -14,8 +14,8 @@ from clrl.learning.costs import TRAINING_PASSES
 from clrl.learning.fitting import Fitter
 from clrl.learning.learner import Learner
 from clrl.learning.method import Visit
-from clrl.methods.rehearsal.architecture import seeded
-from clrl.methods.rehearsal.distillation import distillation_loss
+from clrl.methods.generators.architecture import seeded
+from clrl.methods.parts.distillation import distillation_loss
 from clrl.methods.rehearsal.lwf import LearningWithoutForgetting, LwFSettings
 from clrl.nets.network import Prediction
 

@@ -3,13 +3,13 @@
 import numpy as np
 
 from clrl.common.state import State
-from clrl.learning.experience import Experience
+from clrl.data.experience import Experience
 from clrl.learning.learner import Learner
 from clrl.learning.method import Method, Need, Visit
 from clrl.learning.model import Model
-from clrl.methods.rehearsal.exemplars import Exemplars, ExemplarSettings
-from clrl.methods.rehearsal.teacher import restored_model, saved_model
-from clrl.methods.rehearsal.transfer import TransferSettings, transfer
+from clrl.methods.parts.exemplars import Exemplars, ExemplarSettings
+from clrl.methods.parts.teacher import restored_model, saved_model
+from clrl.methods.parts.transfer import TransferSettings, transfer
 
 
 class GDumbSettings(ExemplarSettings, TransferSettings):

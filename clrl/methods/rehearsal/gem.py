@@ -39,7 +39,7 @@ class GEM(Rehearsal):
         if not losses:
             return
         means = torch.stack([each.mean() for each in losses])
-        self.learner.ledger.record("loss/gem", weight * means.detach().mean())
+        self.learner.metrics.record("loss/gem", weight * means.detach().mean())
         if not (moved := [self.learner.gradient_of(weight * each) for each in means if each > UNCHANGED]):
             return
         references = torch.stack(moved).double()

@@ -10,15 +10,15 @@ from torch import Tensor
 from clrl.common.errors import ConfigError
 from clrl.common.settings import Count, Settings
 from clrl.common.state import State
-from clrl.envs.spaces import action_size
-from clrl.learning.experience import Experience
+from clrl.data.experience import Experience
+from clrl.data.reservoir import Reservoir
+from clrl.envs.spaces.formats import action_size
 from clrl.learning.learner import Learner
 from clrl.learning.method import Method, Visit
 from clrl.learning.model import Model
 from clrl.learning.objective import Objective
-from clrl.methods.rehearsal.selection import herding
-from clrl.methods.rehearsal.teacher import restored_model, saved_model
-from clrl.methods.reservoir import Reservoir
+from clrl.methods.parts.selection import herding
+from clrl.methods.parts.teacher import restored_model, saved_model
 from clrl.nets.network import top_layers
 from clrl.nets.outputs import Outputs
 
@@ -78,7 +78,7 @@ class ICaRL(Method[ICaRLSettings]):
         def gradients(outputs: Outputs) -> dict[str, Tensor]:
             logits = outputs[self._output].raw
             loss = F.binary_cross_entropy_with_logits(logits, targets, reduction="sum") / len(logits)
-            learner.ledger.record("loss/agent", loss)
+            learner.metrics.record("loss/agent", loss)
             return {self._output: (logits.sigmoid() - targets) / len(logits)}
 
         return Objective(objective.task, states, gradients, labels)

@@ -5,8 +5,8 @@ from torch import Tensor
 
 from clrl.common.settings import Count, Positive
 from clrl.learning.learner import Learner
-from clrl.methods.rehearsal.distillation import DistillationSettings, Lesson
-from clrl.methods.rehearsal.teacher import TeacherDistillation
+from clrl.methods.parts.distillation import DistillationSettings, Lesson
+from clrl.methods.parts.teacher import TeacherDistillation
 
 
 class LwFSettings(DistillationSettings):

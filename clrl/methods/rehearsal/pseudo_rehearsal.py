@@ -12,12 +12,12 @@ from clrl.common.settings import Count, NonNegative
 from clrl.common.state import State
 from clrl.learning.learner import Learner
 from clrl.learning.method import Need, Visit
+from clrl.methods.generators.bank import GeneratorBank, GeneratorSettings
+from clrl.methods.generators.feature_loss import FeatureLoss
 from clrl.methods.inference.inferrer import INFERRER
-from clrl.methods.rehearsal.distillation import DistillationSettings, Lesson
-from clrl.methods.rehearsal.feature_loss import FeatureLoss
-from clrl.methods.rehearsal.features import FeatureSpace
-from clrl.methods.rehearsal.generator_bank import GeneratorBank, GeneratorSettings
-from clrl.methods.rehearsal.teacher import TeacherDistillation
+from clrl.methods.parts.distillation import DistillationSettings, Lesson
+from clrl.methods.parts.features import FeatureSpace
+from clrl.methods.parts.teacher import TeacherDistillation
 from clrl.nets.network import Prediction
 
 

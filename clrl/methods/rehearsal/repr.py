@@ -10,10 +10,10 @@ from clrl.common.state import State
 from clrl.learning.learner import Learner
 from clrl.learning.method import Visit
 from clrl.learning.model import Model
-from clrl.methods.rehearsal.consolidation import Consolidation
-from clrl.methods.rehearsal.distillation import Lesson
-from clrl.methods.rehearsal.generator_bank import GeneratorBank, GeneratorSettings
-from clrl.methods.rehearsal.transfer import TransferSettings, transfer
+from clrl.methods.generators.bank import GeneratorBank, GeneratorSettings
+from clrl.methods.parts.consolidation import Consolidation
+from clrl.methods.parts.distillation import Lesson
+from clrl.methods.parts.transfer import TransferSettings, transfer
 
 
 class RePRSettings(GeneratorSettings, TransferSettings):

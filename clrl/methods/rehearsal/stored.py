@@ -5,11 +5,11 @@ from typing import ClassVar
 import numpy as np
 
 from clrl.common.state import State
-from clrl.learning.experience import Experience
+from clrl.data.experience import Experience
 from clrl.learning.learner import Learner
 from clrl.learning.method import Need, Visit
-from clrl.methods.rehearsal.distillation import Distillation, DistillationSettings, Lesson
-from clrl.methods.rehearsal.exemplars import Exemplars, ExemplarSettings
+from clrl.methods.parts.distillation import Distillation, DistillationSettings, Lesson
+from clrl.methods.parts.exemplars import Exemplars, ExemplarSettings
 
 
 class RehearsalSettings(ExemplarSettings, DistillationSettings):

@@ -11,12 +11,12 @@ from torch import Tensor
 from clrl.common.errors import ConfigError
 from clrl.common.settings import NonNegative, Real, Settings, Share
 from clrl.common.state import State
-from clrl.learning.experience import Experience
+from clrl.data.experience import Experience
 from clrl.learning.learner import Learner
 from clrl.learning.method import Edit, Method, Visit
-from clrl.methods.structure.fitness import Fitness
-from clrl.methods.structure.growth import GrowingLayer, GrowingNetwork
-from clrl.methods.structure.isolation import Isolation
+from clrl.methods.parts.fitness import Fitness
+from clrl.methods.parts.growing_network import GrowingLayer, GrowingNetwork
+from clrl.methods.parts.isolation import Isolation
 from clrl.nets.blueprint import Blueprint
 from clrl.nets.network import Network
 

@@ -10,10 +10,10 @@ from torch import Tensor, nn
 
 from clrl.common.errors import ConfigError, RunError
 from clrl.common.settings import NonNegative, Positive, Real, Settings
-from clrl.learning.experience import Experience
+from clrl.data.experience import Experience
 from clrl.learning.learner import Learner
 from clrl.learning.method import Edit, Step, Visit
-from clrl.methods.structure.isolation import Isolation
+from clrl.methods.parts.isolation import Isolation
 from clrl.nets.blueprint import Blueprint
 from clrl.nets.layers import Hidden, by_channel
 from clrl.nets.network import Network

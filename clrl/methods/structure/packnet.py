@@ -10,9 +10,9 @@ from torch import Tensor
 from clrl.common.errors import ConfigError
 from clrl.common.settings import Real, Settings
 from clrl.common.state import State
-from clrl.learning.experience import Experience
+from clrl.data.experience import Experience
 from clrl.learning.method import Edit, Visit
-from clrl.methods.structure.isolation import Isolation
+from clrl.methods.parts.isolation import Isolation
 from clrl.nets.blueprint import Blueprint
 from clrl.nets.layers import Hidden
 from clrl.nets.network import Network

@@ -10,11 +10,11 @@ from torch import Tensor, nn
 
 from clrl.common.settings import Count, Positive, Settings
 from clrl.common.state import State
-from clrl.learning.experience import Experience
+from clrl.data.experience import Experience
 from clrl.learning.learner import Learner
 from clrl.learning.method import Edit, Method, Visit
-from clrl.methods.structure.fitness import Fitness
-from clrl.methods.structure.isolation import Isolation
+from clrl.methods.parts.fitness import Fitness
+from clrl.methods.parts.isolation import Isolation
 from clrl.nets.blueprint import Blueprint
 from clrl.nets.layers import Hidden
 from clrl.nets.network import Network, Units

@@ -14,11 +14,11 @@ from clrl.learning.learner import Learner
 from clrl.learning.method import Visit
 from clrl.learning.model import Model
 from clrl.learning.optimizers.base import OptimizerSettings
+from clrl.methods.parts.consolidation import Consolidation
+from clrl.methods.parts.distillation import Lesson, distillation_loss
+from clrl.methods.parts.fisher import diagonal_fisher
+from clrl.methods.parts.transfer import TransferSettings
 from clrl.methods.regularization.ewc import EWC, EWCSettings
-from clrl.methods.regularization.fisher import diagonal_fisher
-from clrl.methods.rehearsal.consolidation import Consolidation
-from clrl.methods.rehearsal.distillation import Lesson, distillation_loss
-from clrl.methods.rehearsal.transfer import TransferSettings
 from clrl.methods.structure.progressive import lateral_into
 from clrl.nets.blueprint import Blueprint
 from clrl.nets.network import Network, Prediction
@@ -101,7 +101,7 @@ class ProgressCompress(Consolidation[ProgressCompressSettings]):
             base.optimizer.learning_rate = settings.learning_rate * (1 - step / settings.transfer_steps)
             batch = lesson.rows(learner.tensor(self.rng.integers(len(states), size=settings.batch_size)))
             base.minimize(batch.states, visit.task, partial(self._divergence, batch))
-        learner.ledger.add("loss/transfer", base.ledger.take_means()["loss/agent"])
+        learner.metrics.add("loss/transfer", base.metrics.take_means()["loss/agent"])
         if not visit.is_last:
             # The exact Fisher reads no actions.
             fisher = diagonal_fisher(base, visit.task, states, states[:0], self.rng)

@@ -7,7 +7,7 @@ import numpy as np
 from torch import Tensor, nn
 
 from clrl.common.settings import Settings
-from clrl.methods.structure.isolation import Isolation
+from clrl.methods.parts.isolation import Isolation
 from clrl.nets.blueprint import Blueprint
 from clrl.nets.network import Network, Prediction, Units
 from clrl.nets.standard import StandardNetwork

@@ -10,7 +10,7 @@ from torch import Tensor
 from clrl.common.errors import ConfigError
 from clrl.common.settings import Real, Settings
 from clrl.common.state import State
-from clrl.learning.experience import Experience
+from clrl.data.experience import Experience
 from clrl.learning.learner import Learner
 from clrl.learning.method import Method
 from clrl.nets.blueprint import Blueprint

@@ -15,8 +15,9 @@ from safetensors import SafetensorError
 
 from clrl.common.errors import ConfigError
 from clrl.common.state import State, join_state, split_state
+from clrl.migrations import FORMAT_VERSION, upgraded_checkpoint
 from clrl.runs.storage.checksums import checksum
-from clrl.runs.storage.folder import FORMAT_VERSION, PARTIAL, check_version, replacing, sync
+from clrl.runs.storage.folder import PARTIAL, check_version, replacing, sync
 
 _STATE, _ARRAYS, _MANIFEST = "state.json", "arrays.safetensors", "manifest.json"
 _STOPGAP = "-unevaluated"
@@ -58,7 +59,7 @@ def read_checkpoint(path: Path) -> State:
         tensors = safetensors.torch.load_file(path / _ARRAYS)
         arrays = [tensors[str(index)].numpy() for index in range(len(tensors))]
         arrays = [array if array.nbytes > 2**24 else array.copy() for array in arrays]
-        return join_state(json.loads((path / _STATE).read_bytes()), arrays, torch.from_numpy)
+        state = join_state(json.loads((path / _STATE).read_bytes()), arrays, torch.from_numpy)
     except ConfigError:
         raise
     except (FileNotFoundError, ValueError, KeyError, TypeError, SafetensorError) as error:
@@ -66,6 +67,7 @@ def read_checkpoint(path: Path) -> State:
     except OSError as error:
         # Such an error may pass, so it is no reason to give the checkpoint up.
         raise ConfigError(f"{path} cannot be read: {error}") from error
+    return upgraded_checkpoint(state, manifest["format_version"])
 
 
 def is_checkpoint(path: Path) -> bool:

@@ -13,8 +13,8 @@ from filelock import FileLock, Timeout
 from clrl.common.errors import ConfigError
 from clrl.common.state import State
 from clrl.common.yaml_files import dump_yaml, read_yaml
+from clrl.migrations import FORMAT_VERSION, upgraded_config
 
-FORMAT_VERSION = 1
 _LOCK = ".lock"
 PARTIAL = ".partial"
 
@@ -154,7 +154,7 @@ class RunFolder:
         return (read_if_whole(self.provenance) or {}).get("starts", [])
 
     def read_config(self) -> State:
-        return read_yaml(self.config)
+        return upgraded_config(read_yaml(self.config))
 
     def read_results(self) -> State:
         """A run that was killed in its first moments has no file yet. A damaged file counts as none, provided that

@@ -10,10 +10,11 @@ from pydantic import BaseModel, ConfigDict, ValidationError, model_validator
 
 from clrl.common.errors import ConfigError
 from clrl.common.state import State
-from clrl.envs.config import Ramp
 from clrl.evaluation import metrics as formulas
 from clrl.evaluation.metrics import Row, known, normalized
-from clrl.runs.storage.folder import FORMAT_VERSION, check_version
+from clrl.migrations import FORMAT_VERSION, upgraded_results
+from clrl.runs.storage.folder import check_version
+from clrl.tasks.config import Ramp
 
 Entries = list[float | None]
 """One number for each task, or None where there is none."""
@@ -180,9 +181,9 @@ def _stored(values: np.ndarray, is_compact: bool) -> Row:
 
 
 def parse_results(data: State, path: Path) -> Results:
-    """The record in a results.json of any format version so far. When the format changes, migrate here."""
+    """The record in a results.json of any format version so far."""
     check_version(data, path)
-    fields = {key: value for key, value in data.items() if key not in ("format_version", *_DERIVED)}
+    fields = {key: value for key, value in upgraded_results(data).items() if key not in ("format_version", *_DERIVED)}
     try:
         return Results.model_validate(fields)
     except ValidationError as error:

@@ -1,0 +1,1 @@
+"""Experience: the batch of a round, replay, stored rows and returns."""

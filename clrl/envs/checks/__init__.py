@@ -1,0 +1,1 @@
+"""Finding what is wrong with an env, before training and during it."""

@@ -1,0 +1,1 @@
+"""The one format in which an agent sees every task's observations and actions."""

@@ -1,0 +1,1 @@
+"""What Atari, MuJoCo and the optional suites need beyond gymnasium's interface."""

@@ -1,0 +1,1 @@
+"""Back ends that step many copies of a task at once."""

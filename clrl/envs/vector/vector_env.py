@@ -1,0 +1,249 @@
+"""Many copies of one task, stepped together, here and in worker processes."""
+
+import itertools
+import math
+import mmap
+import os
+import tempfile
+import traceback
+from collections.abc import Iterator, Mapping
+from typing import Any, NamedTuple, Self
+
+import numpy as np
+
+from clrl.common.errors import RunError
+from clrl.common.seeding import derive_seed
+from clrl.common.state import State
+from clrl.envs.checks.watchdog import Watchdog
+from clrl.envs.vector.cartpoles import CartPoleShard
+from clrl.envs.vector.shard import EnvBuffers, Shard
+from clrl.envs.vector.workers import Worker, WorkerError
+from clrl.tasks.sequence import Segment
+from clrl.tasks.task import Task
+
+# Starting a worker and loading its envs is slower than any step.
+_START_SECONDS = 120.0
+
+
+class EnvError(RunError):
+    """An env raised, hung, or returned something that is not a number."""
+
+
+class Finished(NamedTuple):
+    total: float
+    """The raw return."""
+    length: int
+    success: float | None
+
+
+class RolloutMetrics(NamedTuple):
+    """A stretch of training on one task."""
+
+    task: Task
+    steps: int
+    reward: float
+    """The sum of the raw rewards."""
+    episodes: list[Finished]
+
+
+class EnvPool:
+    """The processes that step a run's envs: this one, and workers that start when first needed."""
+
+    def __init__(self, processes: int = 1, timeout: float = 300.0, simulators_only: bool = False) -> None:
+        self.timeout = timeout
+        self.watchdog = Watchdog(timeout)
+        self.keys = itertools.count()
+        self.warnings: list[str] = []
+        """What was found while stepping that may make a result misleading. Each is listed once."""
+        self._processes = processes
+        self._simulators_only = simulators_only
+        self._workers: list[Worker] = []
+
+    def workers_for(self, task: Task, size: int) -> list[Worker]:
+        if self._simulators_only and not task.recipe.is_simulator:
+            return []
+        count = min(self._processes, size) - 1
+        self._workers += [Worker() for _ in range(count - len(self._workers))]
+        return self._workers[:count]
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.watchdog.close()
+        while self._workers:
+            self._workers.pop().close()
+
+
+class VectorEnv:
+    """An episode that ends is reset within the same step, so no false transition is ever made."""
+
+    def __init__(self, task: Task, size: int, pool: EnvPool) -> None:
+        self.task, self.size = task, size
+        self.steps = 0
+        """Steps begun since this batch was built, so that an error can name its step."""
+        self.finished: list[Finished] = []
+        """The episodes that have ended since the last `take_metrics`."""
+        self._earned, self._steps_taken = np.zeros(size), 0
+        self._returns = np.zeros(size)
+        self._lengths = np.zeros(size, np.int64)
+        self._ended: np.ndarray = np.zeros(0, np.int64)
+        self._stepping: list[int] | None = None
+        self._ramp: tuple[int, int, int] | None = None
+        self._pool, self._key = pool, next(pool.keys)
+        shard = CartPoleShard if CartPoleShard.fits(task, size) else Shard
+        self._workers = pool.workers_for(task, size) if shard is Shard else []
+        stride, nbytes = len(self._workers) + 1, EnvBuffers.nbytes(task, size)
+        with _anonymous_file() as file:
+            file.truncate(nbytes)
+            self.buffers = EnvBuffers(task, size, mmap.mmap(file.fileno(), nbytes))
+            self.buffers.progress[:] = task.recipe.progress
+            for first, worker in enumerate(self._workers, 1):
+                worker.open(self._key, task, size, range(first, size, stride), file.fileno())
+        try:
+            self._shard = shard(task, range(0, size, stride), self.buffers)
+            for worker in self._workers:
+                worker.receive(max(pool.timeout, _START_SECONDS))
+        except Exception as error:
+            raise self._failure(error) from error
+
+    def follow_ramps(self, done: int, total: int, sharing: int = 1) -> None:
+        """Move the task's ramps with each step, in a visit of `total` steps that `sharing` tasks take turns in."""
+        if self.task.recipe.ramps:
+            self._ramp = (done - self.steps * sharing, total, sharing)
+            self.buffers.progress[:] = min(1.0, done / total)
+
+    def reset(self, seeds: Mapping[int, int]) -> None:
+        """Start a new episode in each listed row, from its seed."""
+        self._call("reset", seeds)
+        self._returns[list(seeds)] = self._lengths[list(seeds)] = 0
+        self.buffers.success[list(seeds)] = np.nan
+        self._check_finite()
+
+    def step(self, actions: np.ndarray, rows: list[int] | None = None) -> np.ndarray:
+        self.send(actions, rows)
+        return self.receive()
+
+    def send(self, actions: np.ndarray, rows: list[int] | None = None) -> None:
+        buffers = self.buffers
+        stepped = slice(None) if rows is None else rows
+        buffers.actions[stepped] = actions
+        if self._ramp is not None:
+            before, total, sharing = self._ramp
+            buffers.progress[:] = min(1.0, (before + self.steps * sharing) / total)
+        self.steps += len(actions)
+        if len(self._ended):
+            buffers.success[self._ended] = np.nan
+        if rows is not None:
+            buffers.rewards[:] = buffers.terminated[:] = buffers.truncated[:] = 0
+        self._stepping = rows
+        self._send("step", rows)
+
+    def receive(self) -> np.ndarray:
+        buffers, rows = self.buffers, self._stepping
+        stepped = slice(None) if rows is None else rows
+        self._report(self._receive("step", rows))
+        self._returns += buffers.rewards
+        self._earned += buffers.rewards
+        self._lengths[stepped] += 1
+        self._check_finite()
+        (ended,) = (buffers.terminated | buffers.truncated).nonzero()
+        for row in ended.tolist():
+            if not np.isfinite(buffers.final_observations[row]).all():
+                raise self._not_finite("an observation")
+            self.finished.append(Finished(float(self._returns[row]), int(self._lengths[row]), self.success(row)))
+            self._returns[row] = self._lengths[row] = 0
+        self._ended = ended
+        return ended
+
+    def success(self, row: int) -> float | None:
+        """What the episode that took the row's last step has reported, if anything."""
+        reported = float(self.buffers.success[row])
+        return None if math.isnan(reported) else reported
+
+    def take_metrics(self) -> RolloutMetrics:
+        """What was played since the last call."""
+        play = RolloutMetrics(self.task, self.steps - self._steps_taken, float(self._earned.sum()), self.finished)
+        self.finished, self._earned[:], self._steps_taken = [], 0, self.steps
+        return play
+
+    def state_dict(self) -> State | None:
+        """None if this env cannot be saved."""
+        if self.task.unsaveable:
+            return None
+        envs = {row: state for states in self._call("save", None) for row, state in states.items()}
+        success = self.buffers.success.copy()
+        success[self._ended] = np.nan
+        return {
+            "success": success,
+            "envs": envs,
+            "observations": self.buffers.observations.copy(),
+            "returns": self._returns.copy(),
+            "lengths": self._lengths.copy(),
+        }
+
+    def load_state_dict(self, state: State) -> None:
+        """Continue the saved episodes in a batch that has been reset."""
+        self._call("restore", state["envs"])
+        self.buffers.observations[:] = state["observations"]
+        self._returns[:], self._lengths[:] = state["returns"], state["lengths"]
+        self.buffers.success[:] = state.get("success", np.nan)
+
+    def close(self) -> None:
+        self._report(self._call("close", None))
+
+    def _report(self, replies: list[list[str]]) -> None:
+        for finding in itertools.chain.from_iterable(replies):
+            if (warning := f"Task {self.task.name!r}: {finding}") not in self._pool.warnings:
+                self._pool.warnings.append(warning)
+
+    def _call(self, command: str, argument: Any) -> list[Any]:
+        self._send(command, argument)
+        return self._receive(command, argument)
+
+    def _send(self, command: str, argument: Any) -> None:
+        try:
+            for worker in self._workers:
+                worker.send(self._key, command, argument)
+        except Exception as error:
+            raise self._failure(error) from error
+
+    def _receive(self, command: str, argument: Any) -> list[Any]:
+        """This process does its own share while the workers do theirs."""
+        try:
+            with self._pool.watchdog:
+                replies = [getattr(self._shard, command)(argument)]
+            return replies + [worker.receive(self._pool.timeout) for worker in self._workers]
+        except Exception as error:
+            raise self._failure(error) from error
+
+    def _failure(self, error: Exception) -> EnvError:
+        cause = error if isinstance(error, WorkerError) else f"the env raised:\n{traceback.format_exc()}"
+        return EnvError(f"task {self.task.name!r}: {cause}".rstrip())
+
+    def _check_finite(self) -> None:
+        buffers = self.buffers
+        if not np.isfinite(buffers.rewards).all():
+            raise self._not_finite("a reward")
+        if buffers.observations.dtype != np.uint8 and not np.isfinite(buffers.observations).all():
+            raise self._not_finite("an observation")
+
+    def _not_finite(self, source: str) -> EnvError:
+        return EnvError(f"task {self.task.name!r}: the env returned {source} that is NaN or infinite")
+
+
+def training_envs(segment: Segment, n_envs: int, pool: EnvPool, seed: int, step: int) -> Iterator[VectorEnv]:
+    """New envs for each task of a segment, so that nothing of one task leaks into the next."""
+    size = max(1, n_envs // len(segment.tasks))
+    for task in segment.tasks:
+        envs = VectorEnv(task, size, pool)
+        envs.follow_ramps(step - segment.start, segment.steps, len(segment.tasks))
+        envs.reset({row: derive_seed(seed, "train", task.index, step, row) for row in range(size)})
+        yield envs
+
+
+def _anonymous_file() -> Any:
+    """A file with no name, so that even a killed run leaves nothing behind."""
+    if hasattr(os, "memfd_create"):
+        return os.fdopen(os.memfd_create("clrl-envs"), "r+b")
+    return tempfile.TemporaryFile()

@@ -1,0 +1,1 @@
+"""Models that make up states for rehearsal."""

@@ -1,0 +1,124 @@
+"""The generators of all finished tasks: one each, or a single conditional one that replays itself."""
+
+from typing import Literal, Self
+
+import numpy as np
+import torch
+from pydantic import model_validator
+from torch import Tensor
+
+from clrl.common.errors import ConfigError
+from clrl.common.seeding import stream
+from clrl.common.settings import Count, NonNegative, Settings
+from clrl.common.state import State
+from clrl.envs.spaces.formats import ObservationFormat
+from clrl.methods.generators.base import Generator, Noise, Normal
+from clrl.methods.generators.feature_loss import FeatureLoss
+from clrl.methods.generators.gan import GAN, Predecessor
+from clrl.methods.generators.tiles import Tiles
+from clrl.methods.generators.vae import VAE, DenseVAE
+from clrl.methods.inference.mixture import Mixture, MixtureCopy
+
+_SHARED = -1
+_LONGEST_FOR_GAUSSIAN = 1024
+
+
+class GeneratorSettings(Settings):
+    generator: Literal["vae", "dense_vae", "gan", "noise", "gaussian", "tiles", "curl"] = "vae"
+    """`curl` is a copy of the mixture that `task_inference: curl` keeps anyway."""
+    conditional: bool = False
+    """One generator for all tasks. Storage stays constant, but its errors compound."""
+    generator_states: Count = 4096
+    """Real states of the current task that are held until its end, to fit the generator."""
+    generator_steps: Count = 1000
+    latent_size: Count | None = None
+    """By default 32, or the size of a smaller observation."""
+    generator_distillation: NonNegative = 0.0
+    """Above 0, a conditional GAN imitates its predecessor with this weight, rather than retraining on its samples."""
+
+    @model_validator(mode="after")
+    def _check_generator(self) -> Self:
+        if self.generator_distillation and (self.generator, self.conditional) != ("gan", True):
+            raise ValueError("generator_distillation needs generator: gan and conditional: true")
+        if self.generator in ("gaussian", "tiles") and self.conditional:
+            raise ValueError(f"generator: {self.generator} keeps one for each task, so it needs conditional: false")
+        return self
+
+
+class GeneratorBank:
+    def __init__(
+        self,
+        settings: GeneratorSettings,
+        layout: ObservationFormat,
+        device: torch.device,
+        by_pixel: bool = False,
+        mixture: Mixture | None = None,
+    ) -> None:
+        self._settings, self._layout, self._device, self._by_pixel = settings, layout, device, by_pixel
+        self._mixture = mixture
+        if settings.generator == "curl" and (self._mixture is None or self._mixture.layout != layout):
+            raise ConfigError("generator: curl needs task_inference: curl, and serves pseudo_rehearsal on observations")
+        is_short_vector = len(layout.shape) == 1 and layout.shape[0] <= _LONGEST_FOR_GAUSSIAN
+        if settings.generator == "gaussian" and not is_short_vector:
+            raise ConfigError(f"generator: gaussian models vectors of at most {_LONGEST_FOR_GAUSSIAN:,} numbers")
+        if settings.generator == "tiles" and not layout.is_image:
+            raise ConfigError("generator: tiles models images")
+        if settings.generator == "dense_vae" and not (layout.is_image and layout.dtype == "uint8"):
+            raise ConfigError("generator: dense_vae models images of bytes")
+        self._generators: dict[int, Generator] = {}
+        self.tasks: list[int] = []
+
+    def _new(self, rng: np.random.Generator) -> Generator:
+        settings = self._settings
+        if settings.generator == "noise":
+            return Noise(self._layout)
+        if settings.generator == "gaussian":
+            return Normal(self._layout).to(self._device)
+        if settings.generator == "tiles":
+            return Tiles(self._layout)
+        if settings.generator == "curl" and self._mixture is not None:
+            return MixtureCopy(self._mixture)
+        kind = {"vae": VAE, "dense_vae": DenseVAE, "gan": GAN}[settings.generator]
+        options = settings.latent_size, settings.generator_steps, settings.conditional
+        return kind(self._layout, *options, rng, self._by_pixel).to(self._device)
+
+    def _key(self, task: int) -> int:
+        return _SHARED if self._settings.conditional or self._settings.generator == "curl" else task
+
+    def learn(
+        self, task: int, states: Tensor, rng: np.random.Generator, feature_loss: FeatureLoss | None = None
+    ) -> int:
+        """Returns the multiply-accumulates spent."""
+        older = [old for old in self.tasks if old != task and self._settings.conditional]
+        replayed = {old: self.sample(old, max(1, len(states) // len(older)), rng) for old in older}
+        last, weight = self._generators.get(_SHARED), self._settings.generator_distillation
+        generator = self._generators[self._key(task)] = self._new(rng)
+        self.tasks = sorted({*self.tasks, task})
+        if weight and older and isinstance(generator, GAN) and isinstance(last, GAN):
+            predecessor = Predecessor(last, older, torch.cat(list(replayed.values())), weight)
+            return generator.succeed(predecessor, task, states, rng)
+        return generator.fit({task: states} | replayed, rng, feature_loss)
+
+    def sample(self, task: int, count: int, rng: np.random.Generator) -> Tensor:
+        return self._generators[self._key(task)].sample(task, count, rng).to(self._device, non_blocking=True)
+
+    def show(self, task: int, count: int, rng: np.random.Generator) -> np.ndarray | None:
+        return self.sample(task, count, rng).cpu().numpy() if task in self.tasks else None
+
+    @property
+    def nbytes(self) -> int:
+        return sum(generator.nbytes for generator in self._generators.values())
+
+    def peak_bytes(self, n_tasks: int) -> int:
+        # One is being fitted, with its reader, gradients and Adam's moments.
+        return self._new(stream(0)).nbytes * (8 + (1 if self._settings.conditional else n_tasks - 1))
+
+    def state_dict(self) -> State:
+        generators = {key: dict(generator.state_dict()) for key, generator in self._generators.items()}
+        return {"generators": generators, "tasks": self.tasks}
+
+    def load_state_dict(self, state: State) -> None:
+        self.tasks = state["tasks"]
+        for key, saved in state["generators"].items():
+            self._generators[key] = self._new(stream(0))
+            self._generators[key].load_state_dict(saved)

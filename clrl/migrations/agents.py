@@ -1,0 +1,18 @@
+"""Format 1: agents, networks and learners."""
+
+from collections.abc import Mapping
+from typing import Any
+
+from clrl.common.state import State
+
+
+def upgrade_config(config: State) -> None:
+    pass
+
+
+def upgrade_checkpoint(state: State) -> None:
+    pass
+
+
+def corrections(config: Mapping[str, Any]) -> list[str]:
+    return []

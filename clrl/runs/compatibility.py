@@ -1,0 +1,173 @@
+"""Whether an agent, a sequence and some methods can work together. It goes by what each declares."""
+
+from collections.abc import Mapping
+from itertools import permutations
+from typing import get_args
+
+from gymnasium.spaces import Box, Discrete
+
+from clrl.agents.agent import Agent
+from clrl.agents.settings import AgentSettings
+from clrl.common.errors import ConfigError, located
+from clrl.common.seeding import derive_seed, stream
+from clrl.common.settings import Settings
+from clrl.config.experiment import ExperimentConfig
+from clrl.learning.learner import Learner
+from clrl.learning.method import Method
+from clrl.methods.registry import find_method
+from clrl.nets.activations import response_of
+from clrl.nets.blueprint import HeadKind, Identity
+from clrl.nets.encoders import is_module
+from clrl.nets.global_rngs import seeded_generators
+from clrl.nets.trial import unreadable_layers
+from clrl.tasks.config import SequenceConfig
+from clrl.tasks.sequence import Sequence
+
+Methods = Mapping[str, type[Method]]
+
+
+def overrides(method: type[Method], hook: str) -> bool:
+    return any(hook in vars(kind) for kind in method.__mro__[: method.__mro__.index(Method)])
+
+
+def listens(method: type[Method]) -> bool:
+    """Whether it gathers anything about the tasks."""
+    return overrides(method, "observe") or overrides(method, "task_end")
+
+
+def decides_network(method: type[Method]) -> bool:
+    return overrides(method, "build_network") or overrides(method, "deployed")
+
+
+def identity_under(config: ExperimentConfig, methods: Methods) -> Identity:
+    """A method that needs the identity brings a head for each task."""
+    if config.sequence.hide_identity and config.task_inference is None:
+        return "none"
+    needed = any("identity" in method.needs_under(config.methods[name]) for name, method in methods.items())
+    return "head" if needed else config.agent.task_identity
+
+
+def agent_settings_under(config: ExperimentConfig, methods: Methods) -> AgentSettings:
+    """A method that needs LayerNorm brings it."""
+    needed = any("layer_norm" in method.needs_under(config.methods[name]) for name, method in methods.items())
+    return config.agent.model_copy(update={"layer_norm": True}) if needed else config.agent
+
+
+def check_heads(config: ExperimentConfig, agent: type[Agent], sequence: Sequence) -> Mapping[str, HeadKind]:
+    """The kind of each of the agent's outputs, once it is known that they can act in every task."""
+    declared, name = getattr(agent, "outputs", None), agent.__name__
+    heads = declared if isinstance(declared, Mapping) else {kind: kind for kind in declared or ()}
+    if not heads or not set(heads.values()) <= set(get_args(HeadKind)) or next(iter(heads.values())) == "value":
+        raise ConfigError(
+            f"agent.algorithm: {name}.outputs must list its heads, the one that acts first, as in ('policy', 'value'). "
+            f"The kinds are {', '.join(get_args(HeadKind))}."
+        )
+    if agent.learn is Agent.learn:
+        raise ConfigError(f"agent.algorithm: {name} must define learn(self, experiences)")
+    for task in sequence.tasks:
+        actions = task.actions
+        if agent.takes_labels and not task.recipe.dataset_name:
+            raise ConfigError(f"agent: {name} needs labelled examples, and task {task.name!r} is not a data set")
+        if "q" in heads.values() and not isinstance(actions, Discrete):
+            raise ConfigError(
+                f"agent: {name} needs discrete actions, one a step, and task {task.name!r} has {actions}. "
+                "Use PPO, or the SelectActions wrapper."
+            )
+        if "squashed_policy" in heads.values() and not (isinstance(actions, Box) and actions.is_bounded()):
+            raise ConfigError(
+                f"agent: {name} needs bounded continuous actions, and task {task.name!r} has {actions}. Use PPO."
+            )
+    return heads
+
+
+def check_combination(config: ExperimentConfig, agent: type[Agent], methods: Methods) -> None:
+    for name in methods:
+        if reason := _unmet_by_agent(config, agent, name, methods):
+            raise ConfigError(f"methods.{name}: {reason}")
+    sequence = config.sequence
+    if config.task_inference is not None:
+        if agent.takes_labels:
+            raise ConfigError("task_inference: follows envs step by step, and a supervised agent steps none")
+        if sequence.joint:
+            raise ConfigError("task_inference: needs one task at a time, and sequence.joint plays all at once")
+        sequence = sequence.model_copy(update={"hide_identity": False, "hide_boundaries": False})
+    check_methods(config.methods, sequence)
+    if config.agent.task_gains and identity_under(config, methods) == "none":
+        raise ConfigError("agent.task_gains: needs the task's identity, which this agent is not told")
+
+
+def check_methods(chosen: Mapping[str, Settings], sequence: SequenceConfig) -> None:
+    """The checks that hold whatever the agent."""
+    methods = {name: find_method(name) for name in chosen}
+    for name, method in methods.items():
+        if reason := _unmet_by_sequence(method.needs_under(chosen[name]), sequence):
+            raise ConfigError(f"methods.{name}: {reason}")
+    for (name, method), (other_name, other) in permutations(methods.items(), 2):
+        if reason := _clash(method, other):
+            raise ConfigError(f"methods: {name} cannot be combined with {other_name}: {reason}")
+
+
+def attach_methods(learner: Learner, chosen: Mapping[str, Settings], seed: int) -> None:
+    """Build each method, once the checks that need the network and the optimizer have passed."""
+    for name, settings in chosen.items():
+        method = find_method(name)
+        with located(f"methods.{name}"), seeded_generators(derive_seed(seed, "method", name)):
+            if reason := _unmet_by_learner(method.needs_under(settings), learner):
+                raise ConfigError(reason)
+            learner.attach(name, method(settings, learner, stream(seed, "method", name)))
+            if learner.critic is not None and method.covers_critic:
+                learner.critic.attach(name, method(settings, learner.critic, stream(seed, "method", name, "critic")))
+
+
+def _unmet_by_sequence(needs: frozenset[str], sequence: SequenceConfig) -> str | None:
+    if "identity" in needs and sequence.hide_identity:
+        return "needs the task's identity, which sequence.hide_identity hides"
+    if "boundaries" in needs and sequence.hide_boundaries:
+        return "needs task boundaries, which sequence.hide_boundaries hides"
+    if "boundaries" in needs and sequence.joint:
+        return "needs task boundaries, and sequence.joint leaves none"
+    return None
+
+
+def _unmet_by_agent(config: ExperimentConfig, agent: type[Agent], name: str, methods: Methods) -> str | None:
+    settings, needs = config.agent, methods[name].needs_under(config.methods[name])
+    if "labels" in needs and not agent.takes_labels:
+        return f"needs the labels of a data set, which {agent.__name__} is not given. Use agent.algorithm: supervised."
+    tasks = config.sequence.tasks
+    shares_a_head = config.sequence.hide_identity and sum(task.repeat for task in tasks) > 1
+    shares_labels = any(task.kwargs.get("labels") == "within_task" or not task.kwargs.get("classes") for task in tasks)
+    if "original_labels" in needs and shares_a_head and shares_labels:
+        return "keeps examples by class, so each task needs classes of its own, and kwargs: {labels: original}"
+    if "visit_length" in needs and config.task_inference and not config.task_inference.expected_steps:
+        return "plans by the length of a visit, so give task_inference.expected_steps"
+    if "replay_loss" in needs and agent.replay_loss is Agent.replay_loss:
+        return f"needs a loss on transitions from an older policy, and {agent.__name__} has no replay_loss"
+    if settings.network and ("standard_network" in needs or overrides(methods[name], "build_network")):
+        return "works on the standard network only, which agent.network replaces"
+    for other_name, other in methods.items():
+        if "standard_network" in needs and overrides(other, "build_network"):
+            return f"with these settings it works on the standard network only, which {other_name} replaces"
+    if "plain_layers" in needs and is_module(settings.encoder):
+        return f"reaches into every layer, and cannot into those of the encoder {settings.encoder}"
+    with located("agent.activation_fn"):
+        if "plain_layers" in needs and response_of(settings.activation_fn).width > 1:
+            return f"needs one output for each unit, and {settings.activation_fn} has more"
+    return None
+
+
+def _unmet_by_learner(needs: frozenset[str], learner: Learner) -> str | None:
+    if "units" in needs and not learner.network.units():
+        return "needs a network whose units() lists its hidden layers"
+    for layer, fault in unreadable_layers(learner.network, learner.blueprint).items() if "units" in needs else ():
+        return f"cannot tell the units of the layer {layer} apart: {fault}"
+    if "resets" in needs and learner.optimizer.reset_fault:
+        return f"resets weights, and {learner.optimizer.reset_fault}. Choose another agent.optimizer."
+    return None
+
+
+def _clash(method: type[Method], other: type[Method]) -> str | None:
+    if overrides(method, "build_network") and overrides(other, "build_network"):
+        return "both change the forward pass, and a run allows only one that does"
+    if overrides(method, "deployed") and decides_network(other):
+        return "each decides which network is evaluated"
+    return method.conflict_with(other)

@@ -1,0 +1,67 @@
+"""What an agent is told of a sequence, and how far each of its clocks has run."""
+
+from collections import Counter
+from collections.abc import Mapping
+from typing import Literal
+
+from clrl.common.state import State
+from clrl.envs.spaces.formats import ActionSpace
+from clrl.tasks.sequence import Segment, Sequence, Task
+
+Clock = Literal["restart", "per_task", "continue"]
+"""What a schedule runs over: each visit, all of a task's visits, or the whole run."""
+Progress = Mapping[Clock, float]
+"""The share of each clock's span that has passed."""
+
+
+class Schedule:
+    def __init__(self, sequence: Sequence, tells_identity: bool) -> None:
+        self.sequence, self.segments, self.tells_identity = sequence, sequence.segments, tells_identity
+        self.tells_boundaries = not (sequence.config.hide_boundaries or sequence.config.joint)
+        self.has_boundaries = self.tells_boundaries
+        """Whether methods hear of any boundaries, true or inferred."""
+        self._task_steps = Counter[int]()
+        self._task_steps_before: list[int] = []
+        for segment in self.segments:
+            self._task_steps_before.append(self._task_steps[segment.tasks[0].index])
+            self._task_steps[segment.tasks[0].index] += segment.steps
+
+    def task_number(self, task: Task, segment: Segment | None = None) -> int:
+        """What the agent and its methods call `task`, while training in `segment` or otherwise."""
+        if self.tells_identity:
+            return task.identity
+        return 0 if segment is None or self.sequence.config.hide_boundaries else segment.index
+
+    def visits(self) -> tuple[int, ...]:
+        """The task number of each segment."""
+        return tuple(self.task_number(segment.tasks[0], segment) for segment in self.segments)
+
+    def action_spaces(self) -> tuple[ActionSpace, ...]:
+        """The action space under each task number."""
+        tasks = self.sequence.tasks
+        if self.tells_identity:
+            return tuple(task.actions for task in tasks)
+        return (tasks[0].actions,) * (1 if self.sequence.config.hide_boundaries else len(self.segments))
+
+    def foreseen(self) -> list[Segment]:
+        """The segments that the agent may size its buffers for."""
+        return self.segments
+
+    def results(self) -> State:
+        """What it adds to results.json."""
+        return {}
+
+    def progress(self, segment: Segment, step: int) -> Progress:
+        into = step - segment.start
+        return {
+            "restart": into / segment.steps,
+            "per_task": (self._task_steps_before[segment.index] + into) / self._task_steps[segment.tasks[0].index],
+            "continue": step / self.sequence.total_steps,
+        }
+
+    def warnings(self) -> list[str]:
+        untrained = (task for task in self.sequence.tasks if task.config.eval_only and task.identity == task.index)
+        return [
+            f"Task {task.name!r} is evaluated under an identity that is never trained. See evaluate_as."
+            for task in (untrained if self.tells_identity else ())
+        ]
