@@ -1,11 +1,12 @@
 PYTHON ?= python3
 BIN := .venv/bin
+PYTEST := $(BIN)/pytest --numprocesses auto --maxprocesses 8 --dist worksteal
 LOWEST := .venv-lowest
 TRACKERS := .venv-trackers
 SITE := -c 'import sysconfig; print(sysconfig.get_path("purelib"))'
 QUICK_TESTS ?= tests/config tests/envs tests/nets tests/agents tests/release tests/report tests/sb3/test_vec_env.py
 
-.PHONY: setup demo test test-lowest test-trackers lint
+.PHONY: setup demo test test-all test-lowest test-trackers lint
 
 setup: .venv/.installed
 
@@ -19,7 +20,10 @@ demo: setup
 	$(BIN)/clrl study demo
 
 test: setup
-	$(BIN)/pytest --numprocesses auto --maxprocesses 8 --dist worksteal
+	$(PYTEST) -m 'not slow'
+
+test-all: setup
+	$(PYTEST)
 
 # Each dependency at its lower bound. Whatever .venv already has at that version, such as torch, is borrowed from it.
 $(LOWEST)/.installed: pyproject.toml | setup

@@ -52,12 +52,13 @@ def learn_period(learner: Learner, inputs: np.ndarray, targets: np.ndarray) -> f
     """The mean squared error, each example being predicted before it is learned."""
     errors: list[float] = []
 
-    def gradients(outputs):
-        errors.append(outputs["value"].raw.item() - targets[len(errors)])
-        return {"value": torch.from_numpy(np.float32([[2 * errors[-1]]]))}
+    def loss(outputs):
+        error = outputs["value"].raw.sum() - float(targets[len(errors)])
+        errors.append(error.item())
+        return error.square()
 
     for row in torch.from_numpy(inputs).split(1):
-        learner.update([Objective(0, row, gradients)])
+        learner.update([Objective(0, row, loss)])
     learner.metrics.take_means()
     return float(np.square(errors).mean())
 

@@ -160,13 +160,11 @@ def nudge(learner, task=0, seed=0, scale=1.0):
     """One update that pulls every output towards random targets."""
     generator = torch.Generator().manual_seed(seed)
 
-    def gradients(outputs):
-        return {
-            name: scale * (output.raw - torch.randn(output.raw.shape, generator=generator)) / len(output.raw)
-            for name, output in outputs.items()
-        }
+    def loss(outputs):
+        errors = (output.raw - torch.randn(output.raw.shape, generator=generator) for output in outputs.values())
+        return scale * sum(error.square().sum(1).mean() / 2 for error in errors)
 
-    learner.update([Objective(task, random_states(learner, 16, seed), gradients)])
+    learner.update([Objective(task, random_states(learner, 16, seed), loss)])
 
 
 def scramble(learner, scale=0.3, seed=0):

@@ -4,13 +4,15 @@ from collections.abc import Callable, Mapping, Sequence
 from typing import Any, ClassVar, Generic, TypeVar
 
 import numpy as np
+import torch
 from gymnasium.spaces import Box
 from torch import Tensor
 
 from clrl.agents.settings import AgentSettings
-from clrl.common.state import State
 from clrl.data.experience import Experience, Replay
 from clrl.learning.learner import Learner
+from clrl.learning.learners import Learners
+from clrl.learning.stateful import Stateful
 from clrl.nets.blueprint import HeadKind
 from clrl.nets.outputs import Outputs, QValues, Randomness
 from clrl.tasks.schedule import Progress, Schedule
@@ -22,7 +24,7 @@ Notes = dict[str, Any]
 """Arrays, tensors or outputs with a row for each observation. They reach `learn` in `Experience.notes`."""
 
 
-class Agent(Generic[S]):
+class Agent(Stateful, Generic[S]):
     """Subclass this to bring your own algorithm. Only `outputs` and `learn` are required."""
 
     settings_type: ClassVar[type[AgentSettings]] = AgentSettings
@@ -33,8 +35,14 @@ class Agent(Generic[S]):
 
     def __init__(self, settings: S, learner: Learner, rng: np.random.Generator) -> None:
         self.settings, self.learner = settings, learner
+        self.learners = Learners([learner])
+        """Append any other network that the agent trains."""
         self.rng = rng
         """The agent's own stream. It is saved and restored for you."""
+
+    @property
+    def device(self) -> torch.device:
+        return self.learner.device
 
     @property
     def steps_per_round(self) -> int:
@@ -50,13 +58,6 @@ class Agent(Generic[S]):
     def learn(self, experiences: Sequence[Experience]) -> None:
         """Learn from the round that was just played. A joint run gives an experience for each task."""
         raise NotImplementedError
-
-    def state_dict(self) -> State:
-        """What the agent holds beside its learner: tensors, arrays, numbers and text, in dicts and lists."""
-        return {}
-
-    def load_state_dict(self, state: State) -> None:
-        """Restore into a newly built agent. Tensors arrive on the CPU."""
 
     def playable(self, actions: np.ndarray, task: int) -> np.ndarray:
         """The actions as the env takes them."""
@@ -96,7 +97,7 @@ class Agent(Generic[S]):
 
     def start_segment(self, segment: Segment) -> None:
         if self.settings.boundary.optimizer == "reset":
-            for learner in self.learner.with_critic():
+            for learner in self.learners:
                 learner.optimizer.reset()
 
     def end_segment(self) -> None:
@@ -108,5 +109,5 @@ class Agent(Generic[S]):
     def follow_schedule(self, progress: Progress) -> None:
         settings = self.settings
         fall = progress[settings.boundary.learning_rate] * (1 - settings.learning_rate_end_factor)
-        for learner in self.learner.with_critic():
+        for learner in self.learners:
             learner.optimizer.learning_rate = settings.learning_rate * (1 - fall)

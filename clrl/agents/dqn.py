@@ -4,7 +4,6 @@ from collections.abc import Sequence
 from typing import Annotated
 
 import numpy as np
-import torch
 import torch.nn.functional as F
 from pydantic import Field
 from torch import Tensor
@@ -73,27 +72,25 @@ class DQN(OffPolicyAgent[DQNSettings]):
     def _objective(self, batch: Transitions, rows: int) -> Objective:
         learner, task = self.learner, int(batch.tasks[0])
         best = self._next_values(learner.tensor(batch.next_observations), task)
-        targets = learner.tensor(batch.rewards[:, None]).addcmul(learner.tensor(batch.discounts[:, None]), best)
-        actions = learner.tensor(batch.actions[:, None])
+        targets = learner.tensor(batch.rewards) + learner.tensor(batch.discounts) * best
+        actions = learner.tensor(batch.actions)
 
-        def gradients(outputs: Outputs) -> dict[str, Tensor]:
-            """Of `td_loss`, averaged over `rows` states."""
-            q_values = outputs["q"].raw
-            taken = q_values.gather(1, actions)
-            learner.metrics.record("loss/td", F.smooth_l1_loss(taken, targets))
-            return {"q": torch.zeros_like(q_values).scatter_(1, actions, (taken - targets).clamp_(-1, 1).div_(rows))}
+        def loss(outputs: Outputs) -> Tensor:
+            errors = td_loss(outputs["q"].raw, actions, targets)
+            learner.metrics.record("loss/td", errors.mean())
+            return errors.sum() / rows
 
-        return Objective(task, learner.tensor(batch.observations), gradients)
+        return Objective(task, learner.tensor(batch.observations), loss)
 
     def _next_values(self, following: Tensor, task: int) -> Tensor:
         values = self.target.infer(following, task).outputs["q"].raw
         chooser = self.learner.infer(following, task).outputs["q"].raw if self.settings.double_q else values
         self.learner.costs.add_passes(len(following), 1 + self.settings.double_q)
-        return values.gather(1, chooser.argmax(1, keepdim=True))
+        return values.gather(1, chooser.argmax(1, keepdim=True))[:, 0]
 
     def replay_loss(self, replay: Replay, outputs: Outputs) -> Tensor:
         """The one-step TD loss, which holds whatever policy made the data."""
-        best = self._next_values(replay.next_observations, replay.task)[:, 0]
+        best = self._next_values(replay.next_observations, replay.task)
         targets = replay.rewards + self.settings.gamma * best * ~replay.terminated
         return td_loss(outputs["q"].raw, replay.actions, targets)
 

@@ -8,6 +8,7 @@ from typing import Annotated, Literal
 
 import numpy as np
 import torch
+import torch.nn.functional as F
 from pydantic import BeforeValidator
 from torch import Tensor
 
@@ -17,7 +18,7 @@ from clrl.common.settings import Count, NonNegative, Positive, Share
 from clrl.data.experience import Experience, Replay
 from clrl.data.returns import generalized_advantages, next_values_of, vtrace
 from clrl.learning.objective import Objective
-from clrl.nets.outputs import Categorical, Gaussian, Output, Outputs
+from clrl.nets.outputs import Gaussian, Outputs
 
 
 def _scope(value: object) -> object:
@@ -53,44 +54,6 @@ class Rollout:
     returns: Tensor
 
 
-def _surrogate(settings: PPOSettings, batch: Rollout, policy: Output) -> Tensor:
-    ratio = (policy.log_prob(batch.actions) - batch.log_probs).exp()
-    clipped = ratio.clamp(1 - settings.clip_range, 1 + settings.clip_range)
-    return torch.minimum(ratio * batch.advantages, clipped * batch.advantages).mean()
-
-
-def ppo_loss(settings: PPOSettings, batch: Rollout, outputs: Outputs) -> Tensor:
-    """The clipped surrogate, the value's error and the entropy bonus. `PPO._gradients` is its closed form."""
-    policy, value_error = outputs["policy"], (outputs["value"].raw - batch.returns).square().mean()
-    bonus = settings.ent_coef * policy.entropy().mean()
-    return settings.vf_coef * value_error - _surrogate(settings, batch, policy) - bonus
-
-
-def _policy_gradient(settings: PPOSettings, batch: Rollout, policy: Output, rows: int) -> Tensor:
-    ratio = (policy.log_prob(batch.actions) - batch.log_probs).exp_()
-    plain = ratio * batch.advantages
-    clipped = ratio.clamp_(1 - settings.clip_range, 1 + settings.clip_range).mul_(batch.advantages)
-    # Where the clipped term is the smaller, the gradient is zero; elsewhere ∂(rA)/∂log p = rA.
-    gradient = policy.log_prob_gradient(batch.actions, plain.masked_fill_(clipped < plain, 0).mul_(-1 / rows))
-    return gradient.sub_(policy.entropy_gradient(), alpha=settings.ent_coef / rows) if settings.ent_coef else gradient
-
-
-@np.errstate(over="ignore", invalid="ignore")
-def _categorical_gradient(settings: PPOSettings, batch: Rollout, policy: Output, rows: int) -> Tensor:
-    """The same in NumPy, which starts an operation several times sooner."""
-    log_probs, advantages = policy.raw.log_softmax(1).numpy(), batch.advantages.numpy()
-    probs, taken = np.exp(log_probs), (np.arange(len(log_probs)), batch.actions.numpy())
-    ratio = np.exp(log_probs[taken] - batch.log_probs.numpy())
-    is_clipped = np.where(advantages > 0, ratio > 1 + settings.clip_range, ratio < 1 - settings.clip_range)
-    weights = np.where(is_clipped, 0, ratio * advantages)
-    gradient = probs * weights[:, None]
-    gradient[taken] -= weights
-    if settings.ent_coef:
-        terms = probs * log_probs
-        gradient += settings.ent_coef * (terms - probs * terms.sum(1, keepdims=True))
-    return torch.from_numpy(gradient / rows)
-
-
 def _approximate_kl(log_ratio: Tensor) -> Tensor:
     """Schulman 2020."""
     return (log_ratio.clamp(max=20).expm1() - log_ratio).mean()
@@ -110,6 +73,23 @@ class PPO(Agent[PPOSettings]):
 
     def playable(self, actions: np.ndarray, task: int) -> np.ndarray:
         return super().playable(actions, task) if self.settings.clip_actions else actions
+
+    def loss(self, batch: Rollout, outputs: Outputs) -> Tensor:
+        """The clipped surrogate, the value's error and the entropy bonus."""
+        settings, policy = self.settings, outputs["policy"]
+        ratio = (policy.log_prob(batch.actions) - batch.log_probs).exp()
+        clipped = ratio.clamp(1 - settings.clip_range, 1 + settings.clip_range)
+        policy_loss = -torch.minimum(ratio * batch.advantages, clipped * batch.advantages).mean()
+        value_loss = F.mse_loss(outputs["value"].raw, batch.returns)
+        self.learner.metrics.record("loss/policy", policy_loss)
+        self.learner.metrics.record("loss/value", value_loss)
+        loss = policy_loss + settings.vf_coef * value_loss
+        return loss - settings.ent_coef * policy.entropy().mean() if settings.ent_coef else loss
+
+    def _share(self, rows: int, batch: Rollout, outputs: Outputs) -> Tensor:
+        """Of an update on `rows` states, which a joint run takes from several tasks."""
+        loss = self.loss(batch, outputs)
+        return loss if len(batch.actions) == rows else loss * (len(batch.actions) / rows)
 
     def learn(self, experiences: Sequence[Experience]) -> None:
         self.optimize([self._rollout(experience) for experience in experiences])
@@ -131,25 +111,23 @@ class PPO(Agent[PPOSettings]):
         return Rollout(task, observations, actions, log_probs, *targets)
 
     def optimize(self, rollouts: Sequence[Rollout]) -> None:
-        is_followed = any("agent_loss" in method.needs for method in self.learner.methods.values())
-        for starts_epoch, batches in self._updates(rollouts):
+        for batches in self._updates(rollouts):
             if self._is_off_target(batches):
                 break
-            rows = sum(batch.actions.shape[0] for batch in batches)
-            gradients = partial(self._gradients, rows, starts_epoch or is_followed)
-            self.learner.update([Objective(b.task, b.observations, partial(gradients, b)) for b in batches])
+            rows = sum(len(batch.actions) for batch in batches)
+            self.learner.update([Objective(b.task, b.observations, partial(self._share, rows, b)) for b in batches])
         log_ratio = self._log_ratio(batches[0], rows=64)
         self.learner.metrics.record("train/approx_kl", _approximate_kl(log_ratio))
         is_clipped = log_ratio.expm1().abs() > self.settings.clip_range
         self.learner.metrics.record("train/clip_fraction", is_clipped.float().mean())
 
-    def _updates(self, rollouts: Sequence[Rollout]) -> Iterator[tuple[bool, list[Rollout]]]:
-        """Each update's minibatches, one for each task, and whether it is the first of its epoch."""
+    def _updates(self, rollouts: Sequence[Rollout]) -> Iterator[list[Rollout]]:
+        """Each update's minibatches, one for each task."""
         size = max(1, self.settings.batch_size // len(rollouts))
         for _ in range(self.settings.n_epochs):
             epoch = itertools.zip_longest(*(self._minibatches(rollout, size) for rollout in rollouts))
-            for number, parts in enumerate(epoch):
-                yield number == 0, [batch for batch in parts if batch is not None]
+            for parts in epoch:
+                yield [batch for batch in parts if batch is not None]
 
     def _is_off_target(self, batches: Sequence[Rollout]) -> bool:
         if self.settings.target_kl is None:
@@ -173,17 +151,6 @@ class PPO(Agent[PPOSettings]):
         columns = (order, rollout.actions[order], rollout.log_probs[order], advantages, rollout.returns[order, None])
         for rows, *parts in zip(*(column.split(size) for column in columns), strict=True):
             yield Rollout(rollout.task, rollout.observations.index_select(0, rows), *parts)
-
-    def _gradients(self, rows: int, is_logged: bool, batch: Rollout, outputs: Outputs) -> dict[str, Tensor]:
-        """Of `ppo_loss`, averaged over `rows` states. The losses themselves are only worked out for the logs."""
-        settings, policy, ledger = self.settings, outputs["policy"], self.learner.metrics
-        error = outputs["value"].raw - batch.returns
-        if is_logged:
-            ledger.record("loss/policy", -_surrogate(settings, batch, policy))
-            ledger.record("loss/value", error.square().mean())
-        is_small = self.learner.is_direct_on_cpu and type(policy) is Categorical
-        gradient = (_categorical_gradient if is_small else _policy_gradient)(settings, batch, policy, rows)
-        return {"policy": gradient, "value": error.mul_(2 * settings.vf_coef / rows)}
 
     def replay_loss(self, replay: Replay, outputs: Outputs) -> Tensor:
         """V-trace. The clipped surrogate only holds for data from the policy that is being improved."""

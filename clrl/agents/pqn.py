@@ -70,7 +70,7 @@ class PQN(Agent[PQNSettings]):
         order, columns = self.rng.permutation(len(experience)), (experience.observations, experience.actions, returns)
         for start in range(0, len(order), size):
             states, actions, targets = (self.learner.tensor(column[order[start : start + size]]) for column in columns)
-            yield Objective.from_loss(experience.task, states, partial(self._loss, actions, targets, tasks))
+            yield Objective(experience.task, states, partial(self._loss, actions, targets, tasks))
 
     def _loss(self, actions: Tensor, targets: Tensor, tasks: int, outputs: Outputs) -> Tensor:
         loss = _halved_error(outputs, actions, targets).mean()

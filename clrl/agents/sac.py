@@ -75,7 +75,9 @@ class SAC(OffPolicyAgent[SACSettings]):
 
     def __init__(self, settings: SACSettings, learner: Learner, rng: np.random.Generator) -> None:
         super().__init__(settings, learner, rng)
-        self.critic = learner.critic = _twin_critics(learner, settings, self.action_width, rng)
+        self.critic = _twin_critics(learner, settings, self.action_width, rng)
+        self.critic.name = "critic"
+        self.learners.append(self.critic)
         self.target = self.critic.share_resets(self.critic.copy())
         self.log_ent_coefs = [torch.zeros((), device=learner.device) for _ in learner.blueprint.actions]
         self._entropy_optimizer = torch.optim.Adam(self.log_ent_coefs, fused=True)
@@ -123,20 +125,20 @@ class SAC(OffPolicyAgent[SACSettings]):
             self.learner.metrics.record("loss/td", error.detach().mean())
             return error.sum() / rows
 
-        return Objective.from_loss(task, self._inputs(tensor(batch.observations), tensor(batch.actions).tanh()), loss)
+        return Objective(task, self._inputs(tensor(batch.observations), tensor(batch.actions).tanh()), loss)
 
     def _actor_objective(self, batch: Transitions, rows: int) -> Objective:
         task, observations = int(batch.tasks[0]), self.learner.tensor(batch.observations)
 
         def loss(outputs: Outputs) -> Tensor:
             actions, log_probs = self._squashed(outputs["policy"])
-            values = _lower(self.critic.network(self._inputs(observations, actions), task).outputs)
+            values = _lower(self.critic.through(self._inputs(observations, actions), task).outputs)
             regret = self._ent_coef(task) * log_probs - values
             self.learner.metrics.record("loss/policy", regret.detach().mean())
             self._weigh_entropy(task, -log_probs.detach().mean(), actions.shape[1])
             return regret.sum() / rows
 
-        return Objective.from_loss(task, observations, loss)
+        return Objective(task, observations, loss)
 
     def _weigh_entropy(self, task: int, entropy: Tensor, dimensions: int) -> None:
         """The weight falls while the entropy is above its target."""

@@ -6,7 +6,6 @@ from functools import partial
 from typing import Self
 
 import numpy as np
-import torch
 from pydantic import model_validator
 from torch import Tensor
 
@@ -57,15 +56,14 @@ class Supervised(Agent[SupervisedSettings]):
         total = sum(len(labels) for parts in by_task.values() for _, labels in parts)
         for task, parts in by_task.items():
             inputs, labels = (self.learner.tensor(np.concatenate(column)) for column in zip(*parts, strict=True))
-            yield Objective(task, inputs, partial(self._gradients, labels, total), labels)
+            yield Objective(task, inputs, partial(self._loss, labels, total), labels)
 
-    def _gradients(self, labels: Tensor, total: int, outputs: Outputs) -> dict[str, Tensor]:
-        """Of the summed cross-entropy over `total`."""
-        policy, record = outputs["policy"], self.learner.metrics.record
-        record("loss/agent", cross_entropy(outputs, labels).mean())
+    def _loss(self, labels: Tensor, total: int, outputs: Outputs) -> Tensor:
+        errors, record = cross_entropy(outputs, labels), self.learner.metrics.record
+        record("loss/agent", errors.mean())
         # A right label earns 1, so this is the accuracy on examples that are about to be trained on.
-        record("train/return", (policy.raw.argmax(1) == labels).float().mean())
-        return {"policy": policy.log_prob_gradient(labels, torch.full_like(labels, -1 / total, dtype=torch.float32))}
+        record("train/return", (outputs["policy"].raw.argmax(1) == labels).float().mean())
+        return errors.sum() / total
 
     def policy(self, task: int, greedy: bool, epsilon: float) -> Policy:
         return super().policy(task, True, 0.0)

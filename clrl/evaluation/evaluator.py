@@ -4,6 +4,7 @@ from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass
 
 from clrl.common.seeding import derive_seed, stream
+from clrl.common.state import State
 from clrl.envs.vector.vector_env import EnvPool
 from clrl.evaluation.episodes import Episode, Policy, StateSample, play_episodes
 from clrl.evaluation.plan import EvaluationPlan
@@ -48,9 +49,9 @@ class Evaluator:
         return self._settings.every
 
     def evaluate(
-        self, policy_for: Callable[[Task], Policy], tasks: list[Task], model: Model, current: Task
+        self, policy_for: Callable[[Task], Policy], tasks: list[Task], model: Model, current: Task, boundary: int | None
     ) -> Evaluation:
-        """Play the tasks, and probe `model` on the states of `current`."""
+        """Play the tasks, and probe `model` on the states of `current`. Within a visit, `boundary` is None."""
         settings, seed = self._settings, self._seed
         with seeded_generators(derive_seed(seed, "evaluation")):
             self.scoreboard.measure_random_policy(settings, seed, self._pool)
@@ -92,3 +93,9 @@ class Evaluator:
         settings, seed = self._settings, self._seed
         with seeded_generators(derive_seed(seed, "evaluation", task.name)):
             return play_episodes(task, policy, settings.episodes, seed, settings.max_episode_steps, self._pool, sample)
+
+    def state_dict(self) -> State:
+        return {"training": self.training.state_dict()}
+
+    def load_state_dict(self, state: State) -> None:
+        self.training.load_state_dict(state["training"])

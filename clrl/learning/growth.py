@@ -91,6 +91,4 @@ class Growth:
             name: self.state(old["methods"][name], own) if name in methods else own
             for name, own in fresh["methods"].items()
         }
-        if self._old.critic is not None and self._new.critic is not None:
-            state["critic"] = Growth(self._old.critic, self._new.critic).learner(methods, keep_optimizer)
         return state

@@ -54,16 +54,16 @@ class Learner(Model):
         self._spans = [slice(span(block[0]).start, span(block[-1]).stop) for block in self.blocks.values()]
         self._unfrozen = 1 - self.parameters.mask(frozen.values()) if frozen else None
         self._has_modes = has_modes(network)
-        self._clip = Clip(self.parameters.gradient, settings.max_grad_norm, self.is_direct_on_cpu)
+        self._clip = Clip(self.parameters.gradient, settings.max_grad_norm, self._is_direct_on_cpu)
         self.optimizer = self._build_optimizer(settings)
         self.methods: dict[str, Method] = {}
-        self.critic: Learner | None = None
-        """A second network that the agent trains, which follows this one through boundaries and checkpoints."""
+        self.name = ""
+        """Tells an agent's further learners, such as SAC's `critic`, from the one that acts."""
         self._sharing_resets: list[Model] = []
         self.metrics = UpdateMetrics()
         self.updates = 0
         self.costs = Costs(self._forward_operations(0))
-        self._trained_tasks: set[int] = set()
+        self.trained_tasks: set[int] = set()
         self._step = Step()
         self._step_mobility: Tensor | None = None
         self._before = self.parameters.values
@@ -85,9 +85,6 @@ class Learner(Model):
         self.methods = dict(sorted((self.methods | {name: method}).items()))
         self._reads_step |= method.reads_step
 
-    def with_critic(self) -> list["Learner"]:
-        return [self] if self.critic is None else [self, self.critic]
-
     def share_resets(self, target: Model) -> Model:
         """Make each reset in a target network too, which would otherwise go on teaching the unit's old job."""
         self._sharing_resets.append(target)
@@ -98,45 +95,22 @@ class Learner(Model):
         self._clip.exempt = self.parameters.mask(parameters).nonzero()[:, 0]
 
     def start_visit(self, visit: Visit) -> None:
-        for learner in self.with_critic():
-            # A network that grows costs more on a later task.
-            learner.costs.forward = learner._forward_operations(visit.task)
-            for method in learner.methods.values():
-                method.task_start(visit)
+        # A network that grows costs more on a later task.
+        self.costs.forward = self._forward_operations(visit.task)
+        for method in self.methods.values():
+            method.task_start(visit)
 
     def end_visit(self, visit: Visit) -> None:
-        for learner in self.with_critic():
-            for method in learner.methods.values():
-                method.task_end(visit)
-        self.settle()
-
-    def settle(self) -> None:
-        """Raise if any figure of the latest updates was not finite."""
-        for learner in reversed(self.with_critic()):
-            learner.metrics.settle()
+        for method in self.methods.values():
+            method.task_end(visit)
+        self.metrics.settle()
 
     def scalars(self) -> dict[str, float]:
         """The means since the last call, and the methods' figures."""
         values = self.metrics.take_means()
         for method in self.methods.values():
             values |= method.scalars()
-        return values | (
-            {f"critic/{tag}": value for tag, value in self.critic.scalars().items()} if self.critic else {}
-        )
-
-    def totals(self, steps: int, kept_bytes: int = 0) -> State:
-        """The raw quantities behind the cost metrics, after `steps` env steps. Call at each boundary."""
-        learners, layout = self.with_critic(), self.blueprint.observations
-        for learner in learners:
-            learner.costs.reach(steps)
-        return {
-            "parameters": sum(each.network.size(each._trained_tasks or {0}) for each in learners),
-            "stored_bytes": kept_bytes + sum(m.stored_bytes() for each in learners for m in each.methods.values()),
-            "experience_bytes": steps * layout.nbytes // layout.frame_stack,
-            "updates": self.updates,
-            "operations": sum(each.costs.operations for each in learners),
-            "one_pass_operations": sum(each.costs.one_pass for each in learners),
-        }
+        return values
 
     def fresh_values(self, rng: np.random.Generator) -> Tensor:
         """A new initialisation, as a flat vector."""
@@ -161,9 +135,10 @@ class Learner(Model):
         self.costs.add_passes(len(observations), TRAINING_PASSES)
         return prediction
 
-    def _rehearse(self, objective: Objective) -> None:
-        """Add a method's objective to the update in progress, by the same pass as the agent's."""
-        self._step.rehearsed.append((objective.task, self._backward(objective)))
+    def through(self, inputs: Tensor, task: int) -> Prediction:
+        """Predict for another learner's loss: its gradient reaches the inputs, and none of these weights."""
+        weights = {name: each.detach() for name, each in self.network.named_parameters()}
+        return torch.func.functional_call(self.network, weights, (inputs, task), tie_weights=False)
 
     def gradient_of(self, scalar: Tensor) -> Tensor:
         """A scalar's gradient as a new flat vector. The gradient of the update in progress is left alone."""
@@ -181,13 +156,14 @@ class Learner(Model):
             self.metrics.record("loss/agent", (value := loss(outputs)).detach())
             return value
 
-        self.update([Objective.from_loss(task, observations, recorded, reads_weights=True)])
+        self.update([Objective(task, observations, recorded)], reads_weights=True)
 
-    def update(self, objectives: Sequence[Objective]) -> None:
+    def update(self, objectives: Sequence[Objective], reads_weights: bool = False) -> None:
+        """One step down the sum of the losses. Say `reads_weights` if one uses more than its outputs."""
         for method in self.methods.values():
             objectives = [method.revise(objective) for objective in objectives]
         self.parameters.gradient.zero_()
-        blocks = self.complete_gradient([(objective.task, self._backward(objective)) for objective in objectives])
+        blocks = self.complete_gradient([(each.task, self._backward(each, reads_weights)) for each in objectives])
         self.optimizer.step(blocks)
         self.finish_step()
 
@@ -195,7 +171,7 @@ class Learner(Model):
         """Given the objective's gradient, add the methods' parts, mask and clip. Returns the blocks to step."""
         step = self._step = Step(predictions)
         gradient = self.parameters.gradient
-        self._trained_tasks.update(task for task, _ in predictions)
+        self.trained_tasks.update(task for task, _ in predictions)
         if self._reads_step:
             step.task_gradient = gradient.clone()
         self._add_methods(gradient)
@@ -245,17 +221,13 @@ class Learner(Model):
     def deployed_model(self) -> Model:
         return next(filter(None, (method.deployed() for method in self.methods.values())), self)
 
-    def _backward(self, objective: Objective) -> Prediction:
+    def _backward(self, objective: Objective, reads_weights: bool) -> Prediction:
         observations, task = objective.observations, objective.task
         self.costs.add_passes(observations.shape[0], TRAINING_PASSES)
-        if self._direct is not None:
-            prediction = self._direct.forward(observations, task)
-            self._direct.backward(observations, task, prediction, objective.gradients(prediction.outputs))
-            return prediction
+        if self._direct is not None and self._direct.applies() and not reads_weights:
+            return self._direct.differentiate(observations, task, objective.loss)
         prediction = self._training_pass(observations, task)
-        outputs = prediction.outputs
-        gradients = objective.gradients({name: output.like(output.raw.detach()) for name, output in outputs.items()})
-        torch.autograd.backward([outputs[name].raw for name in gradients], list(gradients.values()))
+        objective.loss(prediction.outputs).backward()
         return prediction
 
     def _training_pass(self, observations: Tensor, task: int) -> Prediction:
@@ -269,7 +241,9 @@ class Learner(Model):
 
     def _add_methods(self, gradient: Tensor) -> None:
         for name, method in self.methods.items():
-            if (loss := method._backpropagate()) is not None:
+            method.draw()
+            if (loss := method.loss()) is not None:
+                loss.backward()
                 self.metrics.record(f"loss/{name}", loss)
         for method in self.methods.values():
             method.penalize(gradient)
@@ -302,25 +276,22 @@ class Learner(Model):
     def state_dict(self) -> State:
         return super().state_dict() | {
             "optimizer": self.optimizer.state_dict(),
-            "ledger": self.metrics.state_dict(),
+            "metrics": self.metrics.state_dict(),
             "updates": self.updates,
             **self.costs.state_dict(),
-            "trained_tasks": sorted(self._trained_tasks),
+            "trained_tasks": sorted(self.trained_tasks),
             "methods": {
                 name: {"rng": method.rng.bit_generator.state, "state": method.state_dict()}
                 for name, method in self.methods.items()
             },
-            **({"critic": self.critic.state_dict()} if self.critic else {}),
         }
 
     def load_state_dict(self, state: State) -> None:
         super().load_state_dict(state)
         self.optimizer.load_state_dict(state["optimizer"])
-        self.metrics.load_state_dict(state["ledger"])
+        self.metrics.load_state_dict(state["metrics"])
         for name, method in self.methods.items():
             method.load_state_dict(state["methods"][name]["state"])
             method.rng.bit_generator.state = state["methods"][name]["rng"]
-        if self.critic is not None:
-            self.critic.load_state_dict(state["critic"])
         self.costs.load_state_dict(state)
-        self.updates, self._trained_tasks = state["updates"], set(state["trained_tasks"])
+        self.updates, self.trained_tasks = state["updates"], set(state["trained_tasks"])

@@ -4,13 +4,14 @@ from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Any, ClassVar, Generic, Literal, TypeVar
 
 import numpy as np
+import torch
 from torch import Tensor
 
 from clrl.common.settings import Settings
-from clrl.common.state import State, split_state
 from clrl.data.experience import Experience
 from clrl.learning.model import Model
 from clrl.learning.objective import Objective
+from clrl.learning.stateful import Stateful, state_bytes
 from clrl.nets.blueprint import Blueprint
 from clrl.nets.network import Network, Prediction
 
@@ -79,10 +80,10 @@ class Step:
     """How the optimizer moved each weight. Only given if a method sets `reads_step`."""
 
 
-class Method(Generic[S]):
+class Method(Stateful, Generic[S]):
     """Override only the hooks that you need. An update calls them in this order:
 
-    revise -> loss -> backward -> penalize -> project -> clip -> step, scaled by mobility -> after_step -> on_edit
+    revise -> draw -> loss -> penalize -> project -> clip -> step, scaled by mobility -> after_step -> on_edit
     """
 
     settings_type: ClassVar[type[Settings]] = Settings
@@ -90,6 +91,11 @@ class Method(Generic[S]):
     neutral: ClassVar[dict[str, Any] | None] = None
     """Settings under which the method changes nothing, if there are any."""
     reads_step: ClassVar[bool] = False
+    compiles: ClassVar[bool] = False
+    """Its `loss`, `penalize` and `project` are tensor code of fixed shapes, which draws nothing and reads nothing back.
+
+    A subclass does not inherit this: it says so itself, or runs eagerly.
+    """
     covers_critic: ClassVar[bool] = False
     """An agent with a critic of its own, such as SAC, gives that critic a second instance of this method."""
     traits: ClassVar[frozenset[Trait]] = frozenset()
@@ -131,16 +137,12 @@ class Method(Generic[S]):
         """See the agent's own batch, and return it or one to train on in its place."""
         return objective
 
+    def draw(self) -> None:
+        """Choose this update's batches, on the host. It never runs inside a compiled graph."""
+
     def loss(self) -> Tensor | None:
         """A scalar to add to the objective. Run the network through `learner.predict`."""
         return None
-
-    def _backpropagate(self) -> Tensor | None:
-        """Add the gradient of `loss`, and return its value. A built-in method may know a quicker way."""
-        if (loss := self.loss()) is None:
-            return None
-        loss.backward()
-        return loss.detach()
 
     def penalize(self, gradient: Tensor) -> None:
         """Add a closed-form term to the flat gradient, in place."""
@@ -169,9 +171,7 @@ class Method(Generic[S]):
 
     def stored_bytes(self) -> int:
         """The size of what the method carries from task to task. By default, of the arrays in its state."""
-        arrays: list[np.ndarray] = []
-        split_state(self.state_dict(), arrays)
-        return sum(array.nbytes for array in arrays)
+        return state_bytes(self)
 
     def peak_bytes(self) -> int:
         """An estimate of the most memory that the method will need during the run."""
@@ -185,9 +185,10 @@ class Method(Generic[S]):
         """Generated observations of `task` to show, drawn with `rng` alone."""
         return None
 
-    def state_dict(self) -> State:
-        """Tensors, arrays, numbers and text, in dicts and lists."""
-        return {}
+    @property
+    def device(self) -> torch.device:
+        return self.learner.device
 
-    def load_state_dict(self, state: State) -> None:
-        """Restore into a newly built method. Tensors arrive on the CPU."""
+    def _stand_in(self, saved: Any) -> Model | None:
+        """A teacher, for one, is None until the first boundary."""
+        return self.learner.copy() if isinstance(saved, dict) and saved.keys() == {"network"} else None

@@ -19,6 +19,7 @@ class UpdateMetrics:
         self.latest: dict[str, Tensor] = {}
 
     def record(self, name: str, value: Tensor) -> None:
+        value = value.detach()
         self._names.append(name)
         self._values.append(value)
         self.latest[name] = value

@@ -25,7 +25,7 @@ class Model:
         self.parameters = FlatParameters(network, (p for block in self.blocks.values() for p in block), trained)
         self._direct = DirectPass(network) if DirectPass.fits(network) else None
         self._on_cpu = device.type == "cpu"
-        self.is_direct_on_cpu = self._on_cpu and self._direct is not None
+        self._is_direct_on_cpu = self._on_cpu and self._direct is not None
         """Such a network is so quick that the operations around it are worth doing in NumPy."""
 
     def tensor(self, array: np.ndarray) -> Tensor:
@@ -39,7 +39,7 @@ class Model:
 
     def infer(self, observations: Tensor, task: int, only: str | None = None) -> Prediction:
         """Predict without gradients. With `only`, outputs other than that one may be left out."""
-        if self._direct is not None:
+        if self._direct is not None and self._direct.applies():
             return self._direct.forward(observations, task, only)
         with torch.no_grad():
             return self.network(observations, task)

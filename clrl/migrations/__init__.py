@@ -12,7 +12,7 @@ from clrl.common.state import State
 from clrl.migrations import agents, core_methods, methods, records, runs, tasks
 
 FORMAT_VERSION = 2
-_SUBJECTS = (tasks, agents, core_methods, methods, records, runs)
+_SUBJECTS = (agents, tasks, core_methods, methods, records, runs)
 
 
 def upgraded_config(stored: Mapping[str, Any]) -> State:

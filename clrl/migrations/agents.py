@@ -11,7 +11,10 @@ def upgrade_config(config: State) -> None:
 
 
 def upgrade_checkpoint(state: State) -> None:
-    pass
+    actor = state.pop("learner")
+    state["learners"] = [actor, actor.pop("critic")] if "critic" in actor else [actor]
+    for learner in state["learners"]:
+        learner["metrics"] = learner.pop("ledger")
 
 
 def corrections(config: Mapping[str, Any]) -> list[str]:

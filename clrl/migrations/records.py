@@ -11,7 +11,8 @@ def upgrade_config(config: State) -> None:
 
 
 def upgrade_checkpoint(state: State) -> None:
-    pass
+    nothing_yet = {"counts": (0, 0, 0), "sums": {}, "states": None}
+    state["evaluator"] = {"training": state.pop("training_scores", nothing_yet)}
 
 
 def corrections(config: Mapping[str, Any]) -> list[str]:

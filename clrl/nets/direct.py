@@ -3,14 +3,17 @@
 On a small network, autograd and module calls cost several times more than the arithmetic does.
 """
 
+from collections.abc import Callable
 from typing import Any
 
+import torch
 from torch import Tensor
 
 from clrl.nets.encoders import is_module
 from clrl.nets.kernels import NumpyKernels, TorchKernels
 from clrl.nets.layers import Hidden
 from clrl.nets.network import Network, Prediction
+from clrl.nets.outputs import Outputs
 from clrl.nets.standard import Head, StandardNetwork, Tower
 
 # Up to this many multiplications in a layer, starting the operations takes longer than running them.
@@ -106,7 +109,14 @@ class DirectPass:
         self._network = network
         self._normalizer, self._peak = network.normalizer, network.hidden_layers()[0].peak
         self._most_rows = _SMALL // max(parameter.numel() for parameter in network.parameters())
+        self._parameters = list(network.parameters())
+        kinds = ("_forward_hooks", "_forward_pre_hooks", "_backward_hooks", "_backward_pre_hooks")
+        self._module_hooks = [getattr(module, kind) for module in network.modules() for kind in kinds]
         self._towers: dict[tuple[int, bool], list[_Tower]] = {}
+
+    def applies(self) -> bool:
+        """Torch's hooks would not be called, so a network that has any goes through torch."""
+        return not (any(self._module_hooks) or any(each._backward_hooks for each in self._parameters))
 
     def _towers_for(self, observations: Tensor, task: int) -> list[_Tower]:
         small = observations.is_cpu and observations.shape[0] <= self._most_rows
@@ -127,8 +137,13 @@ class DirectPass:
                 tower.forward(inputs, prediction)
         return prediction
 
-    def backward(self, observations: Tensor, task: int, prediction: Prediction, gradients: dict[str, Tensor]) -> None:
-        """Add to the parameters' gradients, given those of the raw outputs."""
-        inputs = self._prepare(observations, task)
+    def differentiate(self, observations: Tensor, task: int, loss: Callable[[Outputs], Tensor]) -> Prediction:
+        """Add a loss's gradient to the parameters'. Autograd takes it as far as the outputs."""
+        prediction, inputs = self.forward(observations, task), self._prepare(observations, task)
+        leaves = {
+            name: output.like(output.raw.detach().requires_grad_()) for name, output in prediction.outputs.items()
+        }
+        found = torch.autograd.grad(loss(leaves), [leaf.raw for leaf in leaves.values()], materialize_grads=True)
         for tower in self._towers_for(inputs, task):
-            tower.backward(inputs, prediction, gradients)
+            tower.backward(inputs, prediction, dict(zip(leaves, found, strict=True)))
+        return prediction

@@ -63,14 +63,6 @@ class Output:
     def entropy(self) -> Tensor:
         raise NotImplementedError
 
-    def log_prob_gradient(self, samples: Tensor, weights: Tensor) -> Tensor:
-        """The gradient of Σ weights · log_prob(samples) with respect to `raw`."""
-        raise NotImplementedError
-
-    def entropy_gradient(self) -> Tensor:
-        """The gradient of each row's entropy with respect to `raw`."""
-        raise NotImplementedError
-
     def fisher_terms(self) -> Tensor:
         """Columns whose squared gradients sum to a state's exact diagonal Fisher."""
         raise NotImplementedError
@@ -103,13 +95,6 @@ class Categorical(Output):
 
     def entropy(self) -> Tensor:
         return -(self.probs * self.log_probs).sum(1)
-
-    def log_prob_gradient(self, samples: Tensor, weights: Tensor) -> Tensor:
-        weights = weights.unsqueeze(1)
-        return (self.probs * weights).neg_().scatter_add_(1, samples.unsqueeze(1), weights)
-
-    def entropy_gradient(self) -> Tensor:
-        return -self.probs * (self.log_probs + self.entropy().unsqueeze(1))
 
     def fisher_terms(self) -> Tensor:
         return self.probs.detach().sqrt() * self.log_probs
@@ -157,13 +142,6 @@ class MultiCategorical(Categorical):
 
     def log_prob(self, samples: Tensor) -> Tensor:
         return self.log_probs.gather(1, self._columns(samples)).sum(1)
-
-    def log_prob_gradient(self, samples: Tensor, weights: Tensor) -> Tensor:
-        weights = weights.unsqueeze(1)
-        return (self.probs * weights).neg_().scatter_add_(1, self._columns(samples), weights.expand(samples.shape))
-
-    def entropy_gradient(self) -> Tensor:
-        return torch.cat([choice.entropy_gradient() for choice in self._choices()], 1)
 
     def divergence(self, teacher: Self, temperature: float = 1.0) -> Tensor:
         pairs = zip(self._choices(), teacher._choices(), strict=True)
@@ -217,13 +195,6 @@ class Gaussian(Output):
 
     def entropy(self) -> Tensor:
         return self.log_std.sum(1) + 0.5 * math.log(2 * math.pi * math.e) * self.log_std.shape[1]
-
-    def log_prob_gradient(self, samples: Tensor, weights: Tensor) -> Tensor:
-        z = (samples - self.mean) * self._inverse_std
-        return torch.cat((z * self._inverse_std, z * z - 1), 1).mul_(weights.unsqueeze(1))
-
-    def entropy_gradient(self) -> Tensor:
-        return torch.cat((torch.zeros_like(self.mean), torch.ones_like(self.log_std)), 1)
 
     def fisher_terms(self) -> Tensor:
         return torch.cat((self.mean * self._inverse_std.detach(), math.sqrt(2) * self.log_std), 1)

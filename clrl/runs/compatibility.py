@@ -107,16 +107,16 @@ def check_methods(chosen: Mapping[str, Settings], sequence: SequenceConfig) -> N
             raise ConfigError(f"methods: {name} cannot be combined with {other_name}: {reason}")
 
 
-def attach_methods(learner: Learner, chosen: Mapping[str, Settings], seed: int) -> None:
+def attach_methods(learners: list[Learner], chosen: Mapping[str, Settings], seed: int) -> None:
     """Build each method, once the checks that need the network and the optimizer have passed."""
     for name, settings in chosen.items():
         method = find_method(name)
         with located(f"methods.{name}"), seeded_generators(derive_seed(seed, "method", name)):
-            if reason := _unmet_by_learner(method.needs_under(settings), learner):
+            if reason := _unmet_by_learner(method.needs_under(settings), learners[0]):
                 raise ConfigError(reason)
-            learner.attach(name, method(settings, learner, stream(seed, "method", name)))
-            if learner.critic is not None and method.covers_critic:
-                learner.critic.attach(name, method(settings, learner.critic, stream(seed, "method", name, "critic")))
+            for learner in learners if method.covers_critic else learners[:1]:
+                rng = stream(seed, "method", name, *filter(None, [learner.name]))
+                learner.attach(name, method(settings, learner, rng))
 
 
 def _unmet_by_sequence(needs: frozenset[str], sequence: SequenceConfig) -> str | None:

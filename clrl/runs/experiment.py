@@ -90,7 +90,7 @@ class Experiment:
 
     def attach_methods(self) -> None:
         """A step of its own, so that methods first meet the weights that training really starts from."""
-        attach_methods(self.learner, self.config.methods, self.config.seed)
+        attach_methods(self.agent.learners, self.config.methods, self.config.seed)
 
     @property
     def warnings(self) -> list[str]:
@@ -129,7 +129,7 @@ class Experiment:
     def memory(self) -> dict[str, int]:
         """The bytes that each part will need at most, beyond those of Python and its libraries."""
         buffer = "agent.buffer_size" if hasattr(self.config.agent, "buffer_size") else "agent.n_steps"
-        weights = sum(each.parameters.values.numel() for each in self.learner.with_critic())
+        weights = sum(each.parameters.values.numel() for each in self.agent.learners)
         return {
             "network and optimizer": _BYTES_PER_WEIGHT * weights,
             f"experience ({buffer})": self.agent.buffer_bytes(),

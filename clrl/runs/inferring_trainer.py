@@ -42,13 +42,13 @@ class InferringTrainer(Trainer):
         schedule = self._schedule
         start, task = schedule.inferrer.changes[-1]
         steps = schedule.settings.expected_steps or max(1, schedule.sequence.total_steps - start)
-        self.learner.start_visit(Visit(task, steps, is_last=False, is_guess=True))
+        self.agent.learners.start_visit(Visit(task, steps, is_last=False, is_guess=True))
         self.agent.start_segment(schedule.foreseen()[task])
 
     def _end_visit(self, visit: Visit) -> None:
         self._report("consolidating")
         self.agent.end_segment()
-        self.learner.end_visit(visit)
+        self.agent.learners.end_visit(visit)
 
     def _end_segment(self) -> None:
         session, (start, task) = self.session, self._schedule.inferrer.changes[-1]

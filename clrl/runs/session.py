@@ -17,7 +17,7 @@ from clrl.envs.vector.vector_env import EnvPool, RolloutMetrics
 from clrl.evaluation.episodes import Policy
 from clrl.evaluation.evaluator import Evaluator
 from clrl.evaluation.settings import EvaluationSettings
-from clrl.learning.learner import Learner
+from clrl.learning.learners import Learners
 from clrl.learning.method import Visit
 from clrl.runs.records.health import health_warnings
 from clrl.runs.records.recorder import Recorder
@@ -51,13 +51,13 @@ class Session:
         self,
         folder: RunFolder,
         schedule: Schedule,
-        learner: Learner,
+        learners: Learners,
         settings: EvaluationSettings,
         seed: int,
         pool: EnvPool,
         log_every: int | None = None,
     ) -> None:
-        self.schedule, self.learner, self._pool = schedule, learner, pool
+        self.schedule, self.learners, self.learner, self._pool = schedule, learners, learners[0], pool
         self.evaluator = Evaluator(schedule, settings, seed, pool)
         self.recorder = Recorder(
             folder, schedule.sequence, self.evaluator.scoreboard, seed, self.evaluator.plan.is_sparse
@@ -71,9 +71,7 @@ class Session:
         self.recorder.open(config, state["recorder"] if state else None)
         if state:
             self.position = Position(**state["position"])
-            # Checkpoints of the first release hold none.
-            if "training_scores" in state:
-                self.evaluator.training.load_state_dict(state["training_scores"])
+            self.evaluator.load_state_dict(state["evaluator"])
         else:
             for note in sequence.notes:
                 _log.info("%s", note)
@@ -126,7 +124,7 @@ class Session:
     def start_segment(self) -> None:
         self.evaluator.training.clear()
         if visit := self._visit():
-            self.learner.start_visit(visit)
+            self.learners.start_visit(visit)
 
     def observe(self, experience: Experience) -> None:
         probed, *others = self.segment.tasks
@@ -147,7 +145,7 @@ class Session:
         for method in self.learner.methods.values():
             method.round_end()
         if not self.steps_left or crossed(before, position.step, self._log_every):
-            scalars = {**agent_scalars(), **self.learner.scalars()}
+            scalars = {**agent_scalars(), **self.learners.scalars()}
             self.recorder.log_training(position.step, self.segment, scalars)
             self.recorder.warn_once(*self._pool.warnings, *health_warnings(scalars, self.learner))
         if crossed(before, position.step, self.evaluator.interval):
@@ -157,9 +155,9 @@ class Session:
         """`kept_bytes` is the experience that the agent carries into the next one."""
         position, segment = self.position, self.segment
         if visit := self._visit():
-            self.learner.end_visit(visit)
+            self.learners.end_visit(visit)
             self.recorder.log_samples(position.step, self.learner, segment.tasks[0], visit.task)
-        self.recorder.add_costs(segment, self.learner.totals(position.step, kept_bytes))
+        self.recorder.add_costs(segment, self.learners.totals(position.step, kept_bytes))
         position.segment += 1
         position.due = "boundary"
 
@@ -170,8 +168,9 @@ class Session:
         current = self.schedule.segments[max(0, position.segment - at_boundary)].tasks[0]
         planned = self.evaluator.plan.tasks(position.segment, at_boundary)
         tasks = [self.schedule.sequence.task_at(task, position.step) for task in planned]
+        boundary = position.segment if at_boundary else None
         try:
-            evaluation = self.evaluator.evaluate(policy_for, tasks, self.learner, current)
+            evaluation = self.evaluator.evaluate(policy_for, tasks, self.learner, current, boundary)
         except RunError as error:
             raise RunError(f"at step {position.step:,}, during evaluation: {error}") from error
         if at_boundary:
@@ -185,7 +184,7 @@ class Session:
         position.due = None
 
     def check_weights(self) -> None:
-        if not all(each.parameters.values.isfinite().all() for each in self.learner.with_critic()):
+        if not all(each.parameters.values.isfinite().all() for each in self.learners):
             raise RunError(f"at step {self.position.step:,}: the weights are NaN or infinite")
 
     def write_results(self, status: str, **more: object) -> None:
@@ -204,5 +203,5 @@ class Session:
         return {
             "position": asdict(self.position),
             "recorder": self.recorder.state_dict(),
-            "training_scores": self.evaluator.training.state_dict(),
+            "evaluator": self.evaluator.state_dict(),
         }

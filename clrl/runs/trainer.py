@@ -39,7 +39,9 @@ class Trainer:
         self.experiment, self.folder, self._pool, self._on_progress = experiment, folder, pool, on_progress
         config, schedule = experiment.config, experiment.schedule
         self.config, self.agent, self.learner = config, experiment.agent, experiment.learner
-        self.session = Session(folder, schedule, self.learner, config.evaluation, config.seed, pool, config.log_every)
+        self.session = Session(
+            folder, schedule, self.agent.learners, config.evaluation, config.seed, pool, config.log_every
+        )
         self.collector = Collector(self.agent, schedule, pool, config.seed)
         self.checkpoints = Checkpoints(folder.checkpoints)
         self._stored_config = folder.read_config()
@@ -113,7 +115,7 @@ class Trainer:
         for experience in experiences:
             session.observe(experience)
         agent.learn(experiences)
-        learner.settle()
+        agent.learners.settle()
         for experience in experiences:
             # After the update, so that it saw the observations as the policy did when it acted.
             learner.network.track(experience.observations, experience.task)
@@ -130,7 +132,7 @@ class Trainer:
 
     def _end_segment(self) -> None:
         if self.session.position.segment + 1 == self.config.shared_visits:
-            release_methods(self.learner)
+            release_methods(self.agent.learners)
         if self.session.schedule.tells_boundaries:
             self._report("consolidating")
         self.session.end_segment(self.agent.kept_bytes())
@@ -184,7 +186,7 @@ class Trainer:
     def state_dict(self) -> State:
         return self.session.state_dict() | {
             "config": self._stored_config,
-            "learner": self.learner.state_dict(),
+            "learners": [learner.state_dict() for learner in self.agent.learners],
             "agent": self._agent_state(),
             "envs": [feed.envs.state_dict() for feed in self.collector.task_envs],
             "generators": save_generators(),
@@ -200,7 +202,7 @@ class Trainer:
     def _open(self, state: State | None) -> None:
         self.session.open(self.config.to_dict(), state, self.experiment.warnings)
         if self.session.position.segment < self.config.shared_visits:
-            hold_methods(self.learner)
+            hold_methods(self.agent.learners)
         if state:
             self._restore(state)
             # Lets go of the checkpoint's arrays, whoever else still holds the dict.
@@ -215,7 +217,7 @@ class Trainer:
 
     def _restore(self, state: State) -> None:
         session, collector, own = self.session, self.collector, dict(state["agent"])
-        self.learner.load_state_dict(state["learner"])
+        self.agent.learners.load_state(state["learners"])
         self.agent.rng.bit_generator.state, rewards = own.pop("rng"), own.pop("rewards")
         self.agent.load_state_dict(own)
         if collector.rewards is not None:

@@ -92,7 +92,7 @@ class AttachedModel:
                 self.learner = Learner(mirror, self.network.blueprint, OptimizerSettings(), self.model.device)
             self.refresh()
             self._operations = self.network.update_operations(self.learner.costs.forward)
-            attach_methods(self.learner, self._methods, self._env.run_seed)
+            attach_methods([self.learner], self._methods, self._env.run_seed)
             yield
 
     def refresh(self) -> None:

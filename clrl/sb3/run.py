@@ -16,6 +16,7 @@ from clrl.common.state import State
 from clrl.data.experience import Experience
 from clrl.evaluation.settings import EvaluationSettings
 from clrl.evaluation.user_probes import find_probes
+from clrl.learning.learners import Learners
 from clrl.runs.machine import provenance
 from clrl.runs.session import Session
 from clrl.runs.storage.folder import RunFolder
@@ -74,7 +75,7 @@ class ContinualRun:
         self.folder.create(config, origin)
         env = self.env
         self.session = Session(
-            self.folder, env.schedule, self.attached.learner, self.evaluation, env.run_seed, env.pool
+            self.folder, env.schedule, Learners([self.attached.learner]), self.evaluation, env.run_seed, env.pool
         )
         self.session.open(config, warnings=self._warnings())
 

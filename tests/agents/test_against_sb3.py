@@ -120,7 +120,7 @@ def test_advantages():
 def test_sac_update(monkeypatch):
     shared = {"learning_rate": 1e-3, "tau": 0.1, "buffer_size": 100}
     experiment = build(toy("sac", tasks=1, settings=shared | {"adam_eps": 1e-5, "n_envs": 1}))
-    agent, actor, critic = experiment.agent, experiment.learner, experiment.learner.critic
+    agent, actor, critic = experiment.agent, experiment.learner, experiment.agent.critic
     kwargs = {"net_arch": [16, 16], "optimizer_kwargs": {"eps": 1e-5}}
     env = gym.make("tests.toys:Drift-v0", continuous=True)
     model = sb3.SAC("MlpPolicy", env, policy_kwargs=kwargs, device="cpu", **shared)

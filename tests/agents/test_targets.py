@@ -1,18 +1,16 @@
 from dataclasses import replace
-from functools import partial
 
 import numpy as np
 import pytest
 import torch
 
 from clrl.agents.collector import Collector
-from clrl.agents.ppo import Rollout, ppo_loss
+from clrl.agents.ppo import Rollout
 from clrl.data.experience import Experience
 from clrl.data.replay import Transitions
 from clrl.data.returns import vtrace
 from clrl.data.rewards import RewardNormalizer
 from clrl.envs.vector.vector_env import EnvPool
-from clrl.learning.objective import Objective
 from tests.helpers import IMAGE, build, random_experience, random_states, scramble, toy
 
 
@@ -76,7 +74,7 @@ def test_rewards_are_divided_by_the_spread_of_the_discounted_return():
 
 
 @pytest.mark.parametrize("env", [{}, {"continuous": True}, IMAGE])
-def test_ppos_closed_form_is_the_gradient_of_its_plain_loss(env):
+def test_ppos_loss_is_the_papers(env):
     experiment = build(toy(env=env, settings={"ent_coef": 0.05}))
     agent, learner, rng = experiment.agent, experiment.learner, np.random.default_rng(0)
     scramble(learner)
@@ -85,8 +83,11 @@ def test_ppos_closed_form_is_the_gradient_of_its_plain_loss(env):
     actions = torch.from_numpy(outputs["policy"].sample(rng))
     noise, advantages, returns = torch.from_numpy(rng.normal(size=(3, 32))).float()
     batch = Rollout(0, states, actions, outputs["policy"].log_prob(actions) + 0.4 * noise, advantages, returns[:, None])
-    expected = Objective.from_loss(0, states, partial(ppo_loss, agent.settings, batch)).gradients(outputs)
-    torch.testing.assert_close(agent._gradients(32, False, batch, outputs), expected)
+    ratio, advantages = np.exp(-0.4 * noise.numpy()), advantages.numpy()
+    surrogate = np.where(advantages > 0, np.minimum(ratio, 1.2), np.maximum(ratio, 0.8)) * advantages
+    errors = outputs["value"].numpy()[:, 0] - returns.numpy()
+    expected = np.mean(0.5 * errors**2 - surrogate - 0.05 * outputs["policy"].entropy().numpy())
+    assert agent.loss(batch, outputs).item() == pytest.approx(expected, rel=1e-4)
 
 
 def test_pqns_targets_follow_pengs_recursion():

@@ -111,8 +111,7 @@ def test_icarl_trains_on_exemplars_too_with_the_teachers_sigmoids_for_old_classe
     outputs = course.learner.network(revised.observations, 1).outputs
     p = outputs["policy"].raw.sigmoid()
     loss = -(targets * p.log() + (1 - targets) * (1 - p).log()).sum(1).mean()
-    (expected,) = torch.autograd.grad(loss, outputs["policy"].raw)
-    assert torch.allclose(revised.gradients(outputs)["policy"], expected, atol=1e-8)
+    torch.testing.assert_close(revised.loss(outputs), loss)
 
 
 def test_icarl_answers_with_the_nearest_mean_of_its_exemplars():

@@ -61,7 +61,7 @@ def test_neutral_setting_gives_the_baseline_exactly(name, agent, baseline, out):
 def test_methods_run_in_one_order_however_they_were_attached():
     def trained(names):
         learner = build(toy(tasks=3)).learner
-        attach_methods(learner, {name: find_method(name).settings_type.parse(SMALL.get(name)) for name in names}, 0)
+        attach_methods([learner], {name: find_method(name).settings_type.parse(SMALL.get(name)) for name in names}, 0)
         visit_three_tasks(learner)
         return learner.parameters.digest()
 

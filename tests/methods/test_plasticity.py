@@ -167,7 +167,7 @@ def test_parseval_adds_the_gradient_of_its_penalty_in_actor_and_critic():
 @pytest.mark.parametrize("agent", ["ppo", "sac"])
 def test_projection_restores_each_layers_norm_and_leaves_the_outputs_alone(agent):
     settings = {"learning_rate": 0, "task_identity": "input"}
-    for learner in build(toy(agent, {"normalize_project": {"every": 2}}, settings=settings)).learner.with_critic():
+    for learner in build(toy(agent, {"normalize_project": {"every": 2}}, settings=settings)).agent.learners:
         layers, states = learner.network.hidden_layers(), random_states(learner, 6)
         first = [layer.weight.norm().item() for layer in layers]
         scramble(learner, 1)

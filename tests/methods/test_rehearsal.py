@@ -110,24 +110,6 @@ def test_gaussian_rehearsal_resumes_exactly(relabel, out):
     assert outcome(broken) == outcome(whole)
 
 
-@pytest.mark.parametrize("hidden", [False, True])
-@pytest.mark.parametrize(("agent", "env"), [("ppo", {}), ("ppo", {"continuous": True}), ("dqn", {}), ("sac", {})])
-def test_distillation_without_autograd_has_the_gradient_of_its_plain_loss(agent, env, hidden):
-    settings = SMALL["pseudo_rehearsal"] | {"strength": 3, "temperature": 2, "value_weight": 0.5}
-    learner = build(
-        toy(agent, {"pseudo_rehearsal": settings}, tasks=3, env=env, sequence={"hide_identity": hidden})
-    ).learner
-    for task in range(3):
-        visit(learner, task, end=task < 2)
-    method = learner.methods["pseudo_rehearsal"]
-    method.lesson = {task: method.lesson(task) for task in (0, 1)}.get
-    expected = learner.gradient_of(loss := method.loss())
-    learner.parameters.gradient.zero_()
-    assert method._can_skip_autograd()
-    torch.testing.assert_close(method._backpropagate(), loss)
-    torch.testing.assert_close(learner.parameters.gradient, expected, rtol=1e-4, atol=1e-5)
-
-
 def test_weighting_per_task_gives_new_data_a_share_of_one_in_t():
     def gradient(**settings):
         learner = build(toy("ppo", {"lwf": settings}, tasks=4, settings={"max_grad_norm": None})).learner

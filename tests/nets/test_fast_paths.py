@@ -32,7 +32,7 @@ def test_the_written_out_mlp_pass_equals_autograd(agent, settings, env, rows):
     expected = learner.gradient_of(sum(output.raw.sin().sum() for output in plain.values()) / rows)
     for name, output in learner.infer(states, 1).outputs.items():
         torch.testing.assert_close(output.raw, plain[name].raw)
-    learner.update([Objective(1, states, lambda outputs: {n: o.raw.cos() / rows for n, o in outputs.items()})])
+    learner.update([Objective(1, states, lambda outputs: sum(o.raw.sin().sum() for o in outputs.values()) / rows)])
     torch.testing.assert_close(learner.parameters.gradient, expected)
 
 

@@ -18,16 +18,13 @@ def reference(kind, values):
 
 
 @pytest.mark.parametrize("kind", [Categorical, Gaussian])
-def test_formulas_and_their_gradients_match_torch_distributions(kind):
-    values, other, weights = raw(0), raw(1), torch.arange(5.0)
+def test_formulas_match_torch_distributions(kind):
+    values, other = raw(0), raw(1)
     ours, theirs = kind(values.detach()), reference(kind, values)
     samples = torch.from_numpy(ours.sample(np.random.default_rng(0)))
     torch.testing.assert_close(ours.log_prob(samples), theirs.log_prob(samples))
     torch.testing.assert_close(ours.entropy(), theirs.entropy())
     torch.testing.assert_close(ours.divergence(kind(other)), kl_divergence(reference(kind, other), theirs))
-    (expected,) = torch.autograd.grad(weights @ theirs.log_prob(samples), values, retain_graph=True)
-    torch.testing.assert_close(ours.log_prob_gradient(samples, weights), expected)
-    torch.testing.assert_close(ours.entropy_gradient(), torch.autograd.grad(theirs.entropy().sum(), values)[0])
 
 
 def test_several_choices_equal_one_choice_among_all_their_combinations():
@@ -40,16 +37,13 @@ def test_several_choices_equal_one_choice_among_all_their_combinations():
         )
 
     values, other = torch.randn(2, 4, 5, generator=torch.Generator().manual_seed(0))
-    ours, theirs, weights = MultiCategorical(values.requires_grad_(), [2, 3]), combined(values), torch.arange(4.0)
+    ours, theirs = MultiCategorical(values.requires_grad_(), [2, 3]), combined(values)
     samples = torch.from_numpy(ours.sample(np.random.default_rng(0)))
     log_probs = theirs.log_prob(samples[:, 0] * 3 + samples[:, 1])
     torch.testing.assert_close(ours.log_prob(samples), log_probs)
     torch.testing.assert_close(ours.entropy(), theirs.entropy())
     torch.testing.assert_close(ours.divergence(ours.like(other), 2), theirs.divergence(combined(other), 2))
     torch.testing.assert_close(fisher(ours), fisher(theirs))
-    (expected,) = torch.autograd.grad(weights @ log_probs, values, retain_graph=True)
-    torch.testing.assert_close(ours.like(values.detach()).log_prob_gradient(samples, weights), expected)
-    torch.testing.assert_close(ours.entropy_gradient(), torch.autograd.grad(theirs.entropy().sum(), values)[0])
     np.testing.assert_array_equal(ours.mode() @ [3, 1], theirs.mode())
     drawn = ours.like(values[:1].expand(20_000, -1)).sample(np.random.default_rng(0)) @ [3, 1]
     np.testing.assert_allclose(np.bincount(drawn) / 20_000, theirs.probs[0].detach(), atol=0.01)

@@ -197,7 +197,8 @@ def test_a_failure_names_task_step_and_source_and_saves_nothing_bad(fault, messa
         clrl.train(config, folder := out())
     assert clrl.load_run(folder).status == "failed" and newest(folder).name.endswith("step-96")
     assert all(
-        value.isfinite().all() for value in Checkpoints(folder / "checkpoints").newest()["learner"]["network"].values()
+        value.isfinite().all()
+        for value in Checkpoints(folder / "checkpoints").newest()["learners"][0]["network"].values()
     )
 
 

@@ -1,19 +1,16 @@
 """Matching a teacher's outputs for old tasks. Methods differ only in where the states come from."""
 
 from dataclasses import dataclass
-from functools import partial
 from typing import Literal, TypeVar
 
-import numpy as np
 import torch
 from torch import Tensor
 
 from clrl.common.settings import Count, NonNegative, Positive, Settings
 from clrl.learning.method import Method
 from clrl.learning.model import Model
-from clrl.learning.objective import Objective
 from clrl.nets.network import Prediction
-from clrl.nets.outputs import Categorical, Output, Outputs, Value
+from clrl.nets.outputs import Outputs
 
 
 class DistillationSettings(Settings):
@@ -68,23 +65,6 @@ def distillation_loss(
     return sum(terms[1:], terms[0])
 
 
-@np.errstate(over="ignore", invalid="ignore")
-def _loss_and_gradient(output: Output, target: Tensor, settings: DistillationSettings) -> tuple[float, np.ndarray]:
-    """One output's `distillation_loss`, summed over states, and its gradient. The common kinds have closed forms."""
-    temperature, value_weight = settings.temperature, settings.value_weight
-    if type(output) is Value:
-        error = output.numpy() - target.numpy()
-        return value_weight * float(np.vdot(error, error)), 2 * value_weight * error
-    if type(output) is Categorical:
-        both = np.stack((target.numpy(), output.numpy())) / temperature
-        wanted, given = torch.from_numpy(both).log_softmax(2).numpy()
-        probs = np.exp(wanted)
-        return temperature**2 * float(np.vdot(probs, wanted - given)), temperature * (np.exp(given) - probs)
-    leaf = output.like(output.raw.detach().requires_grad_())
-    loss = distillation_loss({"": leaf}, {"": target}, temperature, value_weight).sum()
-    return loss.item(), torch.autograd.grad(loss, leaf.raw)[0].numpy()
-
-
 class Distillation(Method[S]):
     neutral = {"strength": 0}
 
@@ -120,36 +100,3 @@ class Distillation(Method[S]):
     def loss(self) -> Tensor | None:
         weight, losses = self.rehearse()
         return weight * torch.cat(losses).mean() if losses else None
-
-    def _can_skip_autograd(self) -> bool:
-        is_plain = type(self).loss is Distillation.loss and type(self).task_loss is Distillation.task_loss
-        return is_plain and self.learner.is_direct_on_cpu
-
-    def _can_join_lessons(self) -> bool:
-        """One pass serves tasks that the network cannot tell apart, but Q-values are scaled by each task's own gaps."""
-        blueprint = self.learner.blueprint
-        return blueprint.identity == "none" and len(self.learner.blocks) == 1 and "q" not in blueprint.kinds().values()
-
-    def _backpropagate(self) -> Tensor | None:
-        if not self._can_skip_autograd():
-            return super()._backpropagate()
-        weight, tasks = self._drawn_tasks()
-        lessons = {task: self.lesson(task) for task in tasks}
-        if lessons and self._can_join_lessons():
-            lessons = {tasks[0]: Lesson.joined(list(lessons.values()))}
-        rows, losses = sum(len(lesson.states) for lesson in lessons.values()), list[float]()
-        for task, lesson in lessons.items():
-            gradients = partial(self._gradients, lesson.targets, weight / rows, losses)
-            self.learner._rehearse(Objective(task, lesson.states, gradients))
-        return torch.tensor(sum(losses)) if lessons else None
-
-    def _gradients(
-        self, targets: dict[str, Tensor], scale: float, losses: list[float], outputs: Outputs
-    ) -> dict[str, Tensor]:
-        """Of `scale` times the states' summed loss, whose value is added to `losses`."""
-        gradients = {name: torch.zeros_like(outputs[name].raw) for name in outputs.keys() - targets.keys()}
-        for name, target in targets.items():
-            loss, gradient = _loss_and_gradient(outputs[name], target, self.settings)
-            gradients[name] = torch.from_numpy(scale * gradient)
-            losses.append(scale * loss)
-        return gradients

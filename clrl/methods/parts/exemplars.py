@@ -75,7 +75,8 @@ class Exemplars:
         if self._settings.selection == "herding":
             return herding(features.cpu().numpy(), count), None
         policy = learner.outputs(states, task)[learner.blueprint.outputs[0]]
-        errors = policy.log_prob_gradient(learner.tensor(self._candidates.actions), features.new_ones(len(states)))
+        policy = policy.like(policy.raw.requires_grad_())
+        (errors,) = torch.autograd.grad(policy.log_prob(learner.tensor(self._candidates.actions)).sum(), policy.raw)
         return gradient_matching(errors.cpu().numpy(), features.cpu().numpy(), count)
 
     def _store(

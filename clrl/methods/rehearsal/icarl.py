@@ -75,13 +75,14 @@ class ICaRL(Method[ICaRLSettings]):
             targets = remembered.where(self._is_old, targets)
             learner.costs.add_passes(len(states))
 
-        def gradients(outputs: Outputs) -> dict[str, Tensor]:
-            logits = outputs[self._output].raw
-            loss = F.binary_cross_entropy_with_logits(logits, targets, reduction="sum") / len(logits)
-            learner.metrics.record("loss/agent", loss)
-            return {self._output: (logits.sigmoid() - targets) / len(logits)}
+        def loss(outputs: Outputs) -> Tensor:
+            error = F.binary_cross_entropy_with_logits(outputs[self._output].raw, targets, reduction="sum") / len(
+                states
+            )
+            learner.metrics.record("loss/agent", error)
+            return error
 
-        return Objective(objective.task, states, gradients, labels)
+        return Objective(objective.task, states, loss, labels)
 
     def _features(self, states: Tensor) -> Tensor:
         (layer,) = top_layers(self.learner.network)

@@ -112,9 +112,6 @@ class PseudoRehearsal(TeacherDistillation[PseudoRehearsalSettings]):
         forward = partial(self._features.predict, self.learner.network) if self._features else None
         return self.learner.predict(states, task, forward)
 
-    def _can_skip_autograd(self) -> bool:
-        return self._features is None and super()._can_skip_autograd()
-
     def mobility(self) -> Tensor | None:
         if self._mobility is None and self._features and self.finished and self.settings.strength:
             self._mobility = self._features.mobility(self.finished)

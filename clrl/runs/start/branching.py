@@ -42,12 +42,12 @@ def train_beginning(config: State, path: Path, branches: Mapping[Path, State]) -
         if state is not None:
             close_gaps(folder, checkpoints, state)
         experiment = prepare(parse_config(config), fresh=state is None)
-        learner = experiment.learner
+        learner, learners = experiment.learner, experiment.agent.learners
         for branch in branches.values():
             for name, settings in parse_config(branch).methods.items():
                 if name not in config["methods"] and (alias := _alias(name, branch)) not in learner.methods:
-                    attach_methods(learner, {name: settings}, config["seed"])
-                    for each in (each for each in learner.with_critic() if name in each.methods):
+                    attach_methods(learners, {name: settings}, config["seed"])
+                    for each in (each for each in learners if name in each.methods):
                         each.attach(alias, each.methods.pop(name))
         if not folder.holds_run():
             folder.create(config, provenance(learner.device))
@@ -97,9 +97,9 @@ class _SharedTrainer(Trainer):
         recorder = Recorder(folder, sequence, scoreboard, config["seed"], session.evaluator.plan.is_sparse)
         recorder.open(config)
         recorder.logs.copy_from(self.folder)
-        state = self.state_dict() | {"config": folder.read_config()}
+        state: State = self.state_dict() | {"config": folder.read_config()}
         state["recorder"]["logs"] = recorder.logs.lengths()
-        for learner in filter(None, (state["learner"], state["learner"].get("critic"))):
+        for learner in state["learners"]:
             held = learner["methods"]
             aliases = {name: name if name in held else _alias(name, config) for name in config["methods"]}
             learner["methods"] = {name: held[alias] for name, alias in aliases.items() if alias in held}

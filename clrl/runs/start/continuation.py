@@ -102,11 +102,11 @@ class Continuation:
                 self.warnings.append(f"{name} consolidated the earlier run's tasks from freshly played states.")
 
     def _take_learner(self) -> None:
-        learner = self._experiment.learner
         same_optimizer = not self._differing("agent", ("optimizer", "optimizer_kwargs"))
         if not same_optimizer:
             self.warnings.append("The optimizer differs from the earlier run's, so it starts afresh.")
-        learner.load_state_dict(self._growth.learner(self._kept, same_optimizer))
+        for old, new in zip(self._parent.agent.learners, self._experiment.agent.learners, strict=True):
+            new.load_state_dict(Growth(old, new).learner(self._kept, same_optimizer))
 
     def _take_agent(self) -> None:
         agent, own = self._experiment.agent, dict(self._state["agent"])
@@ -180,7 +180,7 @@ class Continuation:
                     method.observe(experience)
             for method in present if told else ():
                 method.task_end(Visit(number, segment.steps, is_last=False))
-        self._experiment.learner.settle()
+        self._experiment.agent.learners.settle()
 
     def _play(self, segment: Segment, steps: int, pool: EnvPool) -> Iterator[Experience]:
         """The parent's agent, acting as it did at the end of that visit, and learning nothing."""

@@ -66,16 +66,16 @@ class DeferredMethod(Method[Any]):
         self.method.load_state_dict({key: value for key, value in state.items() if key != _OWED})
 
 
-def hold_methods(learner: Learner) -> None:
+def hold_methods(learners: list[Learner]) -> None:
     """A method that decides which network plays cannot join later, so it acts from the start."""
-    for each in learner.with_critic():
+    for each in learners:
         for name, method in each.methods.items():
             if not decides_network(type(method)):
                 each.methods[name] = DeferredMethod(name, method)
 
 
-def release_methods(learner: Learner) -> None:
-    for each in learner.with_critic():
+def release_methods(learners: list[Learner]) -> None:
+    for each in learners:
         for name, method in each.methods.items():
             if isinstance(method, DeferredMethod):
                 each.methods[name] = method.method

@@ -39,7 +39,7 @@ def restore(path: str | Path, overrides: Overrides = ()) -> tuple[Experiment, St
             check_unchanged(state["config"], folder.read_config(), free=("evaluation",))
             experiment = Experiment(config)
             experiment.attach_methods()
-    experiment.learner.load_state_dict(state["learner"])
+    experiment.agent.learners.load_state(state["learners"])
     return experiment, state
 
 

@@ -116,14 +116,14 @@ def _read(source: Path) -> Mapping[str, Tensor]:
         except (SafetensorError, OSError) as error:
             raise ConfigError(f"{source} is not a file of weights: {error}") from None
     if is_checkpoint(source):
-        return read_checkpoint(source)["learner"]["network"]
+        return read_checkpoint(source)["learners"][0]["network"]
     folder = RunFolder(source)
     folder.check_readable()
     if "sb3" in folder.read_config():
         raise ConfigError(f"{source} was trained by stable-baselines3, so it holds no weights. Name the model's zip.")
     if (state := Checkpoints(folder.checkpoints).newest()) is None:
         raise ConfigError(f"{source} has no checkpoint yet")
-    return state["learner"]["network"]
+    return state["learners"][0]["network"]
 
 
 def _check_shapes(stored: Mapping[str, Tensor], wanted: Mapping[str, Tensor]) -> None:
