@@ -1,6 +1,7 @@
 """The one place where the agent's network is updated."""
 
 from collections.abc import Callable, Iterable, Sequence
+from dataclasses import replace
 from typing import NoReturn
 
 import numpy as np
@@ -206,13 +207,14 @@ class Learner(Model):
             if (mobility := self.mobility()) is not None:
                 free = mobility[edit.indices] >= 0.5
                 if edit.is_reset:
-                    edit = Edit(edit.indices[free], edit.values[free])
+                    edit = replace(edit, indices=edit.indices[free], values=edit.values[free])
                 else:
                     # This may come at every update, and selecting by a mask would wait for a GPU.
-                    edit = Edit(edit.indices, edit.values.where(free, self.parameters.values[edit.indices]), False)
+                    edit = replace(edit, values=edit.values.where(free, self.parameters.values[edit.indices]))
             self.parameters.values[edit.indices] = edit.values
-            if edit.is_reset:
-                self.optimizer.forget(edit.indices)
+            if edit.is_reset and edit.moments != "keep":
+                self.optimizer.forget(edit.indices, edit.moments)
+            if edit.is_reset if edit.in_targets is None else edit.in_targets:
                 for target in self._sharing_resets:
                     target.parameters.values[edit.indices] = edit.values
             for method in self.methods.values():

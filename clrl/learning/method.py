@@ -11,6 +11,7 @@ from clrl.common.settings import Settings
 from clrl.data.experience import Experience
 from clrl.learning.model import Model
 from clrl.learning.objective import Objective
+from clrl.learning.optimizers.base import Moments
 from clrl.learning.stateful import Stateful, state_bytes
 from clrl.nets.blueprint import Blueprint
 from clrl.nets.network import Network, Prediction
@@ -64,6 +65,10 @@ class Edit:
     values: Tensor
     is_reset: bool = True
     """The entries start afresh, so whatever holds a history of them should drop it."""
+    moments: Moments = "typical"
+    """What a reset does to the optimizer's history of the entries."""
+    in_targets: bool | None = None
+    """Whether target networks take the values too. By default they take those of a reset."""
 
 
 @dataclass

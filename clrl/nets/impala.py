@@ -50,5 +50,6 @@ class Impala(OpenEncoder):
         units = []
         for number, (inner, outer) in enumerate(self.blocks, 1):
             draw = Initializer("torch", tuple(inner.weight.shape), 1.0).rows
-            units.append(Units(f"{tower}.block{number}", "relu", inner.weight, [outer.weight], draw, [inner.bias]))
+            name = f"{tower}.block{number}"
+            units.append(Units(name, "relu", inner.weight, [outer.weight], draw, [inner.bias], (), [outer.bias]))
         return units

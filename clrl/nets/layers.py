@@ -1,6 +1,7 @@
 """Dense and convolutional layers, and their initial weights."""
 
 import math
+from collections.abc import Sequence
 from dataclasses import dataclass
 
 import numpy as np
@@ -134,7 +135,9 @@ class Hidden(Affine):
             *self.function.parameters(),
         ]
 
-    def units(self, consumers: list[Tensor]) -> Units:
+    def units(self, consumers: list[Tensor], consumer_biases: Sequence[Tensor | None] = ()) -> Units:
         biases = [self.bias, *self.task_biases, *([self.norm.bias] if self.norm else [])]
         gains = [*self.task_gains, *([self.norm.weight] if self.norm else [])]
-        return Units(self.name, self.activation, self.weight, consumers, self.initializer.rows, biases, gains)
+        return Units(
+            self.name, self.activation, self.weight, consumers, self.initializer.rows, biases, gains, consumer_biases
+        )

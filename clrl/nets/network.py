@@ -35,6 +35,8 @@ class Units:
     """Parameters with an entry for each unit that start at 0."""
     gains: Sequence[Tensor] = ()
     """Parameters with an entry for each unit that start at 1."""
+    consumer_biases: Sequence[Tensor | None] = ()
+    """The bias that is added to each consumer's product, in their order. A replaced unit's mean goes there."""
 
     @property
     def size(self) -> int:
@@ -66,6 +68,14 @@ class Network(nn.Module):
     def trainable(self, task: int) -> list[Tensor]:
         """The parameters that training on `task` may move."""
         return list(self.parameters())
+
+    def task_parts(self, task: int) -> list[tuple[str, int | None]]:
+        """The entries of `state_dict` that belong to `task` alone, in the same order for every task.
+
+        Each is a key and a row, or None for the whole tensor. A run that starts from stored weights matches them by
+        the task's name.
+        """
+        return []
 
     def size(self, tasks: Iterable[int]) -> int:
         """How many parameters are in use once these tasks have been trained."""

@@ -42,6 +42,9 @@ class Output:
     holds_values = False
     """Whether it estimates returns."""
 
+    legal: Tensor | None = None
+    """Which entries of `raw` stand for legal actions, if the task has a mask."""
+
     def __init__(self, raw: Tensor) -> None:
         self.raw = raw
 
@@ -62,6 +65,11 @@ class Output:
 
     def entropy(self) -> Tensor:
         raise NotImplementedError
+
+    def squared_error(self, target: Tensor) -> Tensor:
+        """From another `raw`, for each row: the mean over the entries that are legal."""
+        errors = (self.raw - target).square()
+        return errors.mean(1) if self.legal is None else errors.where(self.legal, 0).sum(1) / self.legal.sum(1)
 
     def fisher_terms(self) -> Tensor:
         """Columns whose squared gradients sum to a state's exact diagonal Fisher."""

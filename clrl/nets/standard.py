@@ -90,10 +90,12 @@ class Tower(nn.Module):
         return {output: heads[self.head_of[task]] for output, heads in self.heads.items()}
 
     def units(self) -> list[Units]:
-        head_weights = [head.weight for heads in self.heads.values() for head in heads]
-        consumers = [[layer.weight] for layer in self.layers[1:]] + [head_weights]
+        readers = [[layer] for layer in self.layers[1:]] + [[head for heads in self.heads.values() for head in heads]]
         below = self.encoder.units() if self.encoder else []
-        return below + [layer.units(readers) for layer, readers in zip(self.layers, consumers, strict=True)]
+        return below + [
+            layer.units([each.weight for each in above], [each.bias for each in above])
+            for layer, above in zip(self.layers, readers, strict=True)
+        ]
 
 
 class StandardNetwork(Network):
@@ -114,9 +116,10 @@ class StandardNetwork(Network):
         self._unpacks = input_shape(blueprint) != observations.shape
         self.fixed_statistics: set[int] = set()
         """Tasks whose observation statistics may no longer move."""
+        self._has_task_statistics = blueprint.per_task_normalizers and blueprint.identity != "none"
         self.normalizer: Normalizer | None = None
         if settings.normalize_observations:
-            slots = blueprint.n_tasks if blueprint.per_task_normalizers and blueprint.identity != "none" else 1
+            slots = blueprint.n_tasks if self._has_task_statistics else 1
             self.normalizer = (
                 PixelNormalizer(slots, observations)
                 if observations.is_image
@@ -160,6 +163,15 @@ class StandardNetwork(Network):
             parameters += [parameter for layer in tower.layers for parameter in layer.of_task(task)]
             parameters += [parameter for head in tower.heads_for(task).values() for parameter in head.parameters()]
         return parameters
+
+    def task_parts(self, task: int) -> list[tuple[str, int | None]]:
+        own = [each[task] for layer in self.hidden_layers() for each in (layer.task_biases, layer.task_gains) if each]
+        if self.blueprint.identity == "head":
+            heads = (head for tower in self.towers.values() for head in tower.heads_for(task).values())
+            own += [parameter for head in heads for parameter in head.parameters()]
+        names = {parameter: name for name, parameter in self.named_parameters()}
+        statistics = self.normalizer.state_dict() if self.normalizer and self._has_task_statistics else ()
+        return [*((names[each], None) for each in own), *((f"normalizer.{key}", task) for key in statistics)]
 
     def track(self, observations: np.ndarray, task: int) -> None:
         if self.normalizer is not None and task not in self.fixed_statistics:

@@ -2,7 +2,7 @@
 
 import re
 from collections.abc import Sequence
-from typing import Annotated
+from typing import Annotated, Literal
 
 import torch
 from pydantic import BeforeValidator, Field, JsonValue
@@ -13,6 +13,9 @@ from clrl.common.state import State
 from clrl.learning.optimizers.registry import OPTIMIZERS
 
 Beta = Annotated[Real, Field(ge=0, lt=1)]
+Moments = Literal["typical", "zero", "keep"]
+"""A zero second moment under an old step count makes a reset weight's first steps several times too large. With
+`typical`, the first moment is zero and the second is the mean of the weight's own parameter."""
 
 
 def _optimizer_name(name: object) -> str:
@@ -54,12 +57,8 @@ class Optimizer:
     def step(self, blocks: Sequence[int]) -> None:
         raise NotImplementedError
 
-    def forget(self, indices: Tensor) -> None:
-        """Drop the history of weights that were reset.
-
-        A zero second moment under an old step count would make their first steps several times too large,
-        so they take the mean of their own parameter's instead.
-        """
+    def forget(self, indices: Tensor, moments: Moments) -> None:
+        """Drop the history of weights that were reset."""
         raise NotImplementedError
 
     def reset(self) -> None:

@@ -8,7 +8,7 @@ from torch import Tensor
 
 from clrl.common.state import State
 from clrl.learning.flat import FlatParameters
-from clrl.learning.optimizers.base import Optimizer, OptimizerSettings
+from clrl.learning.optimizers.base import Moments, Optimizer, OptimizerSettings
 
 # Dead units decay towards denormal numbers, which many processors compute a hundred times more slowly.
 _NEGLIGIBLE = 1e-30
@@ -55,12 +55,16 @@ class FusedOptimizer(Optimizer):
             for vector in (*values, *means, *squares):
                 vector.copy_(F.hardshrink(vector, _NEGLIGIBLE))
 
-    def forget(self, indices: Tensor) -> None:
-        typical = torch.empty_like(self.square)
-        for span in map(self._parameters.span, self._parameters.order):
-            typical[span] = self.square[span].mean()
+    def forget(self, indices: Tensor, moments: Moments) -> None:
         self.mean[indices] = 0
-        self.square[indices] = typical[indices]
+        if moments == "zero":
+            self.square[indices] = 0
+            return
+        spans = [self._parameters.span(parameter) for parameter in self._parameters.order]
+        owners = torch.bucketize(indices, indices.new_tensor([span.stop for span in spans]), right=True)
+        used, places = owners.unique(return_inverse=True)
+        if len(used):
+            self.square[indices] = torch.stack([self.square[spans[owner]].mean() for owner in used.tolist()])[places]
 
     def reset(self) -> None:
         for vector in (self.mean, self.square, self._counts):

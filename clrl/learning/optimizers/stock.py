@@ -12,7 +12,7 @@ from torch import Tensor
 from clrl.common.errors import ConfigError, RunError, located, unknown
 from clrl.common.state import State, split_state
 from clrl.learning.flat import FlatParameters
-from clrl.learning.optimizers.base import Optimizer, OptimizerSettings
+from clrl.learning.optimizers.base import Moments, Optimizer, OptimizerSettings
 from clrl.learning.optimizers.registry import OPTIMIZERS
 from clrl.nets.global_rngs import seeded_generators
 
@@ -131,7 +131,7 @@ class StockOptimizer(Optimizer):
             for key, held in self._histories(parameter).items():
                 self._stock.state[parameter][key] = torch.empty_like(parameter, requires_grad=False).copy_(held)
 
-    def forget(self, indices: Tensor) -> None:
+    def forget(self, indices: Tensor, moments: Moments) -> None:
         if self.reset_fault:
             raise RunError(f"a method reset some weights, and {self.reset_fault}")
         chosen = torch.zeros_like(self._parameters.values, dtype=torch.bool)
@@ -139,7 +139,7 @@ class StockOptimizer(Optimizer):
         for parameter in self._parameters.order:
             own = self._parameters.view(chosen, parameter)
             for key, held in self._histories(parameter).items():
-                held.masked_fill_(own, held.mean() if key in _SCALES else 0)
+                held.masked_fill_(own, held.mean() if key in _SCALES and moments == "typical" else 0)
 
     def reset(self) -> None:
         self.load_state_dict(self._initial)
