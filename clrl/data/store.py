@@ -1,4 +1,4 @@
-"""A fixed number of slots, shared by all tasks."""
+"""The one store of rows, for every method that holds states."""
 
 from collections.abc import Mapping
 
@@ -6,42 +6,80 @@ import numpy as np
 
 from clrl.common.sampling import reservoir_slots
 from clrl.common.state import State
+from clrl.data.experience import Experience
 
 _EMPTY = -1
 
 
-class Memory:
-    """A slot holds one entry of each named column. Columns are padded where tasks differ in their last axis."""
+class Store:
+    """A fixed number of slots. A row belongs to one task, and has an entry in each named column.
 
-    def __init__(self, capacity: int) -> None:
-        self.capacity = capacity
-        self._tasks = np.full(capacity, _EMPTY)
+    `add` keeps a uniform sample of a stream. For any other rule, choose the slots and `write` to them.
+    """
+
+    def __init__(self, capacity: int, rng: np.random.Generator) -> None:
+        self.capacity, self._rng = capacity, rng
+        self.clear()
+
+    def clear(self, skip: int = 0) -> None:
+        """Drop everything, and let the next `skip` transitions pass."""
+        self._tasks = np.full(self.capacity, _EMPTY)
         self._columns: dict[str, np.ndarray] = {}
-        self._widths: dict[int, dict[str, int]] = {}
-        self._offered = 0
+        self._shapes: dict[int, dict[str, tuple[int, ...]]] = {}
+        """Of each task's entries. A column is padded to the largest."""
+        self._end = 0
+        """No slot from here on has been written."""
+        self._offered, self._skip = 0, skip
 
-    def admit(self, count: int, rng: np.random.Generator) -> tuple[np.ndarray, np.ndarray]:
-        """Which of `count` new entries to keep, and where, for a uniform sample of all that were offered."""
-        entering, slots = reservoir_slots(self._offered, count, self.capacity, rng)
+    def add(self, experience: Experience) -> None:
+        """Offer each observation and its action to the sample."""
+        first = min(self._skip, len(experience))
+        self._skip -= first
+        if first < len(experience):
+            entering, slots = self.admit(len(experience) - first)
+            columns = {"observations": experience.observations, "actions": experience.actions}
+            self.write(slots, experience.task, {name: values[first + entering] for name, values in columns.items()})
+
+    @property
+    def observations(self) -> np.ndarray:
+        return self.column("observations")
+
+    @property
+    def actions(self) -> np.ndarray:
+        return self.column("actions")
+
+    def admit(self, count: int) -> tuple[np.ndarray, np.ndarray]:
+        """Which of `count` new rows to keep, and where, for a uniform sample of all that were offered."""
+        entering, slots = reservoir_slots(self._offered, count, self.capacity, self._rng)
         self._offered += count
         return entering, slots
 
+    def oldest_slots(self, count: int) -> np.ndarray:
+        """Where `count` new rows go, if the store is to hold the latest."""
+        self._offered += count
+        return np.arange(self._offered - count, self._offered) % self.capacity
+
     def write(self, slots: np.ndarray, task: int, entries: Mapping[str, np.ndarray]) -> None:
         self._tasks[slots] = task
+        self._end = max(self._end, int(slots.max(initial=-1)) + 1)
         for name, values in entries.items():
-            column = self._columns.get(name)
-            if column is None or column.shape[-1] < values.shape[-1]:
-                self._columns[name] = np.zeros((self.capacity, *values.shape[1:]), values.dtype)
-                if column is not None:
-                    self._columns[name][..., : column.shape[-1]] = column
-            self._columns[name][slots, ..., : values.shape[-1]] = values
-            self._widths.setdefault(task, {})[name] = values.shape[-1]
+            self._shapes.setdefault(task, {})[name] = values.shape[1:]
+            self._widened(name, values)[slots, *map(slice, values.shape[1:])] = values
+
+    def _widened(self, name: str, like: np.ndarray) -> np.ndarray:
+        column = self._columns.get(name)
+        if column is None or column.shape[1:] < like.shape[1:]:
+            self._columns[name] = np.zeros((self.capacity, *like.shape[1:]), like.dtype)
+            if column is not None:
+                self._columns[name][*map(slice, column.shape)] = column
+        return self._columns[name]
 
     def read(self, slots: np.ndarray, task: int) -> dict[str, np.ndarray]:
-        return {name: self._columns[name][slots, ..., :width] for name, width in self._widths[task].items()}
+        return {name: self._columns[name][slots, *map(slice, shape)] for name, shape in self._shapes[task].items()}
 
     def column(self, name: str) -> np.ndarray:
-        return self._columns[name]
+        """A view, by slot."""
+        return self._columns[name][: self._end]
 
     def slots_of(self, task: int) -> np.ndarray:
         return (self._tasks == task).nonzero()[0]
@@ -68,9 +106,13 @@ class Memory:
         return len(self.used_slots()) * sum(column[0].nbytes for column in self._columns.values())
 
     def state_dict(self) -> State:
-        return {"tasks": self._tasks, "columns": self._columns, "widths": self._widths, "offered": self._offered}
+        rows = {"tasks": self._tasks[: self._end], "columns": {name: self.column(name) for name in self._columns}}
+        return rows | {"shapes": self._shapes, "offered": self._offered, "skip": self._skip}
 
     def load_state_dict(self, state: State) -> None:
-        self._tasks[:] = state["tasks"]
-        self._columns = {name: column.copy() for name, column in state["columns"].items()}
-        self._widths, self._offered = state["widths"], state["offered"]
+        self.clear(state["skip"])
+        self._end, self._offered = len(state["tasks"]), state["offered"]
+        self._tasks[: self._end] = state["tasks"]
+        self._shapes = {task: dict(shapes) for task, shapes in state["shapes"].items()}
+        for name, saved in state["columns"].items():
+            self._widened(name, saved)[: self._end] = saved

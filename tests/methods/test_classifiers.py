@@ -73,7 +73,7 @@ def test_fromp_adds_the_papers_gradient():
     p, jacobian = logits.softmax(1).detach().double(), course.jacobian(logits)
     hessians = torch.diag_embed(p) - p[:, :, None] * p[:, None, :]
     fisher = torch.einsum("icw,icd,idw->w", jacobian, hessians, jacobian)
-    doubt, memory = (p * (1 - p)).sum(1), course.method.anchors[0].states
+    doubt, memory = (p * (1 - p)).sum(1), course.method.anchors[0]["states"]
     chosen = torch.cat([states[labels == each][doubt[labels == each].topk(2).indices] for each in (0, 1)])
     assert torch.equal(memory.unique(dim=0), chosen.unique(dim=0))
     before = course.logits(memory).softmax(1)
@@ -119,11 +119,13 @@ def test_icarl_answers_with_the_nearest_mean_of_its_exemplars():
     first, first_labels = course.finish(0)
     own = F.normalize(course.features(first[first_labels == first_labels.min()]))
     nearest = first[first_labels == first_labels.min()][(own - own.mean(0)).norm(dim=1).argmin()]
-    assert torch.equal(course.method.states[0], nearest)
+    assert np.array_equal(course.method.exemplars.observations[0], nearest)
     course.finish(1)
-    exemplars, classes = F.normalize(course.features(course.method.states)), course.method.labels.unique()
+    store = course.method.exemplars
+    labels = torch.from_numpy(store.task_of(store.used_slots()))
+    exemplars, classes = F.normalize(course.features(torch.from_numpy(store.observations))), labels.unique()
     assert len(exemplars) == 20
-    means = F.normalize(torch.stack([exemplars[course.method.labels == each].mean(0) for each in classes]))
+    means = F.normalize(torch.stack([exemplars[labels == each].mean(0) for each in classes]))
     states = torch.randint(256, (200, 1, 4, 5), generator=torch.Generator().manual_seed(0), dtype=torch.uint8)
     expected = classes[torch.cdist(F.normalize(course.features(states)), means).argmin(1)]
     assert course.experiment.agent.policy(0, True, 0)(states.numpy(), None).tolist() == expected.tolist()

@@ -7,13 +7,11 @@ import torch
 from torch import Tensor
 
 from clrl.common.settings import Settings
-from clrl.common.state import State
 from clrl.data.experience import Experience
-from clrl.data.reservoir import Reservoir
+from clrl.data.store import Store
 from clrl.learning.learner import Learner
 from clrl.learning.method import Edit, Method, Visit
 from clrl.learning.model import Model
-from clrl.methods.parts.teacher import restored_model, saved_model
 
 S = TypeVar("S", bound=Settings)
 
@@ -21,10 +19,11 @@ S = TypeVar("S", bound=Settings)
 class Consolidation(Method[S]):
     needs = frozenset({"boundaries", "fresh_network", "resets"})
     traits = frozenset({"multiple_models"})
+    kept = ("_sample", "long_term")
 
     def __init__(self, settings: S, learner: Learner, rng: np.random.Generator, sample_size: int) -> None:
         super().__init__(settings, learner, rng)
-        self._sample, self._sample_size = Reservoir(sample_size, rng), sample_size
+        self._sample, self._sample_size = Store(sample_size, rng), sample_size
         self.long_term: Model | None = None
 
     @classmethod
@@ -61,10 +60,3 @@ class Consolidation(Method[S]):
 
     def peak_bytes(self) -> int:
         return 4 * self.learner.nbytes + 3 * self._sample_size * self.learner.blueprint.observations.nbytes
-
-    def state_dict(self) -> State:
-        return {"sample": self._sample.state_dict(), "long_term": saved_model(self.long_term)}
-
-    def load_state_dict(self, state: State) -> None:
-        self._sample.load_state_dict(state["sample"])
-        self.long_term = restored_model(self.learner, state["long_term"])

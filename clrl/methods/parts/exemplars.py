@@ -7,13 +7,12 @@ import torch
 
 from clrl.common.errors import ConfigError
 from clrl.common.settings import Count, Settings
-from clrl.common.state import State
 from clrl.data.experience import Experience
-from clrl.data.reservoir import Reservoir
-from clrl.data.store import Memory
+from clrl.data.store import Store
 from clrl.envs.spaces.formats import action_size
 from clrl.learning.learner import Learner
 from clrl.learning.method import Need
+from clrl.learning.stateful import Stateful
 from clrl.methods.parts.distillation import Lesson
 from clrl.methods.parts.selection import gradient_matching, herding
 from clrl.nets.network import top_layers
@@ -36,11 +35,13 @@ class ExemplarSettings(Settings):
         return frozenset(needs.union(["labels"]) if self.targets == "labels" else needs)
 
 
-class Exemplars:
+class Exemplars(Stateful):
+    kept = ("memory", "_candidates")
+
     def __init__(self, settings: ExemplarSettings, learner: Learner, rng: np.random.Generator) -> None:
         self._settings, self._learner, self._rng = settings, learner, rng
-        self.memory = Memory(settings.memory_size)
-        self._candidates = Reservoir(settings.candidates, rng)
+        self.memory = Store(settings.memory_size, rng)
+        self._candidates = Store(settings.candidates, rng)
         if settings.memory_size < len(set(learner.blueprint.visits)):
             raise ConfigError("memory_size: must leave room for a state of every task")
 
@@ -48,7 +49,7 @@ class Exemplars:
         if self._settings.selection != "reservoir":
             self._candidates.add(experience)
             return
-        entering, slots = self.memory.admit(len(experience), self._rng)
+        entering, slots = self.memory.admit(len(experience))
         self._store(slots, experience.task, experience.observations[entering], experience.actions[entering])
 
     def close_task(self, task: int) -> None:
@@ -116,10 +117,3 @@ class Exemplars:
         candidates = 0 if settings.selection == "reservoir" else settings.candidates
         gram = 24 * candidates**2 if settings.selection == "gradient_matching" else 0
         return (settings.memory_size + candidates) * self._learner.blueprint.observations.nbytes + gram
-
-    def state_dict(self) -> State:
-        return {"memory": self.memory.state_dict(), "candidates": self._candidates.state_dict()}
-
-    def load_state_dict(self, state: State) -> None:
-        self.memory.load_state_dict(state["memory"])
-        self._candidates.load_state_dict(state["candidates"])

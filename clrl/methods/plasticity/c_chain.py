@@ -6,11 +6,10 @@ from torch import Tensor
 
 from clrl.common.errors import RunError
 from clrl.common.settings import Count, NonNegative, Settings
-from clrl.common.state import State
 from clrl.data.experience import Experience
-from clrl.data.store import Memory
+from clrl.data.store import Store
 from clrl.learning.learner import Learner
-from clrl.learning.method import Method
+from clrl.learning.method import Method, Visit
 from clrl.nets.outputs import Output
 
 _AVERAGING_RATE = 1e-3
@@ -35,22 +34,24 @@ class CChain(Method[CChainSettings]):
     needs = frozenset({"agent_loss"})
     traits = frozenset({"online"})
     neutral = {"strength": 0}
+    kept = ("_recent", "_previous", "_sizes")
 
     def __init__(self, settings: CChainSettings, learner: Learner, rng: np.random.Generator) -> None:
         super().__init__(settings, learner, rng)
         self._acting = learner.blueprint.outputs[0]
         usual = _USUAL_STRENGTHS[learner.blueprint.kinds()[self._acting]]
         self._strength = usual if settings.strength is None else settings.strength
-        self._recent, self._seen = Memory(settings.states), 0
+        self._recent = Store(settings.states, rng)
         self._previous = learner.share_resets(learner.copy())
         self._sizes = torch.zeros(2, device=learner.device)
         """Running means of the agent's absolute loss and of the churn."""
 
     def observe(self, experience: Experience) -> None:
         states = experience.observations[-self.settings.states :]
-        slots = (self._seen + np.arange(len(states))) % self.settings.states
-        self._recent.write(slots, experience.task, {"states": states})
-        self._seen += len(states)
+        self._recent.write(self._recent.oldest_slots(len(states)), experience.task, {"states": states})
+
+    def task_end(self, visit: Visit) -> None:
+        self._recent.drop(self._recent.used_slots())
 
     def loss(self) -> Tensor | None:
         learner, tasks = self.learner, sorted(self.learner.batch_tasks.intersection(self._recent.tasks()))
@@ -81,13 +82,3 @@ class CChain(Method[CChainSettings]):
 
     def peak_bytes(self) -> int:
         return self.learner.nbytes + self.settings.states * self.learner.blueprint.observations.nbytes
-
-    def state_dict(self) -> State:
-        recent, previous = self._recent.state_dict(), self._previous.state_dict()
-        return {"recent": recent, "seen": self._seen, "previous": previous, "sizes": self._sizes}
-
-    def load_state_dict(self, state: State) -> None:
-        self._recent.load_state_dict(state["recent"])
-        self._previous.load_state_dict(state["previous"])
-        self._seen = state["seen"]
-        self._sizes.copy_(state["sizes"])

@@ -6,7 +6,6 @@ import numpy as np
 import torch
 
 from clrl.common.settings import Count, Settings
-from clrl.common.state import State
 from clrl.learning.learner import Learner
 from clrl.learning.method import Edit, Method, Step
 
@@ -21,6 +20,7 @@ class NormalizeProject(Method[NormalizeProjectSettings]):
     needs = frozenset({"layer_norm", "standard_network", "plain_layers"})
     traits = frozenset({"online"})
     covers_critic = True
+    kept = ("_norms",)
 
     def __init__(self, settings: NormalizeProjectSettings, learner: Learner, rng: np.random.Generator) -> None:
         super().__init__(settings, learner, rng)
@@ -39,9 +39,3 @@ class NormalizeProject(Method[NormalizeProjectSettings]):
             factor = norm / layer.weight.detach().norm().clamp(min=1e-12)
             edits.append(Edit(indices, factor * parameters.values[indices], is_reset=False))
         return edits
-
-    def state_dict(self) -> State:
-        return {"norms": self._norms}
-
-    def load_state_dict(self, state: State) -> None:
-        self._norms.copy_(state["norms"])

@@ -1,6 +1,6 @@
 """FROMP (Pan et al. 2020): hold the outputs on a few memorable states, under the kernel of the network's posterior."""
 
-from dataclasses import asdict, dataclass
+from typing import TypedDict
 
 import numpy as np
 import torch
@@ -8,9 +8,8 @@ from torch import Tensor
 
 from clrl.common.errors import ConfigError
 from clrl.common.settings import Count, NonNegative, Positive, Settings
-from clrl.common.state import State
 from clrl.data.experience import Experience
-from clrl.data.reservoir import Reservoir
+from clrl.data.store import Store
 from clrl.learning.learner import Learner
 from clrl.learning.method import Method, Visit
 from clrl.methods.parts.fisher import diagonal_fisher
@@ -33,8 +32,7 @@ class FROMPSettings(Settings):
     """The inverse kernels can be huge, so the whole gradient is clipped."""
 
 
-@dataclass(frozen=True)
-class Anchor:
+class Anchor(TypedDict):
     """One task's memorable states."""
 
     states: Tensor
@@ -59,13 +57,14 @@ class FROMP(Method[FROMPSettings]):
     needs = frozenset({"boundaries"})
     neutral = {"strength": 0}
     traits = frozenset({"episodic_memory", "uncertainty"})
+    kept = ("_candidates", "fisher", "anchors")
 
     def __init__(self, settings: FROMPSettings, learner: Learner, rng: np.random.Generator) -> None:
         super().__init__(settings, learner, rng)
         self._quota = settings.memory_size // len(set(learner.blueprint.visits))
         if not self._quota:
             raise ConfigError("memory_size: must leave room for a state of every task")
-        self._candidates = Reservoir(settings.candidates, rng)
+        self._candidates = Store(settings.candidates, rng)
         self.fisher = torch.zeros_like(learner.parameters.values)
         """Summed over the data of all finished visits."""
         self.anchors: dict[int, Anchor] = {}
@@ -88,7 +87,7 @@ class FROMP(Method[FROMPSettings]):
             states, actions = learner.tensor(self._candidates.observations), self._candidates.actions
             mean_fisher = diagonal_fisher(learner, task, states, learner.tensor(actions), self.rng)
             self.fisher += mean_fisher * (visit.examples or len(states))
-            memory = {old: anchor.states for old, anchor in self.anchors.items()}
+            memory = {old: anchor["states"] for old, anchor in self.anchors.items()}
             memory[task] = states[learner.tensor(self._choose(states, actions, task))]
             self.anchors = {old: self._anchor(kept, old) for old, kept in sorted(memory.items())}
         self._candidates.clear()
@@ -115,7 +114,7 @@ class FROMP(Method[FROMPSettings]):
             precisions.append((axes / (sizes.clamp(min=0) + _JITTER)) @ axes.T)
         learner.costs.add_passes(len(states), 1 + 2 * len(precisions))
         learner.costs.add(len(precisions) * len(states) * jacobian.numel())
-        return Anchor(states, torch.stack(rows).detach(), torch.stack(precisions).float())
+        return Anchor(states=states, values=torch.stack(rows).detach(), precisions=torch.stack(precisions).float())
 
     def loss(self) -> Tensor | None:
         """½ τ Σ (p − m)ᵀ K⁻¹ (p − m). A batch takes its rows and columns of K⁻¹, as van de Ven's code does."""
@@ -123,9 +122,10 @@ class FROMP(Method[FROMPSettings]):
         old = {task: anchor for task, anchor in self.anchors.items() if task not in learner.batch_tasks}
         terms = []
         for task, anchor in old.items():
-            rows = learner.tensor(self.rng.permutation(len(anchor.states))[: -(-self.settings.batch_size // len(old))])
-            drift = self._values(learner.predict(anchor.states[rows], task).outputs) - anchor.values[rows]
-            terms.append(torch.einsum("io,oij,jo->", drift, anchor.precisions[:, rows][:, :, rows], drift))
+            states, count = anchor["states"], -(-self.settings.batch_size // len(old))
+            rows = learner.tensor(self.rng.permutation(len(states))[:count])
+            drift = self._values(learner.predict(states[rows], task).outputs) - anchor["values"][rows]
+            terms.append(torch.einsum("io,oij,jo->", drift, anchor["precisions"][:, rows][:, :, rows], drift))
         return self.settings.strength / 2 * torch.stack(terms).sum() if terms else None
 
     def project(self, gradient: Tensor) -> None:
@@ -136,15 +136,3 @@ class FROMP(Method[FROMPSettings]):
         settings, learner = self.settings, self.learner
         states = (settings.memory_size + settings.candidates) * learner.blueprint.observations.nbytes
         return states + (min(self._quota, settings.candidates) + 3) * self.fisher.nbytes
-
-    def state_dict(self) -> State:
-        anchors = {task: asdict(anchor) for task, anchor in self.anchors.items()}
-        return {"candidates": self._candidates.state_dict(), "fisher": self.fisher, "anchors": anchors}
-
-    def load_state_dict(self, state: State) -> None:
-        self._candidates.load_state_dict(state["candidates"])
-        self.fisher.copy_(state["fisher"])
-        self.anchors = {
-            task: Anchor(**{name: tensor.to(self.learner.device) for name, tensor in saved.items()})
-            for task, saved in state["anchors"].items()
-        }

@@ -7,15 +7,13 @@ import torch
 from torch import Tensor
 
 from clrl.common.settings import Count, NonNegative, Settings
-from clrl.common.state import State
 from clrl.data.experience import Experience
-from clrl.data.reservoir import Reservoir
+from clrl.data.store import Store
 from clrl.learning.learner import Learner
 from clrl.learning.method import Method, Visit
 from clrl.learning.model import Model
 from clrl.methods.parts.fisher import diagonal_fisher
 from clrl.methods.parts.sampled import steps_before_sample
-from clrl.methods.parts.teacher import restored_model, saved_model
 
 # Where no task has any Fisher, this makes the merge a plain mean.
 _FISHER_FLOOR = 1e-8
@@ -32,10 +30,11 @@ class IMM(Method[IMMSettings]):
     settings_type = IMMSettings
     needs = frozenset({"boundaries"})
     traits = frozenset({"multiple_models"})
+    kept = ("_sample", "_merged", "_total")
 
     def __init__(self, settings: IMMSettings, learner: Learner, rng: np.random.Generator) -> None:
         super().__init__(settings, learner, rng)
-        self._sample = Reservoir(settings.states, rng)
+        self._sample = Store(settings.states, rng)
         self._merged: Model | None = None
         self._total = torch.zeros_like(learner.parameters.values)
         """The summed shares of the visits so far, for each weight."""
@@ -74,11 +73,3 @@ class IMM(Method[IMMSettings]):
 
     def peak_bytes(self) -> int:
         return 6 * self.learner.nbytes + self.settings.states * self.learner.blueprint.observations.nbytes
-
-    def state_dict(self) -> State:
-        return {"sample": self._sample.state_dict(), "merged": saved_model(self._merged), "total": self._total}
-
-    def load_state_dict(self, state: State) -> None:
-        self._sample.load_state_dict(state["sample"])
-        self._merged = restored_model(self.learner, state["merged"])
-        self._total.copy_(state["total"])

@@ -12,7 +12,6 @@ from torch import Tensor
 
 from clrl.common.errors import ConfigError
 from clrl.common.settings import Count, NonNegative, Positive, Real, Settings
-from clrl.common.state import State
 from clrl.data.experience import Experience
 from clrl.envs.spaces.formats import action_size
 from clrl.learning.costs import TRAINING_PASSES
@@ -23,7 +22,6 @@ from clrl.learning.model import Model
 from clrl.learning.objective import Objective
 from clrl.methods.parts.features import FeatureSpace
 from clrl.methods.parts.feedback import Feedback
-from clrl.methods.parts.teacher import restored_model, saved_model
 from clrl.nets.network import Prediction, top_layers
 
 
@@ -47,6 +45,7 @@ class BrainInspiredReplay(Method[BrainInspiredSettings]):
     settings_type = BrainInspiredSettings
     needs = frozenset({"labels", "boundaries", "units", "standard_network"})
     traits = frozenset({"generative", "multiple_models"})
+    kept = ("feedback", "past_feedback", "_optimizer", "teacher", "_labels", "_finished")
 
     def __init__(self, settings: BrainInspiredSettings, learner: Learner, rng: np.random.Generator) -> None:
         super().__init__(settings, learner, rng)
@@ -61,6 +60,7 @@ class BrainInspiredReplay(Method[BrainInspiredSettings]):
         self._contexts = self._modes if settings.gate_by == "class" else blueprint.n_tasks
         self.feedback = self._build_feedback().to(learner.device)
         self._fitter = Fitter(self.feedback, settings.learning_rate)
+        self._optimizer = self._fitter.optimizer
         self.teacher: Model | None = None
         self.past_feedback = copy.deepcopy(self.feedback)
         self._labels: dict[int, list[int]] = {}
@@ -148,7 +148,7 @@ class BrainInspiredReplay(Method[BrainInspiredSettings]):
 
     def after_step(self, step: Step) -> list[Edit]:
         if self._batch is not None:
-            self._fitter.optimizer.step([0])
+            self._optimizer.step([0])
         self._batch = None
         return []
 
@@ -172,20 +172,3 @@ class BrainInspiredReplay(Method[BrainInspiredSettings]):
 
     def peak_bytes(self) -> int:
         return 6 * self._fitter.parameters.values.nbytes + self.learner.nbytes
-
-    def state_dict(self) -> State:
-        return {
-            "feedback": dict(self.feedback.state_dict()),
-            "past_feedback": dict(self.past_feedback.state_dict()),
-            "optimizer": self._fitter.optimizer.state_dict(),
-            "teacher": saved_model(self.teacher),
-            "labels": self._labels,
-            "finished": self._finished,
-        }
-
-    def load_state_dict(self, state: State) -> None:
-        self.feedback.load_state_dict(state["feedback"])
-        self.past_feedback.load_state_dict(state["past_feedback"])
-        self._fitter.optimizer.load_state_dict(state["optimizer"])
-        self.teacher = restored_model(self.learner, state["teacher"])
-        self._labels, self._finished = state["labels"], state["finished"]

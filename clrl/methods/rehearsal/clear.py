@@ -5,9 +5,8 @@ import torch
 from torch import Tensor
 
 from clrl.common.settings import Count, NonNegative, Settings
-from clrl.common.state import State
 from clrl.data.experience import Experience, Replay
-from clrl.data.store import Memory
+from clrl.data.store import Store
 from clrl.learning.learner import Learner
 from clrl.learning.method import Method
 from clrl.methods.parts.distillation import distillation_loss
@@ -31,10 +30,11 @@ class Clear(Method[ClearSettings]):
     needs = frozenset({"replay_loss"})
     traits = frozenset({"episodic_memory", "online"})
     neutral = {"strength": 0}
+    kept = ("memory", "_pending")
 
     def __init__(self, settings: ClearSettings, learner: Learner, rng: np.random.Generator) -> None:
         super().__init__(settings, learner, rng)
-        self.memory = Memory(max(1, settings.memory_size // settings.unroll_length))
+        self.memory = Store(max(1, settings.memory_size // settings.unroll_length), rng)
         self._pending: dict[int, dict[str, np.ndarray]] = {}
         """Each task's time steps that do not yet fill an unroll."""
 
@@ -58,7 +58,7 @@ class Clear(Method[ClearSettings]):
         length = self.settings.unroll_length
         full = len(steps["rewards"]) // length * length
         for start in range(0, full, length):
-            envs, slots = self.memory.admit(n_envs, self.rng)
+            envs, slots = self.memory.admit(n_envs)
             self.memory.write(
                 slots, task, {n: s[start : start + length, envs].swapaxes(0, 1) for n, s in steps.items()}
             )
@@ -96,10 +96,3 @@ class Clear(Method[ClearSettings]):
 
     def peak_bytes(self) -> int:
         return 2 * self.settings.memory_size * self.learner.blueprint.observations.nbytes
-
-    def state_dict(self) -> State:
-        return {"memory": self.memory.state_dict(), "pending": self._pending}
-
-    def load_state_dict(self, state: State) -> None:
-        self.memory.load_state_dict(state["memory"])
-        self._pending = state["pending"]

@@ -5,7 +5,6 @@ import torch
 from torch import Tensor
 
 from clrl.common.settings import Count, NonNegative, Share
-from clrl.common.state import State
 from clrl.learning.learner import Learner
 from clrl.learning.method import Visit
 from clrl.learning.model import Model
@@ -33,6 +32,7 @@ def centred(output: Output) -> Tensor:
 
 class DMC(Consolidation[DMCSettings]):
     settings_type = DMCSettings
+    kept = ("_finished",)
 
     def __init__(self, settings: DMCSettings, learner: Learner, rng: np.random.Generator) -> None:
         super().__init__(settings, learner, rng, settings.states)
@@ -59,10 +59,3 @@ class DMC(Consolidation[DMCSettings]):
             for name, output in outputs.items()
         ]
         return torch.stack(errors).sum(0)
-
-    def state_dict(self) -> State:
-        return super().state_dict() | {"finished": self._finished}
-
-    def load_state_dict(self, state: State) -> None:
-        super().load_state_dict(state)
-        self._finished = state["finished"]

@@ -2,13 +2,11 @@
 
 import numpy as np
 
-from clrl.common.state import State
 from clrl.data.experience import Experience
 from clrl.learning.learner import Learner
 from clrl.learning.method import Method, Need, Visit
 from clrl.learning.model import Model
 from clrl.methods.parts.exemplars import Exemplars, ExemplarSettings
-from clrl.methods.parts.teacher import restored_model, saved_model
 from clrl.methods.parts.transfer import TransferSettings, transfer
 
 
@@ -20,6 +18,7 @@ class GDumb(Method[GDumbSettings]):
     settings_type = GDumbSettings
     needs = frozenset({"boundaries", "fresh_network"})
     traits = frozenset({"episodic_memory", "multiple_models"})
+    kept = ("exemplars", "_student")
 
     def __init__(self, settings: GDumbSettings, learner: Learner, rng: np.random.Generator) -> None:
         super().__init__(settings, learner, rng)
@@ -47,10 +46,3 @@ class GDumb(Method[GDumbSettings]):
 
     def peak_bytes(self) -> int:
         return 2 * self.exemplars.peak_bytes() + 5 * self.learner.nbytes
-
-    def state_dict(self) -> State:
-        return self.exemplars.state_dict() | {"student": saved_model(self._student)}
-
-    def load_state_dict(self, state: State) -> None:
-        self.exemplars.load_state_dict(state)
-        self._student = restored_model(self.learner, state["student"])

@@ -9,16 +9,14 @@ from torch import Tensor
 
 from clrl.common.errors import ConfigError
 from clrl.common.settings import Count, Settings
-from clrl.common.state import State
 from clrl.data.experience import Experience
-from clrl.data.reservoir import Reservoir
+from clrl.data.store import Store
 from clrl.envs.spaces.formats import action_size
 from clrl.learning.learner import Learner
 from clrl.learning.method import Method, Visit
 from clrl.learning.model import Model
 from clrl.learning.objective import Objective
 from clrl.methods.parts.selection import herding
-from clrl.methods.parts.teacher import restored_model, saved_model
 from clrl.nets.network import top_layers
 from clrl.nets.outputs import Outputs
 
@@ -36,15 +34,16 @@ class ICaRL(Method[ICaRLSettings]):
     settings_type = ICaRLSettings
     needs = frozenset({"labels", "original_labels", "boundaries", "units", "standard_network"})
     traits = frozenset({"episodic_memory", "multiple_models"})
+    kept = ("_candidates", "exemplars", "_is_old", "_examples", "teacher", "_nearest_mean")
 
     def __init__(self, settings: ICaRLSettings, learner: Learner, rng: np.random.Generator) -> None:
         super().__init__(settings, learner, rng)
         if learner.blueprint.identity != "none":
             raise ConfigError("tells all classes apart with one head, so it needs sequence.hide_identity: true")
         self._output, self._classes = learner.blueprint.outputs[0], action_size(learner.blueprint.actions[0])
-        self._candidates = Reservoir(settings.candidates, rng)
-        self.states = learner.blank()[:0]
-        self.labels = learner.tensor(np.zeros(0, np.int64))
+        self._candidates = Store(settings.candidates, rng)
+        self.exemplars = Store(self._classes * settings.exemplars_per_class, rng)
+        """Filed by class, in place of the task."""
         self._is_old = torch.zeros(self._classes, dtype=torch.bool, device=learner.device)
         """The classes that have exemplars and have not come up in this visit."""
         self._examples = 0
@@ -62,13 +61,10 @@ class ICaRL(Method[ICaRLSettings]):
     def revise(self, objective: Objective) -> Objective:
         """Exemplars take the share of the batch that they would have in one data set with the new examples."""
         learner, states, labels = self.learner, objective.observations, objective.needed_labels()
-        count = self.rng.binomial(len(states), len(self.states) / (len(self.states) + self._examples))
-        if count:
-            rows = learner.tensor(self.rng.integers(len(self.states), size=count))
-            states, labels = (
-                torch.cat((self.states[rows], states[count:])),
-                torch.cat((self.labels[rows], labels[count:])),
-            )
+        used = self.exemplars.used_slots()
+        if count := self.rng.binomial(len(states), len(used) / (len(used) + self._examples)):
+            old_states, old_labels = self._read(used[self.rng.integers(len(used), size=count)])
+            states, labels = torch.cat((old_states, states[count:])), torch.cat((old_labels, labels[count:]))
         targets = F.one_hot(labels, self._classes).float()
         if self.teacher is not None:
             remembered = self.teacher.infer(states, objective.task).outputs[self._output].raw.sigmoid()
@@ -76,13 +72,16 @@ class ICaRL(Method[ICaRLSettings]):
             learner.costs.add_passes(len(states))
 
         def loss(outputs: Outputs) -> Tensor:
-            error = F.binary_cross_entropy_with_logits(outputs[self._output].raw, targets, reduction="sum") / len(
-                states
-            )
+            logits = outputs[self._output].raw
+            error = F.binary_cross_entropy_with_logits(logits, targets, reduction="sum") / len(logits)
             learner.metrics.record("loss/agent", error)
             return error
 
         return Objective(objective.task, states, loss, labels)
+
+    def _read(self, slots: np.ndarray) -> tuple[Tensor, Tensor]:
+        tensor = self.learner.tensor
+        return tensor(self.exemplars.observations[slots]), tensor(self.exemplars.task_of(slots))
 
     def _features(self, states: Tensor) -> Tensor:
         (layer,) = top_layers(self.learner.network)
@@ -91,24 +90,26 @@ class ICaRL(Method[ICaRLSettings]):
         return F.normalize(torch.cat(parts))
 
     def task_end(self, visit: Visit) -> None:
-        learner, candidates = self.learner, self._candidates
+        learner, candidates, exemplars = self.learner, self._candidates, self.exemplars
         for label in np.unique(candidates.actions).tolist():
-            own, others = learner.tensor(candidates.observations[candidates.actions == label]), self.labels != label
-            chosen = herding(self._features(own).cpu().numpy(), min(len(own), self.settings.exemplars_per_class))
-            self.states = torch.cat((self.states[others], own[learner.tensor(chosen)]))
-            self.labels = torch.cat((self.labels[others], self.labels.new_full((len(chosen),), label)))
+            own = candidates.observations[candidates.actions == label]
+            count = min(len(own), self.settings.exemplars_per_class)
+            chosen = herding(self._features(learner.tensor(own)).cpu().numpy(), count)
+            exemplars.drop(exemplars.slots_of(label))
+            exemplars.write(exemplars.free_slots()[:count], label, {"observations": own[chosen]})
         candidates.clear()
-        self._is_old[self.labels] = True
+        self._is_old[exemplars.tasks()] = True
         self.teacher = None if visit.is_last else learner.copy()
         self._nearest_mean = self._with_class_means()
 
     def _with_class_means(self) -> Model:
         """Among unit vectors the nearest has the largest dot product, so the class means can stand as a head."""
-        model, members = self.learner.copy(), F.one_hot(self.labels, self._classes).T.float()
+        states, labels = self._read(self.exemplars.used_slots())
+        model, members = self.learner.copy(), F.one_hot(labels, self._classes).T.float()
         network: Any = model.network
         (tower,) = network.towers.values()
         head = tower.heads_for(0)[self._output]
-        head.weight.copy_(F.normalize(members @ self._features(self.states)))
+        head.weight.copy_(F.normalize(members @ self._features(states)))
         head.bias.copy_(torch.where(members.any(1), 0, _UNSEEN))
         return model
 
@@ -116,23 +117,5 @@ class ICaRL(Method[ICaRLSettings]):
         return self._nearest_mean
 
     def peak_bytes(self) -> int:
-        states = self.settings.candidates + self._classes * self.settings.exemplars_per_class
+        states = self.settings.candidates + self.exemplars.capacity
         return states * self.learner.blueprint.observations.nbytes + 2 * self.learner.nbytes
-
-    def state_dict(self) -> State:
-        return {
-            "candidates": self._candidates.state_dict(),
-            "exemplars": [self.states, self.labels, self._is_old],
-            "examples": self._examples,
-            "teacher": saved_model(self.teacher),
-            "nearest_mean": saved_model(self._nearest_mean),
-        }
-
-    def load_state_dict(self, state: State) -> None:
-        self._candidates.load_state_dict(state["candidates"])
-        self.states, self.labels, self._is_old = (
-            each.to(self.learner.device, copy=True) for each in state["exemplars"]
-        )
-        self._examples = state["examples"]
-        self.teacher = restored_model(self.learner, state["teacher"])
-        self._nearest_mean = restored_model(self.learner, state["nearest_mean"])

@@ -6,7 +6,6 @@ import numpy as np
 from torch import Tensor
 
 from clrl.common.settings import Share
-from clrl.common.state import State
 from clrl.learning.learner import Learner
 from clrl.learning.method import Visit
 from clrl.learning.model import Model
@@ -26,6 +25,7 @@ class RePRSettings(GeneratorSettings, TransferSettings):
 class RePR(Consolidation[RePRSettings]):
     settings_type = RePRSettings
     traits = frozenset({"generative", "multiple_models"})
+    kept = ("generators",)
 
     def __init__(self, settings: RePRSettings, learner: Learner, rng: np.random.Generator) -> None:
         super().__init__(settings, learner, rng, settings.generator_states)
@@ -55,10 +55,3 @@ class RePR(Consolidation[RePRSettings]):
 
     def peak_bytes(self) -> int:
         return super().peak_bytes() + self.generators.peak_bytes(self.learner.blueprint.n_tasks)
-
-    def state_dict(self) -> State:
-        return super().state_dict() | {"generators": self.generators.state_dict()}
-
-    def load_state_dict(self, state: State) -> None:
-        super().load_state_dict(state)
-        self.generators.load_state_dict(state["generators"])

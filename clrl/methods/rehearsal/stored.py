@@ -4,7 +4,6 @@ from typing import ClassVar
 
 import numpy as np
 
-from clrl.common.state import State
 from clrl.data.experience import Experience
 from clrl.learning.learner import Learner
 from clrl.learning.method import Need, Visit
@@ -19,6 +18,7 @@ class RehearsalSettings(ExemplarSettings, DistillationSettings):
 class Rehearsal(Distillation[RehearsalSettings]):
     settings_type: ClassVar[type[RehearsalSettings]] = RehearsalSettings
     traits = frozenset({"episodic_memory"})
+    kept = ("exemplars",)
 
     def __init__(self, settings: RehearsalSettings, learner: Learner, rng: np.random.Generator) -> None:
         super().__init__(settings, learner, rng)
@@ -48,9 +48,3 @@ class Rehearsal(Distillation[RehearsalSettings]):
 
     def peak_bytes(self) -> int:
         return self.exemplars.peak_bytes()
-
-    def state_dict(self) -> State:
-        return self.exemplars.state_dict()
-
-    def load_state_dict(self, state: State) -> None:
-        self.exemplars.load_state_dict(state)

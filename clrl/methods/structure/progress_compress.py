@@ -9,7 +9,6 @@ import torch
 from torch import Tensor
 
 from clrl.common.settings import Count, NonNegative, Share
-from clrl.common.state import State
 from clrl.learning.learner import Learner
 from clrl.learning.method import Visit
 from clrl.learning.model import Model
@@ -76,6 +75,7 @@ class ActiveColumn(StandardNetwork):
 class ProgressCompress(Consolidation[ProgressCompressSettings]):
     settings_type = ProgressCompressSettings
     needs = Consolidation.needs | {"plain_layers"}
+    kept = ("fisher",)
 
     def __init__(self, settings: ProgressCompressSettings, learner: Learner, rng: np.random.Generator) -> None:
         super().__init__(settings, learner, rng, settings.states)
@@ -135,10 +135,3 @@ class ProgressCompress(Consolidation[ProgressCompressSettings]):
     def stored_bytes(self) -> int:
         """The base and its Fisher. The deployed model holds nothing more."""
         return 0 if self.long_term is None else 2 * sum(each.nbytes for each in self._network.base.parameters())
-
-    def state_dict(self) -> State:
-        return super().state_dict() | {"fisher": self.fisher}
-
-    def load_state_dict(self, state: State) -> None:
-        super().load_state_dict(state)
-        self.fisher.copy_(state["fisher"])

@@ -9,7 +9,6 @@ from torch import Tensor
 
 from clrl.common.errors import ConfigError
 from clrl.common.settings import Real, Settings
-from clrl.common.state import State
 from clrl.data.experience import Experience
 from clrl.learning.learner import Learner
 from clrl.learning.method import Method
@@ -47,6 +46,7 @@ class XdG(Method[XdGSettings]):
     settings_type = XdGSettings
     needs = frozenset({"identity", "plain_layers"})
     neutral = {"gated": 0}
+    kept = ("_seen",)
 
     def __init__(self, settings: XdGSettings, learner: Learner, rng: np.random.Generator) -> None:
         super().__init__(settings, learner, rng)
@@ -71,9 +71,3 @@ class XdG(Method[XdGSettings]):
 
     def stored_bytes(self) -> int:
         return len(self._seen) * sum(gates[0].nbytes for gates in self._gates)
-
-    def state_dict(self) -> State:
-        return {"seen": sorted(self._seen)}
-
-    def load_state_dict(self, state: State) -> None:
-        self._seen = set(state["seen"])
