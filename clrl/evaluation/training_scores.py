@@ -35,7 +35,7 @@ class TrainingScores:
         if task.is_scored_by_step:
             total, count = total + play.reward, count + play.steps
         else:
-            total, count = total + sum(task.measured(*each) for each in play.episodes), count + len(play.episodes)
+            total, count = total + sum(task.measured(*each[:3]) for each in play.episodes), count + len(play.episodes)
         parts[self._part] = (total, count, steps + play.steps)
 
     def episodes(self, task: Task) -> list[Episode]:

@@ -4,10 +4,11 @@ from collections.abc import Mapping
 from typing import Any
 
 from clrl.common.state import State
+from clrl.migrations.sections import fill
 
 
 def upgrade_config(config: State) -> None:
-    pass
+    fill(config, "sequence", {"order": []})
 
 
 def upgrade_checkpoint(state: State) -> None:

@@ -181,10 +181,24 @@ class TaskConfig(Settings):
         return self
 
 
+class VisitConfig(Settings):
+    """An entry of `order`."""
+
+    task: str
+    steps: Count | None = None
+    """In place of the task's own budget."""
+    until: Real | None = None
+    """End early once the training score reaches this."""
+    agent: Arguments = Field(default_factory=dict)
+    """The agent's settings that differ during this visit."""
+
+
 class SequenceConfig(Settings):
     description: str = ""
     steps_per_task: Count = 100_000
     cycles: Annotated[Count, Field(le=10_000)] = 1
+    order: list[Annotated[VisitConfig, _short_for("task")]] = Field(default_factory=list)
+    """The visits of one cycle. By default, one to each task."""
     shuffle: bool = False
     """Play each cycle in a new order, drawn by the run's seed."""
     joint: bool = False
@@ -217,6 +231,8 @@ class SequenceConfig(Settings):
     def _check(self) -> Self:
         if all(task.eval_only for task in self.tasks):
             raise ValueError("every task is eval_only, so there is nothing to train on")
+        if self.joint and any(visit.until is not None or visit.agent for visit in self.order):
+            raise ValueError("a joint run has no visits, so its order takes neither until nor agent")
         if (count := sum(task.repeat for task in self.tasks)) > 10_000:
             raise ValueError(f"has {count:,} tasks, counting each repeat, and may have at most 10,000")
         return self

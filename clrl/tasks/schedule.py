@@ -21,10 +21,13 @@ class Schedule:
         self.has_boundaries = self.tells_boundaries
         """Whether methods hear of any boundaries, true or inferred."""
         self._task_steps = Counter[int]()
-        self._task_steps_before: list[int] = []
+        # The clocks follow the budgets, so an early end moves them on to where the next visit was to start.
+        self._steps_before: list[tuple[int, int]] = []
+        self._all_steps = 0
         for segment in self.segments:
-            self._task_steps_before.append(self._task_steps[segment.tasks[0].index])
-            self._task_steps[segment.tasks[0].index] += segment.steps
+            self._steps_before.append((self._task_steps[segment.tasks[0].index], self._all_steps))
+            self._task_steps[segment.tasks[0].index] += segment.budget
+            self._all_steps += segment.budget
 
     def task_number(self, task: Task, segment: Segment | None = None) -> int:
         """What the agent and its methods call `task`, while training in `segment` or otherwise."""
@@ -52,11 +55,11 @@ class Schedule:
         return {}
 
     def progress(self, segment: Segment, step: int) -> Progress:
-        into = step - segment.start
+        into, (of_task, of_all) = step - segment.start, self._steps_before[segment.index]
         return {
-            "restart": into / segment.steps,
-            "per_task": (self._task_steps_before[segment.index] + into) / self._task_steps[segment.tasks[0].index],
-            "continue": step / self.sequence.total_steps,
+            "restart": into / segment.budget,
+            "per_task": (of_task + into) / self._task_steps[segment.tasks[0].index],
+            "continue": (of_all + into) / self._all_steps,
         }
 
     def warnings(self) -> list[str]:

@@ -1,7 +1,9 @@
 """A sequence resolved for one seed: its tasks, each built and checked, and the order of training."""
 
 from collections import Counter, defaultdict
-from dataclasses import dataclass, replace
+from collections.abc import Mapping
+from dataclasses import dataclass, field, replace
+from typing import Any
 
 from clrl.common.errors import ConfigError, located, unknown
 from clrl.common.seeding import derive_seed, stream
@@ -9,14 +11,14 @@ from clrl.envs.checks.trial import Trial, try_out
 from clrl.envs.datasets.tasks import ClassDealer, check_task
 from clrl.envs.recipes import Recipe, make_recipe
 from clrl.envs.spaces import formats
-from clrl.tasks.config import SequenceConfig, TaskConfig
+from clrl.tasks.config import SequenceConfig, TaskConfig, VisitConfig
 from clrl.tasks.parameters import draw_values
 from clrl.tasks.task import Task
 
 MAX_SEGMENTS = 100_000
 
 
-@dataclass(frozen=True)
+@dataclass(eq=False)
 class Segment:
     """An unbroken stretch of training: on one task, or on all of them in a joint run."""
 
@@ -24,6 +26,17 @@ class Segment:
     tasks: tuple[Task, ...]
     start: int
     steps: int
+    until: float | None = None
+    """The training score at which it ends early."""
+    agent: Mapping[str, Any] = field(default_factory=dict)
+    """The agent's settings that differ here."""
+    unplayed: int = 0
+    """The steps that an early end left over."""
+
+    @property
+    def budget(self) -> int:
+        """The steps that were planned, which ramps and schedules run over."""
+        return self.steps + self.unplayed
 
 
 class Sequence:
@@ -45,8 +58,18 @@ class Sequence:
             for task in tasks
         ]
         self.tasks = [replace(task, identity=_identity(task, tasks)) for task in tasks]
-        self.segments = _schedule(config, self.tasks, seed)
+        self.segments = _segments(config, self.tasks, seed)
         self.total_steps = sum(segment.steps for segment in self.segments)
+
+    def end_early(self, index: int, steps: int) -> None:
+        """Let a segment have only so many steps. The later ones move up."""
+        segment = self.segments[index]
+        if not (saved := segment.steps - steps):
+            return
+        segment.steps, segment.unplayed = steps, segment.unplayed + saved
+        self.total_steps -= saved
+        for later in self.segments[index + 1 :]:
+            later.start -= saved
 
     def task_at(self, task: Task, step: int) -> Task:
         """The task with its ramps where training has left them after `step` steps of the run."""
@@ -54,7 +77,7 @@ class Sequence:
             return task
         for segment in reversed(self.segments):
             if segment.start < step and any(each.index == task.index for each in segment.tasks):
-                return task.at(min(1.0, (step - segment.start) / segment.steps))
+                return task.at(min(segment.steps, step - segment.start) / segment.budget)
         return task.at(0.0)
 
     def check_copies(self, n_envs: int, processes: int) -> None:
@@ -132,7 +155,7 @@ def _names(entries: list[tuple[TaskConfig, Recipe]]) -> list[str]:
         names.append(f"{stem}-{seen[stem]}" if numbered else stem)
     for name, count in Counter(names).items():
         if count > 1:
-            raise ConfigError(f"tasks: two tasks are named {name!r}. To return to a task, use cycles.")
+            raise ConfigError(f"tasks: two tasks are named {name!r}. To return to a task, use order or cycles.")
     return names
 
 
@@ -154,18 +177,30 @@ def _identity(task: Task, tasks: list[Task]) -> int:
     return trained[name].index
 
 
-def _schedule(config: SequenceConfig, tasks: list[Task], seed: int) -> list[Segment]:
-    trained = [task for task in tasks if not task.config.eval_only]
-    budgets = {task.index: task.config.steps or config.steps_per_task for task in trained}
+def _segments(config: SequenceConfig, tasks: list[Task], seed: int) -> list[Segment]:
+    trained = {task.name: task for task in tasks if not task.config.eval_only}
+    visits = config.order or [VisitConfig(task=name) for name in trained]
+    _check_order(visits, trained)
+    budgets = [visit.steps or trained[visit.task].config.steps or config.steps_per_task for visit in visits]
     if config.joint:
-        return [Segment(0, tuple(trained), 0, sum(budgets.values()) * config.cycles)]
-    if len(trained) * config.cycles > MAX_SEGMENTS:
-        raise ConfigError(f"cycles: tasks × cycles may be at most {MAX_SEGMENTS:,}")
+        return [Segment(0, tuple(trained.values()), 0, sum(budgets) * config.cycles)]
+    if len(visits) * config.cycles > MAX_SEGMENTS:
+        raise ConfigError(f"cycles: visits × cycles may be at most {MAX_SEGMENTS:,}")
     segments: list[Segment] = []
     start = 0
     for cycle in range(config.cycles):
-        order = stream(seed, "order", cycle).permutation(len(trained)) if config.shuffle else range(len(trained))
-        for task in (trained[position] for position in order):
-            segments.append(Segment(len(segments), (task,), start, budgets[task.index]))
-            start += budgets[task.index]
+        for place in stream(seed, "order", cycle).permutation(len(visits)) if config.shuffle else range(len(visits)):
+            visit, steps = visits[place], budgets[place]
+            segments.append(Segment(len(segments), (trained[visit.task],), start, steps, visit.until, visit.agent))
+            start += steps
     return segments
+
+
+def _check_order(visits: list[VisitConfig], trained: Mapping[str, Task]) -> None:
+    for place, visit in enumerate(visits):
+        if visit.task not in trained:
+            raise ConfigError(f"order.{place}: {unknown('trained task', visit.task, trained)}")
+        if visit.until is not None and trained[visit.task].score_range()[1] is None:
+            raise ConfigError(f"order.{place}.until: that is a score, so {visit.task!r} needs a high to measure it by")
+    for name in sorted(trained.keys() - {visit.task for visit in visits}):
+        raise ConfigError(f"order: it never visits {name!r}. Add a visit, or give that task eval_only: true.")

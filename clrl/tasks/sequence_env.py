@@ -27,6 +27,8 @@ class SequenceEnv(gym.Env):
             config = SequenceConfig.parse(expand("envs", sequence).data)
             if config.joint:
                 raise ConfigError("joint: one env cannot play all tasks at once")
+            if any(visit.until is not None or visit.agent for visit in config.order):
+                raise ConfigError("order: an env has no agent and no score, so it takes neither until nor agent")
             self._sequence = Sequence(config, seed, one_action_space=True)
         self._segment = self._sequence.segments[0]
         self._steps = 0

@@ -1,16 +1,21 @@
 """One task of a sequence, built and tried out."""
 
+import hashlib
+import os
 from dataclasses import dataclass, replace
-from typing import Self
+from pathlib import Path
+from typing import Any, Self
 
 import gymnasium as gym
 import numpy as np
 
 from clrl.common.state import State
+from clrl.common.yaml_files import texts_in
 from clrl.envs.checks.trial import Trial
+from clrl.envs.datasets.examples import load_dataset
 from clrl.envs.global_rngs import Generators
 from clrl.envs.recipes import Recipe
-from clrl.envs.spaces.formats import ActionSpace, ObservationFormat
+from clrl.envs.spaces.formats import ActionSpace, ObservationFormat, random_action
 from clrl.envs.spaces.standardized import Isolated, Standardized
 from clrl.envs.spaces.views import View, draw_view
 from clrl.envs.suites import atari
@@ -39,6 +44,29 @@ class Task:
     @property
     def unsaveable(self) -> str | None:
         return self.trial.unsaveable
+
+    @property
+    def fingerprint(self) -> str | None:
+        """A digest of its data set's examples, or of the files that its kwargs name. None if it has neither."""
+        if self.recipe.dataset_name:
+            return load_dataset(self.recipe.dataset_name).digest
+        digests = b""
+        # Unlike pathlib, this answers no for a text that is too long to be a path.
+        for path in filter(os.path.isfile, texts_in(self.config.kwargs)):
+            with Path(path).open("rb") as file:
+                digests += hashlib.file_digest(file, "sha256").digest()
+        return hashlib.sha256(digests).hexdigest() if digests else None
+
+    @property
+    def labels(self) -> list[int] | None:
+        """The labels that its training examples have, as the agent sees them. None unless it is on a data set."""
+        return self.recipe.dataset().labels if self.recipe.dataset_name else None
+
+    def random_action(self, observation: np.ndarray, rng: np.random.Generator) -> Any:
+        """Uniform over the actions that are legal in this observation."""
+        mask = self.observations.mask
+        legal = observation[-mask:] if mask and not observation[-mask:].all() else None
+        return random_action(self.own_actions, self.actions, rng, legal)
 
     def view(self) -> View | None:
         """Drawn anew on each call, so that a long sequence does not hold the views of all its tasks."""

@@ -35,7 +35,7 @@ def test_an_episode_ends_and_restarts_within_one_step():
         buffers = envs.buffers
         assert buffers.truncated.all() and not buffers.terminated.any()
         assert (buffers.final_observations[:, 1] == 3).all() and (buffers.observations[:, 1] == 0).all()
-        assert envs.finished == [(3.0, 3, None)] * 3
+        assert envs.finished == [(3.0, 3, None, row) for row in range(3)]
 
 
 def test_results_do_not_depend_on_the_number_of_workers():

@@ -39,6 +39,8 @@ class Trial:
     has_episodes: bool = True
     """Only looked into where the task's measure depends on it."""
     warnings: tuple[str, ...] = ()
+    remembers_episodes: bool = False
+    """Whether an episode depends on how many came before it, whatever its seed."""
 
 
 class _Player:

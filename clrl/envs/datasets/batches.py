@@ -61,7 +61,7 @@ class ExampleStream:
 
     def take_metrics(self) -> RolloutMetrics:
         """Nothing is played. The agent logs how many examples it got right."""
-        return RolloutMetrics(self.task, 0, 0.0, [])
+        return RolloutMetrics(self.task, 0, 0.0, [], self.size)
 
     def state_dict(self) -> State:
         return {"position": self._position, "examples": len(self._examples)}

@@ -1,7 +1,9 @@
 """A data set's examples as checked arrays, whether it is MNIST, a user's arrays or a torch Dataset."""
 
+import hashlib
 from collections.abc import Mapping
 from dataclasses import dataclass
+from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -27,6 +29,14 @@ class Dataset:
     test: Examples
     classes: list[int]
     """The labels that have training examples."""
+
+    @cached_property
+    def digest(self) -> str:
+        digest = hashlib.sha256()
+        for array in (self.train.inputs, self.train.labels, self.test.inputs, self.test.labels):
+            digest.update(repr(array.shape).encode())
+            digest.update(np.ascontiguousarray(array))
+        return digest.hexdigest()
 
 
 _loaded: dict[str, tuple[object, object, Dataset]] = {}

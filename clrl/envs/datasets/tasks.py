@@ -117,6 +117,10 @@ class Classification(gym.Env):
     def train(self) -> Subset:
         return Subset(self._data.train, self.classes, self._names)
 
+    @property
+    def labels(self) -> list[int]:
+        return sorted(self._names[self.classes].tolist())
+
     def describe(self) -> str:
         is_whole = self.classes == self._data.classes
         classes = f"all {len(self.classes):,} classes" if is_whole else f"the classes {self.classes}"

@@ -127,8 +127,18 @@ def action_size(space: ActionSpace) -> int:
     return int(gym.spaces.flatdim(space))
 
 
-def random_action(own: ActionSpace, padded: ActionSpace, rng: np.random.Generator) -> Any:
-    """Uniform over a task's own actions, or standard normal along any unbounded dimension."""
+def choice_counts(space: Any) -> list[int]:
+    """How many options each choice of one step has. A mask lists the options of all, side by side."""
+    return [int(space.n)] if isinstance(space, Discrete) else space.nvec.tolist()
+
+
+def random_action(
+    own: ActionSpace, padded: ActionSpace, rng: np.random.Generator, legal: np.ndarray | None = None
+) -> Any:
+    """Uniform over a task's own actions, or those of a mask. Standard normal along any unbounded dimension."""
+    if legal is not None:
+        choices = [rng.choice(part.nonzero()[0]) for part in np.split(legal, np.cumsum(choice_counts(padded)))[:-1]]
+        return choices[0] if isinstance(padded, Discrete) else np.array(choices)
     if isinstance(own, Discrete):
         return rng.integers(own.n)
     if isinstance(own, MultiDiscrete):

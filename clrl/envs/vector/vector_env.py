@@ -34,6 +34,8 @@ class Finished(NamedTuple):
     """The raw return."""
     length: int
     success: float | None
+    row: int
+    """Which of the envs played it."""
 
 
 class RolloutMetrics(NamedTuple):
@@ -44,6 +46,7 @@ class RolloutMetrics(NamedTuple):
     reward: float
     """The sum of the raw rewards."""
     episodes: list[Finished]
+    n_envs: int
 
 
 class EnvPool:
@@ -151,7 +154,7 @@ class VectorEnv:
         for row in ended.tolist():
             if not np.isfinite(buffers.final_observations[row]).all():
                 raise self._not_finite("an observation")
-            self.finished.append(Finished(float(self._returns[row]), int(self._lengths[row]), self.success(row)))
+            self.finished.append(Finished(float(self._returns[row]), int(self._lengths[row]), self.success(row), row))
             self._returns[row] = self._lengths[row] = 0
         self._ended = ended
         return ended
@@ -163,9 +166,10 @@ class VectorEnv:
 
     def take_metrics(self) -> RolloutMetrics:
         """What was played since the last call."""
-        play = RolloutMetrics(self.task, self.steps - self._steps_taken, float(self._earned.sum()), self.finished)
+        steps = self.steps - self._steps_taken
+        metrics = RolloutMetrics(self.task, steps, float(self._earned.sum()), self.finished, self.size)
         self.finished, self._earned[:], self._steps_taken = [], 0, self.steps
-        return play
+        return metrics
 
     def state_dict(self) -> State | None:
         """None if this env cannot be saved."""

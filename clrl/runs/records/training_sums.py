@@ -16,7 +16,7 @@ class TrainingSums:
         sums = self.sums.setdefault(play.task.index, [0] * _WIDTH)
         sums[_STEPS] += play.steps
         sums[_REWARD] += play.reward
-        for total, length, success in play.episodes:
+        for total, length, success, _ in play.episodes:
             sums[_EPISODES] += 1
             sums[_RETURN] += total
             sums[_LENGTH] += length

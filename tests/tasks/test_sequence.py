@@ -6,6 +6,7 @@ from gymnasium.utils.env_checker import check_env
 import clrl
 from clrl.common.presets import expand
 from clrl.tasks.config import SequenceConfig
+from clrl.tasks.schedule import Schedule
 from clrl.tasks.sequence import Sequence
 
 DRIFT = "tests.toys:Drift-v0"
@@ -117,3 +118,38 @@ def test_sequences_come_from_code_and_from_installed_packages(tmp_path, monkeypa
     (info / "entry_points.txt").write_text("[clrl.sequences]\ntheirs = their_package:SEQUENCE")
     monkeypatch.syspath_prepend(tmp_path)
     assert sequence("theirs").tasks[0].name == "Acrobot-v1"
+
+
+TWO = [{"env": DRIFT, "name": "a", "high": 1}, {"env": DRIFT, "name": "b", "steps": 30}]
+
+
+def test_order_lists_the_visits_of_a_cycle():
+    order = ["a", "b", {"task": "a", "steps": 5, "until": 0.9, "agent": {"gamma": 0.5}}]
+    segments = sequence({"tasks": TWO, "steps_per_task": 10, "order": order, "cycles": 2}).segments
+    cycle = [("a", 10, None, {}), ("b", 30, None, {}), ("a", 5, 0.9, {"gamma": 0.5})]
+    assert [(each.tasks[0].name, each.steps, each.until, each.agent) for each in segments] == cycle * 2
+    assert [each.start for each in segments] == [0, 10, 40, 45, 55, 85]
+
+
+@pytest.mark.parametrize(
+    ("order", "cause"),
+    [
+        (["a", "c"], "order.1: unknown trained task 'c'"),
+        (["a"], "never visits 'b'"),
+        (["a", {"task": "b", "until": 1}], "'b' needs a high"),
+    ],
+)
+def test_an_order_that_cannot_be_played_is_refused(order, cause):
+    with pytest.raises(clrl.ConfigError, match=cause):
+        sequence({"tasks": TWO, "order": order})
+
+
+def test_an_early_end_moves_later_visits_up_and_leaves_ramps_and_clocks_on_their_budgets():
+    ramped = {"env": "CartPole-v1", "parameters": {"gravity": {"from": 10, "to": 20}}}
+    plan = sequence({"tasks": [ramped, "CartPole-v1"], "steps_per_task": 100})
+    schedule = Schedule(plan, tells_identity=True)
+    for _ in range(2):
+        plan.end_early(0, 40)
+    assert [(each.start, each.steps) for each in plan.segments] == [(0, 40), (40, 100)] and plan.total_steps == 140
+    assert plan.task_at(plan.tasks[0], 90).recipe.values() == {"gravity": pytest.approx(14)}
+    assert schedule.progress(plan.segments[1], 90) == {"restart": 0.5, "per_task": 0.5, "continue": 0.75}
