@@ -28,19 +28,8 @@ _POLICIES: dict[type, tuple[type, ...]] = {
 _OPTIMIZERS = (optim.Adam, optim.AdamW, optim.SGD, optim.RMSprop, RMSpropTFLike)
 # An allow-list, so that a hook which `Method` gains later is refused here rather than silently never called.
 _HONOURED = {
-    *(
-        "task_start",
-        "task_end",
-        "observe",
-        "round_end",
-        "loss",
-        "penalize",
-        "project",
-        "mobility",
-        "after_step",
-        "on_edit",
-    ),
-    *("importance", "stored_bytes", "peak_bytes", "scalars", "samples", "state_dict", "load_state_dict"),
+    *("task_start", "task_end", "observe", "round_end", "draw", "loss", "penalize", "project", "mobility"),
+    *("after_step", "on_edit", "importance", "stored_bytes", "peak_bytes", "scalars", "samples"),
     *("needs_under", "conflict_with"),
 }
 _HOOK_REASONS = {
