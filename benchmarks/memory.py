@@ -18,7 +18,7 @@ def cartpoles(tasks: int, steps: int) -> dict[str, Any]:
 
 
 def pong(steps: int) -> dict[str, Any]:
-    agent = {"preset": "dqn-atari-small", "learning_starts": "1M", "net_arch": [16]}
+    agent = {"preset": "dqn-atari-fast", "learning_starts": "1M", "net_arch": [16]}
     return {"sequence": {"tasks": ["pong"], "steps_per_task": steps}, "agent": agent, "checkpoint": {"every": 9000}}
 
 

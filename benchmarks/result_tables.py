@@ -1,4 +1,4 @@
-"""Rewrites the tables of docs/results.md from the archives in docs/results.
+"""Rewrites the tables of docs/results.md from the archives in experiments/.
 
 python benchmarks/result_tables.py
 
@@ -15,9 +15,11 @@ from markdown_table import header, row
 
 import clrl
 from clrl.analysis.statistics import estimate
+from clrl.runs.storage.archives import unpacked
 
 PAGE = Path(__file__).parents[1] / "docs" / "results.md"
-ARCHIVES = PAGE.with_suffix("")
+EXPERIMENTS = PAGE.parents[1] / "experiments"
+ARCHIVE = "results.tar.xz"
 _TABLE = re.compile(r"^(<!-- (\w+): (.+) -->\n\n)(?:\|.*\n)*", re.MULTILINE)
 
 
@@ -58,7 +60,7 @@ def _table(titles: list[str], rows: Iterable[Iterable[object]]) -> str:
 
 @cache
 def _study(name: str) -> clrl.Study:
-    return clrl.load_study(*sorted((ARCHIVES / name).glob("seed-*")))
+    return clrl.load_study(EXPERIMENTS / name / ARCHIVE)
 
 
 def _task_returns(name: str) -> pd.DataFrame:
@@ -71,7 +73,8 @@ def _task_returns(name: str) -> pd.DataFrame:
 
 
 def _scratch_runs(name: str, task: str = "*") -> list[clrl.Run]:
-    return [clrl.load_run(path) for path in sorted((ARCHIVES / name).glob(f"seed-*/runs/scratch_{task}-seed*"))]
+    paths = unpacked(EXPERIMENTS / name / ARCHIVE).glob(f"**/runs/scratch_{task}-seed*")
+    return [clrl.load_run(path) for path in sorted(paths)]
 
 
 def returns(name: str) -> str:
@@ -107,8 +110,7 @@ def specialists(name: str, *singled_out: str) -> str:
 
 def sight(*names: str) -> str:
     """What benchmarks/sight.py measured."""
-    files = [file for name in names for file in sorted((ARCHIVES / name).glob("seed-*/sight.csv"))]
-    table, rows = pd.concat(map(pd.read_csv, files)), []
+    table, rows = pd.concat(pd.read_csv(EXPERIMENTS / name / "sight.csv") for name in names), []
     table["agent"] = table["variant"].str.startswith("dqn").map({True: "DQN", False: "PPO"})
     for (agent, game, steps), seeds in table.groupby(["agent", "game", "steps"], sort=False):
         digits, mean = _digits(seeds[["recorded"]]), seeds.mean(numeric_only=True)
@@ -194,7 +196,7 @@ def cycle_gains(name: str, *baselines: str) -> str:
 
 def published(name: str) -> str:
     """Each scenario's accuracy, beside the paper's."""
-    theirs = pd.read_csv(ARCHIVES / name / "published.csv", index_col="method")
+    theirs = pd.read_csv(EXPERIMENTS / name / "published.csv", index_col="method")
     ours = {cell: 100 * seeds for cell, seeds in _study(name).metrics.groupby("variant")["final_score"]}
 
     def cells(method: str, scenario: str) -> list[str]:
@@ -234,31 +236,9 @@ def inference(*names: str) -> str:
     return _table(titles, rows)
 
 
-def continued(name: str) -> str:
-    """What benchmarks/continued_runs.py measured."""
-    rows = (
-        (f"`{method}`", run, *(_number(mean, 2) for mean in seeds.iloc[:, 3:].mean()), _by_seed(kept, 2))
-        for (method, run), seeds in pd.read_csv(ARCHIVES / f"{name}.csv").groupby(["method", "run"], sort=False)
-        for kept in [seeds["first_two_at_end"] / seeds["first_two_before_third"]]
-    )
-    return _table(["Method", "Run", "First two, before the third", "At the end", "Third task", "Share kept"], rows)
-
-
 KINDS: dict[str, Callable[..., str]] = {
     kind.__name__: kind
-    for kind in (
-        returns,
-        specialists,
-        sight,
-        scores,
-        lifelong,
-        cycles,
-        cycle_gains,
-        published,
-        online,
-        inference,
-        continued,
-    )
+    for kind in (returns, specialists, sight, scores, lifelong, cycles, cycle_gains, published, online, inference)
 }
 
 

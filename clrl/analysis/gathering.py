@@ -8,6 +8,7 @@ from pathlib import Path
 from clrl.common.errors import ConfigError
 from clrl.common.state import State
 from clrl.runs.records.measures import own_metrics
+from clrl.runs.storage.archives import is_archive, unpacked
 from clrl.runs.storage.folder import RunFolder, read_json
 from clrl.runs.storage.results import Results
 from clrl.runs.stored_run import Run, load_run
@@ -77,9 +78,9 @@ class Gathered:
 
 
 def gather(paths: Sequence[str | Path]) -> Gathered:
-    """Each path is a study, a run, or a folder with some of either below it."""
+    """Each path is a study, a run, an archive, or a folder with some of those below it."""
     gathered, loose = Gathered(), []
-    folders = {folder.resolve(): folder for path in paths for folder in folders_in(Path(path).expanduser())}
+    folders = {folder.resolve(): folder for path in paths for folder in folders_in(Path(path)).values()}
     for folder in folders.values():
         if not (study := StudyFolder(folder)).holds_study():
             loose.append(load_run(folder))
@@ -94,23 +95,27 @@ def gather(paths: Sequence[str | Path]) -> Gathered:
     return gathered
 
 
-def folders_in(path: Path) -> list[Path]:
-    if not path.is_dir():
-        raise ConfigError(f"{path} is not a folder" if path.exists() else f"{path} does not exist")
-    if not (found := list(_walk(path))):
+def folders_in(path: Path) -> dict[Path, Path]:
+    """The studies and runs at or below `path`, by their places within it."""
+    if not (folder := unpacked(path)).is_dir():
+        raise ConfigError(f"{path} is neither a folder nor an archive" if folder.exists() else f"{path} does not exist")
+    if not (found := dict(_walk(folder, opens_archives=path.expanduser().is_dir()))):
         raise ConfigError(f"{path} holds no study and no run")
     return found
 
 
-def _walk(path: Path) -> Iterator[Path]:
+def _walk(path: Path, opens_archives: bool) -> Iterator[tuple[Path, Path]]:
     seen = set()
-    for top, inner, _ in os.walk(path, followlinks=True):
+    for top, inner, files in os.walk(path, followlinks=True):
         folder = Path(top)
         inner[:] = [] if folder.resolve() in seen else sorted(name for name in inner if not name.startswith("."))
         seen.add(folder.resolve())
         if StudyFolder(folder).holds_study() or RunFolder(folder).holds_run():
             inner.clear()
-            yield folder
+            yield folder.relative_to(path), folder
+        elif opens_archives:
+            for file in filter(is_archive, (folder / name for name in sorted(files))):
+                yield from ((file.relative_to(path) / name, each) for name, each in _walk(unpacked(file), False))
 
 
 class _StudyReader:

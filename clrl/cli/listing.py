@@ -39,13 +39,11 @@ def list_names(
 
 
 def _summaries(kind: Any) -> dict[str, str]:
-    from clrl.common.presets import catalogue, is_superseded
+    from clrl.common.presets import catalogue
 
     if kind in _REGISTRIES:
         return pkgutil.resolve_name(_REGISTRIES[kind]).summaries()
-    return {
-        name: _describe(source) for name, source in catalogue(kind).items() if not is_superseded(kind, name, source)
-    }
+    return {name: _describe(source) for name, source in catalogue(kind).items()}
 
 
 def _describe(source: Any) -> str:

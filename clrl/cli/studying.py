@@ -60,9 +60,11 @@ def study(
 
 @commands.command()
 def report(
-    folders: Annotated[list[Path], typer.Argument(metavar="DIR...", help="Studies, runs, or folders of them.")],
+    folders: Annotated[
+        list[Path], typer.Argument(metavar="PATH...", help="Studies, runs, archives, or folders of them.")
+    ],
     out: Annotated[
-        Path | None, typer.Option(metavar="DIR", help="By default DIR/report, or ./report for several folders.")
+        Path | None, typer.Option(metavar="DIR", help="By default PATH/report for one folder, or else ./report.")
     ] = None,
     statistic: Annotated[
         Literal["mean", "iqm"] | None, typer.Option(help="Over seeds. By default the study's, or the mean.")
@@ -99,12 +101,13 @@ def report(
 @commands.command()
 def archive(
     folder: Annotated[Path, typer.Argument(metavar="DIR", help="A study, a run, or a folder of them.")],
-    out: Annotated[Path, typer.Option(metavar="DIR", help="A new or an empty folder.")],
+    out: Annotated[Path, typer.Option(metavar="FILE", help="Such as results.tar.xz.")],
 ) -> None:
-    """Write a small copy without checkpoints, from which `clrl report` gives the same tables and curves."""
+    """Write one small file without checkpoints, from which `clrl report` gives the same tables and curves."""
     from clrl.analysis.archive import write_archive
 
-    print(printable(f"Archive: {out} ({write_archive(folder, out) / 1000:,.0f} kB)"))
+    written = write_archive(folder, out)
+    print(printable(f"Archive: {written} ({written.stat().st_size / 1000:,.0f} kB)"))
 
 
 def _executor(name: str, plan: "Plan", workers: int | None, job_bytes: int) -> "Executor":

@@ -1,11 +1,9 @@
 """Finding sequences, agents and configs by name or path."""
 
 import copy
-import functools
-import logging
 from collections.abc import Mapping
 from dataclasses import dataclass
-from importlib.metadata import entry_points
+from importlib.metadata import EntryPoint, entry_points
 from pathlib import Path
 from typing import Any, Literal
 
@@ -19,22 +17,9 @@ _SUFFIXES = (".yaml", ".yml")
 _MAX_CHAIN = 16
 
 _PACKAGE = Path(__file__).parent.parent
-# A wheel carries the three folders inside the package; an editable install reads the checkout.
+# A wheel carries the folders of presets inside the package; an editable install reads the checkout.
 SHIPPED = _PACKAGE / "presets" if (_PACKAGE / "presets").is_dir() else _PACKAGE.parent
 
-SUPERSEDED: dict[Kind, dict[str, str]] = {
-    "envs": {"atari-mini": "atari-quick", "ant-friction-mini": "ant-quick"},
-    "agents": {"ppo-atari-small": "ppo-atari-fast", "dqn-atari-small": "dqn-atari-fast"},
-    "configs": {"atari-mini": "atari-quick", "ant-friction-mini": "ant-quick"},
-}
-"""Shipped presets that keep their meaning for the programs that name them, each with the one to use instead."""
-# A user's sequence may take any other shipped name, since that program may be older than the name.
-_RESERVED_SEQUENCES = {
-    *("ant-friction", "ant-friction-mini", "classic-mix", "minatar"),
-    *("atari-cora", "atari-ewc", "atari-mini", "atari-modes", "atari-repr"),
-}
-
-_log = logging.getLogger("clrl")
 _registered_sequences: dict[str, Any] = {}
 
 
@@ -42,6 +27,8 @@ _registered_sequences: dict[str, Any] = {}
 class Preset:
     data: dict[str, Any]
     path: Path | None
+    imports: tuple[str, ...] = ()
+    """The plugins that it came from. They may register its envs, so a run must import them again."""
 
 
 def register_sequence(name: str, sequence: Any) -> None:
@@ -49,8 +36,6 @@ def register_sequence(name: str, sequence: Any) -> None:
 
     It is a mapping with the keys of a sequence file, or a function that returns one.
     """
-    if name in _RESERVED_SEQUENCES:
-        raise ConfigError(f"{name!r} is the name of a shipped sequence; choose another")
     _registered_sequences[name] = sequence
 
 
@@ -59,22 +44,23 @@ def _files(folder: Path) -> dict[str, Path]:
     return {path.stem: path for path in paths if path.suffix.lower() in _SUFFIXES}
 
 
+def shipped_experiments() -> dict[str, Path]:
+    """The studies behind the manual."""
+    return {path.stem: path for path in sorted(SHIPPED.glob("experiments/*/*.yaml"))}
+
+
+def is_shipped(path: Path) -> bool:
+    return any(path.resolve().is_relative_to((SHIPPED / folder).resolve()) for folder in (*_NOUNS, "experiments"))
+
+
 def catalogue(kind: Kind) -> dict[str, Any]:
-    """Every name of one kind, with its file, entry point or definition. The working directory wins."""
+    """Every name of one kind, with its file, entry point or definition. The user's name wins."""
     found: dict[str, Any] = _files(SHIPPED / kind)
+    if kind == "configs":
+        found |= shipped_experiments()
     if kind == "envs":
-        own = {point.name: point for point in entry_points(group="clrl.sequences")} | _registered_sequences
-        found |= {name: source for name, source in own.items() if name not in _RESERVED_SEQUENCES}
+        found |= {point.name: point for point in entry_points(group="clrl.sequences")} | _registered_sequences
     return found | _files(Path.cwd() / kind)
-
-
-def is_superseded(kind: Kind, name: str, source: object) -> bool:
-    return name in SUPERSEDED[kind] and isinstance(source, Path) and source.parent.samefile(SHIPPED / kind)
-
-
-@functools.cache
-def _say_superseded(name: str, successor: str) -> None:
-    _log.info("%s is superseded by %s, which learns much more in the same time. It runs as before.", name, successor)
 
 
 def find_preset(kind: Kind, reference: str | Path, beside: Path | None = None) -> Preset:
@@ -82,9 +68,6 @@ def find_preset(kind: Kind, reference: str | Path, beside: Path | None = None) -
     known = catalogue(kind)
     if isinstance(reference, str) and reference in known:
         source = known[reference]
-        # A current preset may build on a superseded one.
-        if is_superseded(kind, reference, source) and not (beside and beside.samefile(source.parent)):
-            _say_superseded(reference, SUPERSEDED[kind][reference])
         return Preset(read_yaml(source), source) if isinstance(source, Path) else _from_code(reference, source)
     path = Path(reference).expanduser()
     for candidate in [path] if beside is None else [beside / path, path]:
@@ -97,8 +80,9 @@ def find_preset(kind: Kind, reference: str | Path, beside: Path | None = None) -
 
 
 def _from_code(name: str, source: Any) -> Preset:
+    imports = (source.module,) if isinstance(source, EntryPoint) else ()
     try:
-        source = source.load() if hasattr(source, "load") else source
+        source = source.load() if imports else source
         source = source() if callable(source) else source
     except Exception as error:
         raise ConfigError(f"the sequence {name!r} could not be loaded: {error!r}") from error
@@ -106,7 +90,7 @@ def _from_code(name: str, source: Any) -> Preset:
         source = source.model_dump(mode="json")
     if not isinstance(source, Mapping):
         raise ConfigError(f"the sequence {name!r} must be a mapping, not {type(source).__name__}")
-    return Preset(copy.deepcopy(dict(source)), None)
+    return Preset(copy.deepcopy(dict(source)), None, imports)
 
 
 def as_section(value: object) -> Any:
@@ -119,14 +103,15 @@ def expand(kind: Kind, section: object, beside: Path | None = None) -> Preset:
     data = as_section(section)
     if not isinstance(data, Mapping):
         raise ConfigError(f"must be a name, a path or 'key: value' pairs, not {section!r:.80}")
-    data, first = dict(data), None
+    data, first, imports = dict(data), None, list[str]()
     for _ in range(_MAX_CHAIN):
         reference = data.pop("preset", None)
         if reference is None:
-            return Preset(data, first)
+            return Preset(data, first, tuple(imports))
         if not isinstance(reference, str | Path):
             raise ConfigError(f"preset: must be a name or a path, not {reference!r:.80}")
         preset = find_preset(kind, reference, beside)
         beside = preset.path.parent if preset.path else beside
         data, first = merged(preset.data, data), first or preset.path
+        imports += preset.imports
     raise ConfigError(f"the preset {str(reference)!r} builds on itself")

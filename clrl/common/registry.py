@@ -1,7 +1,7 @@
 """Parts by name: clrl's own, registered ones, those of installed packages, and any `module:Class`."""
 
 import pkgutil
-from collections.abc import Collection, Mapping
+from collections.abc import Mapping
 from importlib.metadata import entry_points
 from typing import Any, Generic, TypeVar
 
@@ -14,36 +14,25 @@ T = TypeVar("T")
 class Registry(Generic[T]):
     """Parts are held as import paths, so that listing them does not import torch."""
 
-    def __init__(
-        self,
-        noun: str,
-        base: str | None,
-        built_in: Mapping[str, tuple[str, str]],
-        reserved: Collection[str] | None = None,
-    ) -> None:
+    def __init__(self, noun: str, base: str | None, built_in: Mapping[str, tuple[str, str]]) -> None:
         """A part derives from `base`, or is any callable. `built_in` gives each name a path and a summary.
 
-        Users may take a built-in name that is not `reserved`, so that a part which clrl gains later breaks no program.
+        The user's name wins, so that a part which clrl gains later breaks no program.
         """
         self._noun, self._base, self.built_in = noun, base, built_in
-        self._reserved = built_in.keys() if reserved is None else reserved
         self._group = f"clrl.{noun}s"
         self.registered: dict[str, T] = {}
 
     def register(self, name: str, part: T) -> None:
-        if name in self._reserved:
-            raise ConfigError(f"{name!r} is the name of a built-in {self._noun}; choose another")
         if not (isinstance(name, str) and name.isidentifier()):
             raise ConfigError(f"the {self._noun}'s name may only hold letters, digits and underscores, not {name!r}")
         self.registered[name] = self._checked(name, part)
 
     def summaries(self) -> dict[str, str]:
-        own = {name: summary for name, (_, summary) in self.built_in.items()}
         return (
-            own
+            {name: summary for name, (_, summary) in self.built_in.items()}
             | {point.name: f"From {point.value}" for point in entry_points(group=self._group)}
             | {name: (part.__doc__ or "").strip().split("\n")[0] for name, part in self.registered.items()}
-            | {name: own[name] for name in self._reserved}
         )
 
     def find(self, name: str) -> T:
@@ -51,7 +40,7 @@ class Registry(Generic[T]):
             return self.registered[name]
         if ":" in name:
             return self._checked(name, self._imported(name))
-        for point in () if name in self._reserved else entry_points(group=self._group, name=name):
+        for point in entry_points(group=self._group, name=name):
             try:
                 return self._checked(name, point.load())
             except (ImportError, AttributeError) as error:

@@ -7,8 +7,7 @@ from clrl.common.registry import Registry
 if TYPE_CHECKING:
     from clrl.learning.method import Method
 
-# Users cannot register these names. They may take any that came later, since their programs may be older.
-_FIRST_RELEASED = {
+_BUILT_IN = {
     "ewc": ("regularization.ewc:EWC", "Anchors weights by their Fisher information"),
     "si": ("regularization.si:SynapticIntelligence", "Anchors weights by how much they lowered the loss"),
     "mas": ("regularization.mas:MemoryAwareSynapses", "Anchors weights by their effect on the outputs"),
@@ -30,9 +29,6 @@ _FIRST_RELEASED = {
     "hat": ("structure.hat:HAT", "Learns which units each task uses, and holds their weights still"),
     "xdg": ("structure.xdg:XdG", "Silences a fixed random share of the units for each task"),
     "vcl": ("structure.vcl:VCL", "Gaussian weights, with each posterior as the next task's prior"),
-}
-_BUILT_IN = {
-    **_FIRST_RELEASED,
     "imm": ("regularization.imm:IMM", "Deploys a merge of each task's final weights"),
     "ebll": ("rehearsal.ebll:EBLL", "LwF that also holds a learned code of each old task's features"),
     "gem": ("rehearsal.gem:GEM", "Turns the gradient until it harms no old task's memory"),
@@ -57,7 +53,6 @@ METHODS = Registry["type[Method]"](
     "method",
     "clrl.Method",
     {name: (f"clrl.methods.{path}", summary) for name, (path, summary) in _BUILT_IN.items()},
-    reserved=_FIRST_RELEASED,
 )
 find_method = METHODS.find
 

@@ -44,7 +44,8 @@ def write_report(
     trusted: bool = False,
 ) -> Report:
     """`trusted` allows importing what the configs name, which a study that has just run them has done anyway."""
-    folder = Path(out if out is not None else Path(paths[0], "report") if len(paths) == 1 else "report").expanduser()
+    home = Path(paths[0]).expanduser() if len(paths) == 1 else Path()
+    folder = Path(out).expanduser() if out is not None else (home if home.is_dir() else Path()) / "report"
     if not NARROWEST <= width <= WIDEST:
         raise ConfigError(f"--width: must be from {NARROWEST:g} to {WIDEST:g} inches, not {width:g}")
     if video:

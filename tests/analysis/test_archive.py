@@ -1,7 +1,8 @@
+import io
 import json
 import lzma
 import shutil
-from pathlib import Path
+import tarfile
 
 import numpy as np
 import pandas as pd
@@ -12,9 +13,8 @@ from clrl.analysis.archive import write_archive
 from clrl.analysis.comparison import compare
 from clrl.analysis.gathering import gather
 from clrl.report.tables import detail_tables, summary_table
+from clrl.runs.storage.archives import unpacked
 from tests.studies.synthetic import config_of, write_manifest, write_run, write_study
-
-RELEASED = Path(__file__).parents[1] / "fixtures" / "format-1" / "ppo-ant"
 
 
 def tables(*paths):
@@ -45,33 +45,59 @@ def test_archives_of_different_seeds_are_reported_together(tmp_path):
         variants = [variant | {"trials": variant["trials"][seeds]} for variant in manifest["variants"]]
         (study / "study.json").write_text(json.dumps(manifest | {"variants": variants}))
         write_archive(study, tmp_path / name)
-    assert len(list(tmp_path.glob("late/runs/*"))) == 4
+    assert len(list(unpacked(tmp_path / "late").glob("runs/*"))) == 4
     assert tables(tmp_path / "late", tmp_path / "early") == expected
+    shutil.rmtree(study)
+    assert tables(tmp_path) == expected
 
 
-def test_a_released_runs_archive_is_small_holds_its_episodes_and_can_be_archived_again(tmp_path):
-    (tmp_path / "once").mkdir()
-    size = write_archive(RELEASED, tmp_path / "once")
-    assert size < 5000
-    assert write_archive(tmp_path / "once", tmp_path / "twice") == size
-    original, kept = clrl.load_run(RELEASED), clrl.load_run(tmp_path / "twice")
+def test_a_runs_archive_is_one_small_file_that_holds_its_episodes_and_can_be_archived_again(tmp_path):
+    run = write_run(tmp_path / "run", config_of(["a", "b"]), [[0, 1], [50, 2], [20, 70]])
+    (tmp_path / "empty").mkdir()
+    once = write_archive(run, tmp_path / "empty")
+    assert list((tmp_path / "empty").iterdir()) == [once] and once.stat().st_size < 2000
+    assert write_archive(once, tmp_path / "twice").read_bytes() == once.read_bytes()
+    original, kept = clrl.load_run(run), clrl.load_run(unpacked(tmp_path / "twice"))
     assert (kept.results, kept.config) == (original.results, original.config)
     pd.testing.assert_frame_equal(kept.evaluations, original.evaluations, rtol=1e-12)
+
+
+@pytest.mark.parametrize(
+    ("name", "kind"),
+    [("../../out.json", tarfile.REGTYPE), ("link.json", tarfile.SYMTYPE), ("sitecustomize.py", tarfile.REGTYPE)],
+)
+def test_an_archive_with_anything_but_plain_records_is_refused(tmp_path, name, kind):
+    member = tarfile.TarInfo(f"clrl-archive/{name}")
+    member.type, member.linkname = kind, str(tmp_path)
+    with tarfile.open(tmp_path / "theirs", "w:xz") as packed:
+        packed.addfile(member, io.BytesIO())
+    with pytest.raises(clrl.ConfigError, match="which clrl did not write"):
+        clrl.load_study(tmp_path / "theirs")
+
+
+@pytest.mark.parametrize("kept", [20, -20])
+def test_an_archive_that_is_cut_short_is_refused(tmp_path, kept):
+    study = write_study(tmp_path / "study", ["plain"], ["a", "b"], range(2))
+    archive = write_archive(study, tmp_path / "all/results.tar.xz")
+    archive.write_bytes(archive.read_bytes()[:kept])
+    with pytest.raises(clrl.ConfigError, match="cannot be read as an archive"):
+        clrl.load_study(tmp_path / "all")
 
 
 def test_an_archive_names_no_folder_of_the_machine_and_keeps_apart_what_only_a_folder_sets_apart(tmp_path):
     for seed, (parent, final) in enumerate((("one", 10), ("one", 30), ("two", 90))):
         start = f"/home/secret name/{parent}/weights.zip"
-        config = config_of(["a/b"], seed, init_from=start, imports=["/home/secret/own.py"], description="1/2 /3")
-        warnings = ["Cannot read '/home/secret/x.xml', see https://example.org/a/b."]
+        config = config_of(["/maze/left"], seed, init_from=start, imports=["/home/secret/own.py"], description="1/2 /3")
+        warnings = ["Cannot read '/home/secret/x.xml', see https://example.org/a/b.", "No /home/a secret/x: gone"]
         run = write_run(tmp_path / "runs" / str(seed), config, [[0], [final]], warnings=warnings)
         command = ["/home/secret/bin/clrl", "--out=/home/secret/run", "imports=[/home/secret/a.py]"]
-        (run / "provenance.json").write_text(json.dumps({"format_version": 1, "starts": [{"command": command}]}))
+        start = {"command": command, "directory": "/home/secret.name", "folder": "/data/secret"}
+        (run / "provenance.json").write_text(json.dumps({"format_version": 1, "starts": [start]}))
     write_archive(tmp_path / "runs", tmp_path / "kept")
-    files = [path for path in tmp_path.glob("kept/**/*") if path.is_file()]
-    text = b"".join(lzma.decompress(p.read_bytes()) if p.suffix == ".xz" else p.read_bytes() for p in files).decode()
+    text = lzma.decompress((tmp_path / "kept").read_bytes()).decode()
     assert [word for word in ("secret", "/home", str(tmp_path)) if word in text] == []
-    assert all(word in text for word in ("weights.zip", "a/b", "1/2 /3", "https://example.org/a/b"))
+    assert all(word in text for word in ("weights.zip", "1/2 /3", "https://example.org/a/b"))
+    assert set(clrl.load_study(tmp_path / "kept").evaluations["task"]) == {"/maze/left"}
     finals = clrl.load_study(tmp_path / "kept").summary.query("metric == 'final_score'")["value"]
     np.testing.assert_allclose(finals, [0.2, 0.9])
 
@@ -80,7 +106,7 @@ def test_a_refused_archive_leaves_nothing_behind(tmp_path):
     run = write_run(tmp_path / "study" / "runs" / "run", config_of(["a"]), [[0], [1]])
     write_manifest(tmp_path / "study", {"own": (config_of(["a"]), [{"seed": 0, "run": "../runs/run"}])})
     before = set(tmp_path.rglob("*"))
-    with pytest.raises(clrl.ConfigError, match="is not empty"):
+    with pytest.raises(clrl.ConfigError, match="exists already"):
         write_archive(run, tmp_path / "study")
     with pytest.raises(clrl.ConfigError, match="is not the name of a run"):
         write_archive(tmp_path / "study", tmp_path / "kept")

@@ -6,7 +6,6 @@ import pytest
 from clrl.common.errors import ConfigError
 from clrl.common.yaml_files import dump_yaml
 from clrl.config.experiment import parse_config
-from clrl.config.resolve import resolve_config
 from clrl.studies.runner import check_plan, plan_study
 from clrl.tasks.sequence import Sequence
 
@@ -225,36 +224,6 @@ def test_someone_elses_folder_is_left_alone(plan, tmp_path):
     (tmp_path / "out" / "thesis.tex").touch()
     with pytest.raises(ConfigError, match="holds no study"):
         plan()
-
-
-@pytest.mark.parametrize(
-    ("name", "variants", "seeds"),
-    [
-        ("ant-plasticity", 3, 3),
-        ("minatar-recipe", 5, 5),
-        ("minatar-breakout", 1, 3),
-        ("minatar-screening", 9, 1),
-        ("atari-retention", 5, 3),
-        ("atari-screening", 9, 1),
-    ],
-)
-def test_the_shipped_evidence_studies_expand(name, variants, seeds, tmp_path):
-    made = plan_study(name, tmp_path)
-    assert len(configs(made)) == variants
-    assert len({job.config["seed"] for job in made.reporting_jobs()}) == seeds
-
-
-def test_the_ant_control_differs_from_continual_backprop_only_in_the_resets(tmp_path):
-    standard, resetting, control = configs(plan_study("ant-plasticity", tmp_path)).values()
-    assert resetting["agent"] == control["agent"] == standard["agent"] | {"betas": [0.99, 0.99], "weight_decay": 1e-4}
-    assert (list(resetting["methods"]), control["methods"]) == (["continual_backprop"], {})
-
-
-def test_the_recommendation_is_the_variant_that_was_measured(tmp_path):
-    measured = configs(plan_study("minatar-recipe", tmp_path))["both"]
-    recommended = resolve_config("minatar-recommended").to_dict()
-    for section in ("sequence", "agent", "methods", "evaluation"):
-        assert recommended[section] == measured[section]
 
 
 def test_the_shipped_comparison_expands(tmp_path):
