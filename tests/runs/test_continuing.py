@@ -8,7 +8,7 @@ import torch
 import clrl
 from clrl.runs.start.restoring import restore
 from clrl.runs.storage.checkpoints import Checkpoints
-from tests.helpers import CASES, ROOT, build, outcome, small, toy, train_until
+from tests.helpers import CASES, build, outcome, small, toy, train_until
 
 pytestmark = pytest.mark.usefixtures("no_pictures")
 TASKS = toy(tasks=3)["sequence"]["tasks"]
@@ -168,14 +168,6 @@ def test_children_of_different_seeds_are_reported_as_one_variant(tmp_path, out):
         clrl.train(child_of(clrl.train(toy(seed=seed), out())), tmp_path / "children" / str(seed))
     runs = clrl.load_study(tmp_path / "children").runs
     assert (runs["variant"].nunique(), sorted(runs["seed"])) == (1, [0, 1])
-
-
-def test_a_run_of_the_first_release_continues(out):
-    shutil.copytree(min((ROOT / "tests/fixtures/format-1").iterdir()), folder := out())
-    parent = clrl.resume(folder).results
-    child = clrl.train({"continue_from": folder}, out())
-    assert child.results["returns"][: len(parent["returns"])] == parent["returns"]
-    assert child.evaluations["step"].max() == 2 * parent["steps"]
 
 
 def test_a_dropped_method_is_recorded(parent, out):

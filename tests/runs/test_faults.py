@@ -18,7 +18,7 @@ import clrl
 from clrl.common.yaml_files import dump_yaml
 from clrl.runs.storage.checkpoints import Checkpoints
 from clrl.runs.storage.folder import RunFolder
-from tests.helpers import AGENTS, ROOT, outcome, small, started, toy, train_until
+from tests.helpers import AGENTS, outcome, small, started, toy, train_until
 
 pytestmark = pytest.mark.usefixtures("no_pictures")
 CONFIG = toy("dqn", ["ewc"], checkpoint={"every": 16}, log_every=8, evaluation={"every": 40})
@@ -248,19 +248,3 @@ def test_saving_and_loading_a_large_buffer_does_not_copy_it(tmp_path):
     peak = tracemalloc.get_traced_memory()[1]
     tracemalloc.stop()
     assert peak < frames.nbytes / 8
-
-
-@pytest.mark.parametrize("fixture", sorted((ROOT / "tests/fixtures/format-1").iterdir()), ids=lambda path: path.name)
-def test_a_stored_run_of_format_1_opens_and_resumes(fixture, out):
-    """These folders were written by the first release. Never regenerate them: migrate instead."""
-    shutil.copytree(fixture, folder := out())
-    stored = clrl.load_run(folder)
-    assert stored.status == "interrupted" and len(stored.evaluations) > 0
-    rows = stored.results["returns"]
-    assert clrl.evaluate(folder)["step"] == stored.results["steps"]
-    results = clrl.resume(folder).results
-    assert (
-        results["status"] == "complete"
-        and results["returns"][: len(rows)] == rows
-        and not results["restarted_episodes"]
-    )

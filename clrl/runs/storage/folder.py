@@ -148,7 +148,11 @@ class RunFolder:
         write_text(self.config, dump_yaml(config))
 
     def record_start(self, provenance: State) -> None:
-        write_json(self.provenance, {"format_version": FORMAT_VERSION, "starts": [*self.starts(), provenance]})
+        write_json(self.provenance, {"format_version": self.first_format(), "starts": [*self.starts(), provenance]})
+
+    def first_format(self) -> int:
+        """The format under which the run was started. A resume leaves it as it is."""
+        return (read_if_whole(self.provenance) or self.read_results())["format_version"]
 
     def starts(self) -> list[State]:
         return (read_if_whole(self.provenance) or {}).get("starts", [])
