@@ -70,7 +70,8 @@ def time_clrl(workload: Workload, cores: int) -> Timing:
     agent = PPO if workload.algorithm == "ppo" else DQN
     with ExitStack() as stack:
         for part, owner, name in (
-            ("envs", VectorEnv, "step"),
+            ("envs", VectorEnv, "send"),
+            ("envs", VectorEnv, "receive"),
             ("collect", Collector, "collect"),
             ("learning", agent, "learn"),
         ):

@@ -16,6 +16,7 @@ import clrl
 from clrl.common.errors import Interrupted
 from clrl.common.settings import merged
 from clrl.config.resolve import resolve_config
+from clrl.data.batch import Batch
 from clrl.data.experience import Experience
 from clrl.learning.objective import Objective
 from clrl.methods.registry import _BUILT_IN
@@ -154,6 +155,17 @@ def random_experience(learner, count, task=0, seed=0, n_envs=1):
     never = np.zeros(count, bool)
     actions, rewards = rng.integers(2, size=count), rng.normal(size=count).astype(np.float32)
     return Experience(task, n_envs, states[:count], actions, rewards, states[n_envs:], never, never)
+
+
+def rollout(*columns):
+    return Batch(
+        0, **dict(zip(("observations", "actions", "log_probs", "advantages", "returns"), columns, strict=True))
+    )
+
+
+def sampled(*arrays):
+    names = ("observations", "actions", "rewards", "next_observations", "discounts")
+    return Batch(0, **dict(zip(names, map(torch.from_numpy, arrays), strict=True)))
 
 
 def nudge(learner, task=0, seed=0, scale=1.0):

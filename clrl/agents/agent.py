@@ -1,6 +1,8 @@
 """An agent acts and learns. A collector steps the envs for it, and its learner runs the methods."""
 
+from collections import defaultdict
 from collections.abc import Callable, Mapping, Sequence
+from functools import partial
 from typing import Any, ClassVar, Generic, TypeVar
 
 import numpy as np
@@ -9,12 +11,14 @@ from gymnasium.spaces import Box
 from torch import Tensor
 
 from clrl.agents.settings import AgentSettings
-from clrl.data.experience import Experience, Replay
+from clrl.data.batch import Batch
+from clrl.data.experience import Experience
 from clrl.learning.learner import Learner
 from clrl.learning.learners import Learners
+from clrl.learning.objective import Objective
 from clrl.learning.stateful import Stateful
 from clrl.nets.blueprint import HeadKind
-from clrl.nets.outputs import Outputs, QValues, Randomness
+from clrl.nets.outputs import MEMORY, Outputs, QValues, Randomness
 from clrl.tasks.schedule import Progress, Schedule
 from clrl.tasks.sequence import Segment
 
@@ -24,12 +28,21 @@ Notes = dict[str, Any]
 """Arrays, tensors or outputs with a row for each observation. They reach `learn` in `Experience.notes`."""
 
 
+def with_memories(observations: np.ndarray, memories: np.ndarray | None) -> np.ndarray:
+    """The states that a network reads."""
+    if memories is None:
+        return observations
+    return np.concatenate((observations.reshape(len(observations), -1), memories), 1, dtype=np.float32)
+
+
 class Agent(Stateful, Generic[S]):
     """Subclass this to bring your own algorithm. Only `outputs` and `learn` are required."""
 
     settings_type: ClassVar[type[AgentSettings]] = AgentSettings
     outputs: ClassVar[tuple[HeadKind, ...] | Mapping[str, HeadKind]]
     """The network's heads, the one that acts first: their kinds, or a kind for each name."""
+    compiles: ClassVar[bool] = False
+    """Its `loss` is tensor code of fixed shapes, which reads nothing back. A subclass does not inherit this."""
     takes_labels: ClassVar[bool] = False
     """It trains on data sets alone, and never acts: an experience's `actions` are the examples' labels."""
 
@@ -59,6 +72,28 @@ class Agent(Stateful, Generic[S]):
         """Learn from the round that was just played. A joint run gives an experience for each task."""
         raise NotImplementedError
 
+    def loss(self, batch: Batch, outputs: Outputs) -> Tensor:
+        """The mean over a batch, given the network's outputs on its observations. `update` minimises it."""
+        raise NotImplementedError
+
+    def update(self, batches: Sequence[Batch]) -> None:
+        """One step down `loss`, with the methods. Each batch holds one task, and counts by its size."""
+        rows = sum(map(len, batches))
+        objectives = [
+            Objective(each.task, each.observations, partial(self._share, len(each) / rows, each), length=each.length)
+            for each in batches
+        ]
+        # Only clrl's own losses are known to use nothing but the outputs.
+        self.learner.update(objectives, reads_weights=not type(self).loss.__module__.startswith("clrl."))
+
+    def _share(self, share: float, batch: Batch, outputs: Outputs) -> Tensor:
+        loss = self.loss(batch, outputs)
+        return loss if share == 1 else share * loss
+
+    def memory(self, source: int, n_envs: int) -> np.ndarray | None:
+        """A recurrent network's memory in each of a task's envs, which the collector keeps up to date."""
+        return None
+
     def playable(self, actions: np.ndarray, task: int) -> np.ndarray:
         """The actions as the env takes them."""
         space = self.learner.blueprint.actions[task]
@@ -67,16 +102,23 @@ class Agent(Stateful, Generic[S]):
     def policy(self, task: int, greedy: bool, epsilon: float) -> Policy:
         """How the agent acts when it is evaluated."""
         model, acting = self.learner.deployed_model(), self.learner.blueprint.outputs[0]
+        width = self.learner.blueprint.memory
+        # An episode is known by its random generator.
+        memories = defaultdict[object, np.ndarray](lambda: np.zeros(width, np.float32))
 
-        def act(observations: np.ndarray, rng: Randomness) -> np.ndarray:
-            output = model.infer(model.tensor(observations), task, only=acting).outputs[acting]
+        def act(observations: np.ndarray, rng: Any) -> np.ndarray:
+            states = with_memories(observations, np.stack([memories[each] for each in rng]) if width else None)
+            outputs = model.infer(model.tensor(states), task, only=acting).outputs
+            if width:
+                memories.update(zip(rng, outputs[MEMORY].numpy(), strict=True))
+            output = outputs[acting]
             if isinstance(output, QValues):
                 return output.epsilon_greedy(0 if greedy else epsilon, rng)
             return self.playable(output.mode() if greedy else output.sample(rng), task)
 
         return act
 
-    def replay_loss(self, replay: Replay, outputs: Outputs) -> Tensor:
+    def replay_loss(self, replay: Batch, outputs: Outputs) -> Tensor:
         """A loss for each transition that is sound on data from an older policy. CLEAR needs one."""
         raise NotImplementedError
 
@@ -96,7 +138,7 @@ class Agent(Stateful, Generic[S]):
         return 0
 
     def start_segment(self, segment: Segment) -> None:
-        if self.settings.boundary.optimizer == "reset":
+        if self.settings.resets_optimizer:
             for learner in self.learners:
                 learner.optimizer.reset()
 

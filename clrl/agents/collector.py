@@ -7,13 +7,14 @@ from typing import Any
 import numpy as np
 import torch
 
-from clrl.agents.agent import Agent, Notes
+from clrl.agents.agent import Agent, Notes, with_memories
 from clrl.common.errors import RunError
 from clrl.data.experience import Experience
 from clrl.data.rewards import RewardNormalizer
 from clrl.envs.datasets.batches import ExampleStream, example_streams
-from clrl.envs.vector.vector_env import EnvPool, VectorEnv, training_envs
-from clrl.nets.outputs import Output
+from clrl.envs.protocol import Envs
+from clrl.envs.vector.vector_env import EnvPool, training_envs
+from clrl.nets.outputs import MEMORY, Output
 from clrl.tasks.schedule import Schedule
 from clrl.tasks.sequence import Segment
 
@@ -25,7 +26,7 @@ class TaskEnvs:
     """Envs to train on, and the task number that the agent is given for them. A joint run has several."""
 
     task: int
-    envs: VectorEnv | ExampleStream
+    envs: Envs | ExampleStream
 
 
 class Collector:
@@ -57,50 +58,75 @@ class Collector:
     @property
     def steps_played(self) -> int:
         """Since the envs were opened."""
-        return sum(feed.envs.steps for feed in self.task_envs)
+        return sum(each.envs.steps for each in self.task_envs)
 
     def collect(self, budget: int, until: Stop | None = None) -> list[Experience]:
         """Play one round, of at most `budget` steps. `until` sees what each time step led to, and may end it early."""
-        return [self._play(feed, steps, until) for feed, steps in self._shares(budget)]
+        for method in self._agent.learner.methods.values():
+            method.round_start()
+        return [self._play(each, steps, until) for each, steps in self._shares(budget)]
 
     def _shares(self, budget: int) -> Iterator[tuple[TaskEnvs, int]]:
-        for feed in self.task_envs:
-            if steps := min(budget, self._agent.steps_per_round * feed.envs.size):
-                yield feed, steps
+        for each in self.task_envs:
+            if steps := min(budget, self._agent.steps_per_round * each.envs.size):
+                yield each, steps
                 budget -= steps
 
-    def _play(self, feed: TaskEnvs, steps: int, until: Stop | None) -> Experience:
-        if isinstance(feed.envs, ExampleStream):
-            return _labelled(feed.task, feed.envs, steps)
-        agent, task, envs, buffers = self._agent, feed.task, feed.envs, feed.envs.buffers
-        observations = np.empty((steps, *buffers.observations.shape[1:]), buffers.observations.dtype)
-        following = np.empty_like(observations)
+    def _play(self, task_envs: TaskEnvs, steps: int, until: Stop | None) -> Experience:
+        agent, task, envs = self._agent, task_envs.task, task_envs.envs
+        if isinstance(envs, ExampleStream):
+            return _labelled(task, envs, steps)
+        buffers, layout = envs.buffers, agent.learner.blueprint.observations
+        memory = agent.memory(envs.task.index, envs.size)
+        states = np.empty((steps + envs.size, *layout.shape), layout.dtype)
+        states[: envs.size] = with_memories(buffers.observations, memory)
         actions = np.empty((steps, *buffers.actions.shape[1:]), buffers.actions.dtype)
         rewards, terminated, ended = np.empty(steps), np.empty(steps, bool), np.zeros(steps, bool)
         notes: list[Notes] = []
+        uploads: list[torch.Tensor] = []
+        finals: dict[int, np.ndarray] = {}
         for start in range(0, steps, envs.size):
             count = min(envs.size, steps - start)
-            now = slice(start, start + count)
-            observations[now] = buffers.observations[:count]
-            acted = agent.act(agent.learner.tensor(observations[now]), task)
+            now, after = slice(start, start + count), slice(start + envs.size, start + envs.size + count)
+            uploads.append(agent.learner.tensor(states[now]))
+            acted = agent.act(uploads[-1], task)
             if not start:
                 _check_acted(acted, actions[now].shape)
             actions[now] = acted[0]
+            envs.send(agent.playable(actions[now], task), None if count == envs.size else list(range(count)))
             notes.append(acted[1])
-            over = envs.step(agent.playable(actions[now], task), None if count == envs.size else list(range(count)))
-            following[now], rewards[now] = buffers.observations[:count], buffers.rewards[:count]
+            over = envs.receive()
+            rewards[now] = buffers.rewards[:count]
             terminated[now] = buffers.terminated[:count] | buffers.life_lost[:count]
+            if memory is not None:
+                memory[:count] = notes[-1].pop(MEMORY).numpy()
             if len(over):
-                following[start + over], ended[start + over] = buffers.final_observations[over], True
-            if until is not None and until(following[now]):
+                ended[start + over] = True
+                last = with_memories(buffers.final_observations[over], None if memory is None else memory[over])
+                finals.update(zip((start + over).tolist(), last, strict=True))
+                if memory is not None:
+                    memory[over] = 0
+            states[after] = with_memories(buffers.observations, memory)[:count]
+            if until is not None and until(_following(states, finals, range(start, now.stop), envs.size)):
                 steps = now.stop
                 break
-        rewards = envs.task.learning_rewards(rewards[:steps]).astype(np.float32)
-        terminated = terminated if agent.settings.bootstrap_time_limits else terminated | ended
-        joined = {name: _joined([step[name] for step in notes]) for name in notes[0]}
-        columns = (observations[:steps], actions[:steps], rewards, following[:steps], terminated[:steps], ended[:steps])
-        experience = Experience(task, envs.size, *columns, joined, envs.task.index)
+        cuts = sorted({*finals, *range(max(0, steps - envs.size), steps)})
+        experience = Experience(
+            *(task, envs.size, states[:steps], actions[:steps]),
+            envs.task.learning_rewards(rewards[:steps]).astype(np.float32),
+            _following(states, finals, cuts, envs.size),
+            (terminated if agent.settings.bootstrap_time_limits else terminated | ended)[:steps],
+            ended[:steps],
+            notes={name: _joined([step[name] for step in notes]) for name in notes[0]},
+            source=envs.task.index,
+            uploaded=None if uploads[0].is_cpu else torch.cat(uploads),
+        )
         return experience if self.rewards is None else self.rewards.normalize(experience)
+
+
+def _following(states: np.ndarray, finals: dict[int, np.ndarray], rows: Sequence[int], n_envs: int) -> np.ndarray:
+    """What these rows' actions led to: the same env's next state, unless its episode ended."""
+    return np.stack([finals.get(row, states[row + n_envs]) for row in rows])
 
 
 def _labelled(task: int, examples: ExampleStream, count: int) -> Experience:

@@ -1,7 +1,7 @@
 """Deep Q-learning (Mnih et al. 2015), with double Q (van Hasselt et al. 2016) and n-step returns."""
 
 from collections.abc import Sequence
-from typing import Annotated
+from typing import Annotated, Any
 
 import numpy as np
 import torch.nn.functional as F
@@ -12,13 +12,11 @@ from clrl.agents.agent import Notes
 from clrl.agents.off_policy import OffPolicyAgent, ReplayBoundary, ReplaySettings
 from clrl.agents.settings import ExplorationBoundary, ExplorationSettings
 from clrl.common.settings import Count, NonNegative, Positive
-from clrl.common.state import State
-from clrl.data.experience import Experience, Replay
-from clrl.data.replay import Transitions
+from clrl.data.batch import Batch
+from clrl.data.experience import Experience
 from clrl.learning.learner import Learner
-from clrl.learning.objective import Objective
 from clrl.nets.blueprint import Init
-from clrl.nets.outputs import Outputs, QValues
+from clrl.nets.outputs import Outputs
 from clrl.tasks.schedule import Progress
 from clrl.tasks.sequence import Segment
 
@@ -47,6 +45,8 @@ def td_loss(q_values: Tensor, actions: Tensor, targets: Tensor) -> Tensor:
 class DQN(OffPolicyAgent[DQNSettings]):
     settings_type = DQNSettings
     outputs = ("q",)
+    kept = ("target", "_since_target_update")
+    compiles = True
 
     def __init__(self, settings: DQNSettings, learner: Learner, rng: np.random.Generator) -> None:
         super().__init__(settings, learner, rng)
@@ -55,7 +55,7 @@ class DQN(OffPolicyAgent[DQNSettings]):
         self._since_target_update = 0
 
     def act(self, observations: Tensor, task: int) -> tuple[np.ndarray, Notes]:
-        q_values = QValues(self.learner.infer(observations, task).outputs["q"].raw)
+        q_values: Any = self.learner.infer(observations, task).outputs["q"]
         return q_values.epsilon_greedy(self.epsilon, self.rng), {}
 
     def learn(self, experiences: Sequence[Experience]) -> None:
@@ -65,22 +65,16 @@ class DQN(OffPolicyAgent[DQNSettings]):
             self.target.follow(self.learner, self.settings.tau)
         super().learn(experiences)
 
-    def optimize(self, batches: Sequence[Transitions]) -> None:
-        rows = sum(len(batch.actions) for batch in batches)
-        self.learner.update([self._objective(batch, rows) for batch in batches])
+    def optimize(self, batches: Sequence[Batch]) -> None:
+        self.update([batch.with_columns(targets=self.targets(batch)) for batch in batches])
 
-    def _objective(self, batch: Transitions, rows: int) -> Objective:
-        learner, task = self.learner, int(batch.tasks[0])
-        best = self._next_values(learner.tensor(batch.next_observations), task)
-        targets = learner.tensor(batch.rewards) + learner.tensor(batch.discounts) * best
-        actions = learner.tensor(batch.actions)
+    def targets(self, batch: Batch) -> Tensor:
+        return batch.rewards.addcmul(batch.discounts, self._next_values(batch.next_observations, batch.task))
 
-        def loss(outputs: Outputs) -> Tensor:
-            errors = td_loss(outputs["q"].raw, actions, targets)
-            learner.metrics.record("loss/td", errors.mean())
-            return errors.sum() / rows
-
-        return Objective(task, learner.tensor(batch.observations), loss)
+    def loss(self, batch: Batch, outputs: Outputs) -> Tensor:
+        loss = td_loss(outputs["q"].raw, batch.actions, batch.targets).mean()
+        self.learner.metrics.record("loss/td", loss)
+        return loss
 
     def _next_values(self, following: Tensor, task: int) -> Tensor:
         values = self.target.infer(following, task).outputs["q"].raw
@@ -88,7 +82,7 @@ class DQN(OffPolicyAgent[DQNSettings]):
         self.learner.costs.add_passes(len(following), 1 + self.settings.double_q)
         return values.gather(1, chooser.argmax(1, keepdim=True))[:, 0]
 
-    def replay_loss(self, replay: Replay, outputs: Outputs) -> Tensor:
+    def replay_loss(self, replay: Batch, outputs: Outputs) -> Tensor:
         """The one-step TD loss, which holds whatever policy made the data."""
         best = self._next_values(replay.next_observations, replay.task)
         targets = replay.rewards + self.settings.gamma * best * ~replay.terminated
@@ -108,12 +102,3 @@ class DQN(OffPolicyAgent[DQNSettings]):
 
     def scalars(self) -> dict[str, float]:
         return {"train/epsilon": self.epsilon}
-
-    def state_dict(self) -> State:
-        own = {"target": self.target.state_dict(), "since_target_update": self._since_target_update}
-        return super().state_dict() | own
-
-    def load_state_dict(self, state: State) -> None:
-        super().load_state_dict(state)
-        self.target.load_state_dict(state["target"])
-        self._since_target_update = state["since_target_update"]

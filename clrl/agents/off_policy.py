@@ -1,7 +1,7 @@
 """What agents that learn from replay share: which buffer takes a task's transitions, and when updates happen."""
 
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from typing import Annotated, Literal, TypeVar
 
 import numpy as np
@@ -12,8 +12,9 @@ from clrl.agents.agent import Agent
 from clrl.agents.settings import AgentSettings, Boundary
 from clrl.common.settings import Count, Whole
 from clrl.common.state import State
+from clrl.data.batch import Batch
 from clrl.data.experience import Experience
-from clrl.data.replay import ReplayBuffer, Transitions
+from clrl.data.replay import ReplayBuffer
 from clrl.learning.learner import Learner
 from clrl.tasks.schedule import Schedule
 
@@ -25,6 +26,8 @@ class ReplayBoundary(Boundary):
 
 
 class ReplaySettings(AgentSettings):
+    n_envs: Annotated[Count, Field(le=4096)] = 1
+    """As in stable-baselines3. `train_freq` counts each env's steps, so more envs make fewer updates."""
     buffer_size: Count = 100_000
     learning_starts: Whole = 1000
     """Transitions that a buffer must have taken before updates start."""
@@ -41,6 +44,8 @@ S = TypeVar("S", bound=ReplaySettings)
 
 
 class OffPolicyAgent(Agent[S]):
+    kept = ("_buffers",)
+
     def __init__(self, settings: S, learner: Learner, rng: np.random.Generator) -> None:
         super().__init__(settings, learner, rng)
         self.action_width = max((a.shape[0] for a in learner.blueprint.actions if isinstance(a, Box)), default=0)
@@ -49,7 +54,7 @@ class OffPolicyAgent(Agent[S]):
         self._most_steps = Counter[int]()
         """The most transitions that each buffer will ever be given."""
 
-    def optimize(self, batches: Sequence[Transitions]) -> None:
+    def optimize(self, batches: Sequence[Batch]) -> None:
         """One update, from batches that each hold a single task."""
         raise NotImplementedError
 
@@ -65,7 +70,11 @@ class OffPolicyAgent(Agent[S]):
         if self.has_started(sources):
             size = max(1, settings.batch_size // len(buffers))
             for _ in range(settings.gradient_steps):
-                self.optimize([part for buffer in buffers for part in buffer.sample(size, self.rng).by_task()])
+                self.optimize([batch for buffer in buffers for batch in self._sample(buffer, size)])
+
+    def _sample(self, buffer: ReplayBuffer, size: int) -> Iterator[Batch]:
+        for task, columns in buffer.sample(size, self.rng).items():
+            yield Batch(task, 1, **{name: self.learner.tensor(column) for name, column in columns.items()})
 
     def has_started(self, sources: Sequence[int]) -> bool:
         """Whether the buffers of these tasks have taken enough to learn from."""
@@ -108,9 +117,7 @@ class OffPolicyAgent(Agent[S]):
         for buffer in self._buffers.values():
             buffer.cut_episodes()
 
-    def state_dict(self) -> State:
-        return {"buffers": {key: buffer.state_dict() for key, buffer in self._buffers.items()}}
-
     def load_state_dict(self, state: State) -> None:
-        for key, saved in state["buffers"].items():
-            self._buffer(key).load_state_dict(saved)
+        for key in state["buffers"]:
+            self._buffer(key)
+        super().load_state_dict(state)

@@ -18,9 +18,8 @@ from clrl.agents.agent import Notes
 from clrl.agents.off_policy import OffPolicyAgent, ReplaySettings
 from clrl.common.errors import ConfigError
 from clrl.common.settings import Count, NonNegative, Positive, Real, Whole
-from clrl.common.state import State
+from clrl.data.batch import Batch
 from clrl.data.experience import Experience
-from clrl.data.replay import Transitions
 from clrl.envs.spaces.formats import ObservationFormat, action_size
 from clrl.learning.costs import TRAINING_PASSES
 from clrl.learning.learner import Learner
@@ -35,7 +34,6 @@ _EDGE = 1e-6
 
 
 class SACSettings(ReplaySettings):
-    n_envs: Annotated[Count, Field(le=4096)] = 1
     net_arch: Annotated[list[Count], Field(max_length=64)] | None = [256, 256]
     init: Init = "torch"
     buffer_size: Count = 1_000_000
@@ -72,6 +70,7 @@ def _lower(values: Outputs) -> Tensor:
 class SAC(OffPolicyAgent[SACSettings]):
     settings_type = SACSettings
     outputs = {"policy": "squashed_policy"}
+    kept = ("target", "log_ent_coefs", "_entropy_optimizer", "_sources")
 
     def __init__(self, settings: SACSettings, learner: Learner, rng: np.random.Generator) -> None:
         super().__init__(settings, learner, rng)
@@ -99,7 +98,7 @@ class SAC(OffPolicyAgent[SACSettings]):
             inputs = self._inputs(torch.from_numpy(each.observations), torch.from_numpy(each.actions).tanh())
             self.critic.network.track(inputs.numpy(), each.task)
 
-    def optimize(self, batches: Sequence[Transitions]) -> None:
+    def optimize(self, batches: Sequence[Batch]) -> None:
         rows = sum(len(batch.actions) for batch in batches)
         self.critic.update([self._critic_objective(batch, rows) for batch in batches])
         self.learner.update([self._actor_objective(batch, rows) for batch in batches])
@@ -112,23 +111,22 @@ class SAC(OffPolicyAgent[SACSettings]):
         self.critic.costs.add_passes(rows, 1 + TRAINING_PASSES)
         self.learner.costs.add_passes(rows)
 
-    def _critic_objective(self, batch: Transitions, rows: int) -> Objective:
-        tensor, task = self.learner.tensor, int(batch.tasks[0])
-        following = tensor(batch.next_observations)
+    def _critic_objective(self, batch: Batch, rows: int) -> Objective:
+        task, following = batch.task, batch.next_observations
         next_actions, log_probs = self._squashed(self.learner.infer(following, task).outputs["policy"])
         soft_values = _lower(self.target.infer(self._inputs(following, next_actions), task).outputs)
         soft_values -= self._ent_coef(task) * log_probs
-        targets = (tensor(batch.rewards) + tensor(batch.discounts) * soft_values)[:, None]
+        targets = (batch.rewards + batch.discounts * soft_values)[:, None]
 
         def loss(values: Outputs) -> Tensor:
             error = 0.5 * (torch.cat([values[name].raw for name in _CRITICS], 1) - targets).square().sum(1)
             self.learner.metrics.record("loss/td", error.detach().mean())
             return error.sum() / rows
 
-        return Objective(task, self._inputs(tensor(batch.observations), tensor(batch.actions).tanh()), loss)
+        return Objective(task, self._inputs(batch.observations, batch.actions.tanh()), loss)
 
-    def _actor_objective(self, batch: Transitions, rows: int) -> Objective:
-        task, observations = int(batch.tasks[0]), self.learner.tensor(batch.observations)
+    def _actor_objective(self, batch: Batch, rows: int) -> Objective:
+        task, observations = batch.task, batch.observations
 
         def loss(outputs: Outputs) -> Tensor:
             actions, log_probs = self._squashed(outputs["policy"])
@@ -166,21 +164,5 @@ class SAC(OffPolicyAgent[SACSettings]):
         super().start_segment(segment)
         self._sources = [task.index for task in segment.tasks]
         self.target.follow(self.critic)
-        if self.settings.boundary.optimizer == "reset":
+        if self.settings.resets_optimizer:
             self._entropy_optimizer.state.clear()
-
-    def state_dict(self) -> State:
-        return super().state_dict() | {
-            "target": self.target.state_dict(),
-            "log_ent_coefs": torch.stack(self.log_ent_coefs),
-            "entropy_optimizer": self._entropy_optimizer.state_dict(),
-            "sources": self._sources,
-        }
-
-    def load_state_dict(self, state: State) -> None:
-        super().load_state_dict(state)
-        self.target.load_state_dict(state["target"])
-        for weight, saved in zip(self.log_ent_coefs, state["log_ent_coefs"], strict=True):
-            weight.copy_(saved)
-        self._entropy_optimizer.load_state_dict(state["entropy_optimizer"])
-        self._sources = state["sources"]

@@ -1,9 +1,9 @@
 """The settings that agents share, under stable-baselines3's names wherever it has them."""
 
 from collections.abc import Mapping
-from typing import Annotated, Literal
+from typing import Annotated, ClassVar, Literal, Self
 
-from pydantic import Field
+from pydantic import Field, model_validator
 
 from clrl.agents.registry import AGENTS
 from clrl.agents.sb3_spellings import advice_on
@@ -17,7 +17,8 @@ from clrl.tasks.schedule import Clock
 class Boundary(Settings):
     """What happens when the task changes."""
 
-    optimizer: Literal["keep", "reset"] = "keep"
+    optimizer: Literal["keep", "reset", "reset_unless_trac"] = "keep"
+    """TRAC tunes itself across tasks, so the presets leave it running."""
     learning_rate: Clock = "restart"
     normalizers: Literal["per_task", "shared"] = "per_task"
     """An agent that is not told the task always shares them."""
@@ -26,6 +27,7 @@ class Boundary(Settings):
 class AgentSettings(NetworkSettings, OptimizerSettings):
     """Subclass this to give your own agent more settings, or other defaults."""
 
+    allows_memory: ClassVar[bool] = False
     algorithm: str
     description: str = ""
     n_envs: Annotated[Count, Field(le=4096)] = 8
@@ -38,6 +40,19 @@ class AgentSettings(NetworkSettings, OptimizerSettings):
     bootstrap_time_limits: bool = True
     """If false, a time limit counts as the end of the world."""
     boundary: Boundary = Boundary()
+
+    @property
+    def resets_optimizer(self) -> bool:
+        rule = self.boundary.optimizer
+        return rule == "reset" or (rule == "reset_unless_trac" and self.optimizer != "trac")
+
+    @model_validator(mode="after")
+    def _check_memory(self) -> Self:
+        if self.recurrent and not self.allows_memory:
+            raise ValueError(f"recurrent needs whole rollouts, so ppo or pqn, not {self.algorithm}")
+        if self.recurrent and self.network:
+            raise ValueError("recurrent is a part of the standard network, which agent.network replaces")
+        return self
 
 
 class ExplorationBoundary(Boundary):

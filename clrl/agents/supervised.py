@@ -12,7 +12,8 @@ from torch import Tensor
 from clrl.agents.agent import Agent, Policy
 from clrl.agents.settings import AgentSettings
 from clrl.common.settings import Count, NonNegative
-from clrl.data.experience import Experience, Replay
+from clrl.data.batch import Batch
+from clrl.data.experience import Experience
 from clrl.learning.objective import Objective
 from clrl.nets.blueprint import Init
 from clrl.nets.outputs import Outputs
@@ -68,7 +69,7 @@ class Supervised(Agent[SupervisedSettings]):
     def policy(self, task: int, greedy: bool, epsilon: float) -> Policy:
         return super().policy(task, True, 0.0)
 
-    def replay_loss(self, replay: Replay, outputs: Outputs) -> Tensor:
+    def replay_loss(self, replay: Batch, outputs: Outputs) -> Tensor:
         return cross_entropy(outputs, replay.actions)
 
     def buffer_bytes(self) -> int:

@@ -1,7 +1,6 @@
 """A replay buffer. Each frame is stored once; stacks and n-step returns are put together when sampled."""
 
 import math
-from dataclasses import dataclass, fields
 
 import numpy as np
 
@@ -18,27 +17,6 @@ _FIELDS = {
     # How many earlier frames of the same episode belong in this slot's stack.
     "history": np.int8,
 }
-
-
-@dataclass(frozen=True)
-class Transitions:
-    tasks: np.ndarray
-    observations: np.ndarray
-    actions: np.ndarray
-    rewards: np.ndarray
-    """The discounted sum over up to n steps."""
-    next_observations: np.ndarray
-    discounts: np.ndarray
-    """The weight of the next observation's value: γ to the number of steps, or 0 after a terminal state."""
-
-    def by_task(self) -> list["Transitions"]:
-        """A buffer that is kept across boundaries mixes tasks, and each needs its own head."""
-        if (self.tasks == self.tasks[0]).all():
-            return [self]
-        return [
-            Transitions(*(getattr(self, field.name)[self.tasks == task] for field in fields(self)))
-            for task in np.unique(self.tasks)
-        ]
 
 
 class ReplayBuffer:
@@ -74,6 +52,7 @@ class ReplayBuffer:
         arrays, actions = self._arrays, experience.actions
         if self._action_width and (missing := self._action_width - actions.shape[1]):
             actions = np.pad(actions, ((0, 0), (0, missing)))
+        following = experience.next_observations
         for now in experience.time_steps():
             envs = np.arange(now.stop - now.start)
             (starting,) = self._starting[envs].nonzero()
@@ -85,7 +64,7 @@ class ReplayBuffer:
             arrays["tasks"][here], arrays["playable"][here] = experience.task, True
             self._heads[envs] += 1
             history = np.minimum(arrays["history"][here] + 1, self._stack - 1)
-            self._write_frames(envs, experience.next_observations[now], history)
+            self._write_frames(envs, following[now], history)
             # Nothing reads the frame after a terminal state, so the next episode may overwrite it.
             self._heads[envs] += experience.ended[now] & ~experience.terminated[now]
             self._starting[envs] = experience.ended[now]
@@ -103,7 +82,12 @@ class ReplayBuffer:
         self._heads += ~self._starting
         self._starting[:] = True
 
-    def sample(self, count: int, rng: np.random.Generator) -> Transitions:
+    def sample(self, count: int, rng: np.random.Generator) -> dict[int, dict[str, np.ndarray]]:
+        """Columns, by task: a buffer that is kept across boundaries mixes tasks, and each needs its own head.
+
+        A reward is the discounted sum over up to n steps. A discount is the weight of the next observation's value: γ
+        to the number of steps, or 0 after a terminal state.
+        """
         arrays = self._arrays
         slots, envs = self._draw(count, rng)
         rewards = arrays["rewards"][slots, envs]
@@ -114,14 +98,17 @@ class ReplayBuffer:
             rewards += going * discounts * arrays["rewards"][following, envs]
             discounts[going] *= np.float32(self._gamma) * ~arrays["terminated"][following, envs][going]
             following = (following + going) % self._length
-        return Transitions(
-            arrays["tasks"][slots, envs],
-            self._observations(slots, envs),
-            arrays["actions"][slots, envs].astype(np.float32 if self._action_width else np.int64),
-            rewards,
-            self._observations(following, envs),
-            discounts,
-        )
+        columns = {
+            "observations": self._observations(slots, envs),
+            "actions": arrays["actions"][slots, envs].astype(np.float32 if self._action_width else np.int64),
+            "rewards": rewards,
+            "next_observations": self._observations(following, envs),
+            "discounts": discounts,
+        }
+        tasks = arrays["tasks"][slots, envs]
+        if (tasks == tasks[0]).all():
+            return {int(tasks[0]): columns}
+        return {task: {n: c[tasks == task] for n, c in columns.items()} for task in np.unique(tasks).tolist()}
 
     def _draw(self, count: int, rng: np.random.Generator) -> tuple[np.ndarray, np.ndarray]:
         playable = self._arrays["playable"][: self._used()]

@@ -13,9 +13,7 @@ def next_values_of(
 ) -> np.ndarray:
     """A next state's value is already in `values`, except after an episode's end and at the rollout's."""
     next_values = np.roll(values, -experience.n_envs)
-    unknown = experience.ended & ~experience.terminated
-    unknown[-experience.n_envs :] = True
-    next_values[unknown] = estimate(experience.next_observations[unknown])
+    next_values[experience.cuts] = estimate(experience.after_cuts)
     return next_values
 
 

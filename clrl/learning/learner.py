@@ -2,14 +2,13 @@
 
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import replace
-from typing import NoReturn
+from typing import Any, NoReturn
 
 import numpy as np
 import torch
 from torch import Tensor
 
 from clrl.common.state import State
-from clrl.data.experience import Replay
 from clrl.learning.clip import Clip
 from clrl.learning.costs import TRAINING_PASSES, Costs
 from clrl.learning.method import Edit, Method, Step, Visit
@@ -20,12 +19,12 @@ from clrl.learning.optimizers.base import Optimizer, OptimizerSettings
 from clrl.learning.optimizers.fused import FusedOptimizer
 from clrl.learning.optimizers.stock import StockOptimizer, stock_factory, try_optimizer
 from clrl.nets.blueprint import Blueprint
-from clrl.nets.network import Network, Prediction, has_modes
+from clrl.nets.network import Network, Prediction, has_modes, training_mode
 from clrl.nets.outputs import Outputs
 from clrl.nets.tracing import count_multiplications
 
 NetworkFactory = Callable[[np.random.Generator], Network]
-ReplayLoss = Callable[[Replay, Outputs], Tensor]
+ReplayLoss = Callable[[Any, Outputs], Tensor]
 
 
 def _not_offered(*_: object) -> NoReturn:
@@ -228,18 +227,17 @@ class Learner(Model):
         self.costs.add_passes(observations.shape[0], TRAINING_PASSES)
         if self._direct is not None and self._direct.applies() and not reads_weights:
             return self._direct.differentiate(observations, task, objective.loss)
-        prediction = self._training_pass(observations, task)
+        prediction = self._training_pass(objective)
         objective.loss(prediction.outputs).backward()
         return prediction
 
-    def _training_pass(self, observations: Tensor, task: int) -> Prediction:
+    def _training_pass(self, objective: Objective) -> Prediction:
         """The only pass in training mode, so nothing else moves a BatchNorm's statistics or meets dropout."""
-        if not self._has_modes or len(observations) < 2:
-            return self.network(observations, task)
-        try:
-            return self.network.train()(observations, task)
-        finally:
-            self.network.eval()
+        runs = (objective.length,) if objective.length > 1 else ()
+        if not self._has_modes or len(objective.observations) < 2:
+            return self.network(objective.observations, objective.task, *runs)
+        with training_mode(self.network, self.frozen):
+            return self.network(objective.observations, objective.task, *runs)
 
     def _add_methods(self, gradient: Tensor) -> None:
         for name, method in self.methods.items():

@@ -23,6 +23,7 @@ Need = Literal[
     "boundaries",
     "identity",
     "labels",
+    "tasks_in_turn",
     "units",
     "fresh_network",
     "replay_loss",
@@ -131,6 +132,9 @@ class Method(Stateful, Generic[S]):
 
     def task_end(self, visit: Visit) -> None:
         """Called after a visit's last update and before its evaluation, unless boundaries are hidden."""
+
+    def round_start(self) -> None:
+        """Called before the agent plays a round."""
 
     def observe(self, experience: Experience) -> None:
         """See new transitions before the agent learns from them. Copy whatever you keep."""

@@ -8,9 +8,12 @@ import torch
 from torch import Tensor
 
 from clrl.common.state import State
+from clrl.data.batch import Batch
+from clrl.data.experience import Experience
 from clrl.learning.flat import FlatParameters
 from clrl.nets.blueprint import Blueprint
 from clrl.nets.direct import DirectPass
+from clrl.nets.masks import obey_masks
 from clrl.nets.network import Network, Prediction
 from clrl.nets.outputs import Outputs
 
@@ -20,6 +23,7 @@ class Model:
 
     def __init__(self, network: Network, blueprint: Blueprint, device: torch.device, trained: bool = False) -> None:
         self.network, self.blueprint, self.device = network.to(device).eval(), blueprint, device
+        obey_masks(network, blueprint)
         self.blocks = _blocks(network, blueprint.n_tasks)
         """The parameters, grouped by the set of tasks that train them. Each group is contiguous."""
         self.parameters = FlatParameters(network, (p for block in self.blocks.values() for p in block), trained)
@@ -32,6 +36,11 @@ class Model:
         """An array on this model's device, in its own type, so that frames travel as bytes."""
         tensor = torch.from_numpy(array)
         return tensor if self._on_cpu else tensor.pin_memory().to(self.device, non_blocking=True)
+
+    def batch(self, experience: Experience) -> Batch:
+        """Its observations and actions on this device. Frames that the agent acted on are there already."""
+        observations = self.tensor(experience.observations) if experience.uploaded is None else experience.uploaded
+        return Batch(experience.task, observations=observations, actions=self.tensor(experience.actions))
 
     def blank(self) -> Tensor:
         """A batch of one all-zero observation."""
@@ -47,6 +56,8 @@ class Model:
     def outputs(self, observations: Tensor, task: int, chunk: int = 256) -> Outputs:
         """The outputs for any number of states, computed a chunk at a time to bound memory."""
         parts = [self.infer(part, task).outputs for part in observations.split(chunk)]
+        if len(parts) == 1:
+            return parts[0]
         return {name: first.like(torch.cat([part[name].raw for part in parts])) for name, first in parts[0].items()}
 
     def copy(self) -> "Model":

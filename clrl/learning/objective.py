@@ -19,6 +19,8 @@ class Objective:
     """A scalar, from the network's outputs on the observations."""
     labels: Tensor | None = None
     """The class of each observation, if the agent is supervised."""
+    length: int = 1
+    """For a recurrent network, the observations are runs of this many successive steps."""
 
     def needed_labels(self) -> Tensor:
         if self.labels is None:

@@ -4,10 +4,14 @@ from collections.abc import Mapping
 from typing import Any
 
 from clrl.common.state import State
+from clrl.migrations.sections import fill, sections
 
 
 def upgrade_config(config: State) -> None:
-    pass
+    fill(config, "agent", {"encoder_kwargs": {}, "recurrent": None})
+    for agent in sections(config, "agent"):
+        if agent.get("algorithm") in ("ppo", "pqn"):
+            agent.setdefault("bptt_steps", 16)
 
 
 def upgrade_checkpoint(state: State) -> None:
@@ -15,6 +19,11 @@ def upgrade_checkpoint(state: State) -> None:
     state["learners"] = [actor, actor.pop("critic")] if "critic" in actor else [actor]
     for learner in state["learners"]:
         learner["metrics"] = learner.pop("ledger")
+    agent = state["agent"]
+    if (algorithm := state["config"]["agent"]["algorithm"]) in ("ppo", "pqn"):
+        agent["memories"] = {}
+    elif algorithm == "sac":
+        agent["log_ent_coefs"] = list(agent["log_ent_coefs"])
 
 
 def corrections(config: Mapping[str, Any]) -> list[str]:

@@ -1,10 +1,11 @@
 """What a network is built from: the user's settings, and what the agent is told of its tasks."""
 
+import math
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 from typing import Annotated, Literal, Self
 
-from pydantic import BeforeValidator, Field
+from pydantic import BeforeValidator, Field, JsonValue
 
 from clrl.common.settings import Count, Positive, Real, Settings
 from clrl.envs.spaces.formats import ActionSpace, ObservationFormat
@@ -21,6 +22,10 @@ class NetworkSettings(Settings):
     """Your own subclass of `clrl.Network`, as `module:Class`, in place of the standard one."""
     encoder: str = "auto"
     """`auto` picks by the observations: an MLP for vectors, else a CNN that fits the image."""
+    encoder_kwargs: dict[str, JsonValue] = Field(default_factory=dict)
+    """Further arguments of an encoder that is your own module."""
+    recurrent: Literal["gru", "lstm"] | None = None
+    """A memory between the hidden layers and the heads, as wide as the last of those layers."""
     net_arch: Annotated[list[Count], Field(max_length=64)] | None = None
     """The widths of the dense layers, after any convolutions. By default, the encoder's own."""
     activation_fn: Annotated[str, BeforeValidator(activation_name)] = "relu"
@@ -57,6 +62,8 @@ class Blueprint:
     """The kind of each output that is not named after its kind."""
     towers: Mapping[str, tuple[str, ...]] | None = None
     """The outputs of each stack of hidden layers, in place of an actor and a critic or one trunk."""
+    without_memory: ObservationFormat | None = None
+    """The env's own format, where `observations` holds a recurrent network's memory too."""
 
     @classmethod
     def of(
@@ -76,8 +83,18 @@ class Blueprint:
 
     def ranks(self) -> list[int]:
         """Each task's place in the order of first visits. Tasks that are never trained come last."""
-        order = list(dict.fromkeys((*self.visits, *range(self.n_tasks))))
-        return [order.index(task) for task in range(self.n_tasks)]
+        ranks = {task: rank for rank, task in enumerate(dict.fromkeys((*self.visits, *range(self.n_tasks))))}
+        return [ranks[task] for task in range(self.n_tasks)]
+
+    @property
+    def inputs(self) -> ObservationFormat:
+        """What the layers read of a state."""
+        return self.without_memory or self.observations
+
+    @property
+    def memory(self) -> int:
+        """How many entries at the end of a state are a recurrent network's memory."""
+        return math.prod(self.observations.shape) - math.prod(self.inputs.shape)
 
     @property
     def n_tasks(self) -> int:

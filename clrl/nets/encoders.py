@@ -41,7 +41,7 @@ _SMALLEST_NATURE_IMAGE = 36
 
 
 def _encoder_name(blueprint: Blueprint) -> str:
-    name, shape = blueprint.settings.encoder, blueprint.observations.encoder_shape
+    name, shape = blueprint.settings.encoder, blueprint.inputs.encoder_shape
     if name != "auto":
         return name
     if len(shape) != 3 or min(shape[1:]) < 3:
@@ -62,7 +62,7 @@ def _stack(blueprint: Blueprint) -> Stack:
 
 def input_shape(blueprint: Blueprint) -> tuple[int, ...]:
     """What the first layer reads. Only an MLP takes an image that is packed with a vector as it is."""
-    layout = blueprint.observations
+    layout = blueprint.inputs
     is_mlp = not is_module(blueprint.settings.encoder) and not _stack(blueprint).convolutions
     return layout.shape if is_mlp else layout.encoder_shape
 
@@ -77,6 +77,8 @@ def unpacked(observations: Tensor, image: tuple[int, ...]) -> Tensor:
 def layer_shapes(blueprint: Blueprint, features: int | None = None) -> tuple[LayerShapes, int]:
     """The plain layers, and the width that the heads read. `features` is the width of a module below them."""
     stack, widths = _stack(blueprint), blueprint.settings.net_arch
+    if blueprint.settings.encoder_kwargs and not is_module(blueprint.settings.encoder):
+        raise ConfigError(f"agent.encoder_kwargs: {_encoder_name(blueprint)} takes none. See agent.net_arch.")
     shape = input_shape(blueprint) if features is None else (features,)
     with located("agent.activation_fn"):
         outputs_a_unit = response_of(blueprint.settings.activation_fn).width
@@ -146,17 +148,18 @@ class ModuleEncoder(nn.Module):
 
     def __init__(self, tower: str, blueprint: Blueprint, rng: np.random.Generator) -> None:
         super().__init__()
-        settings, layout = blueprint.settings, replace(blueprint.observations, shape=input_shape(blueprint))
+        settings, layout = blueprint.settings, replace(blueprint.inputs, shape=input_shape(blueprint))
         self._tower, self.peak = tower, 1.0 if settings.normalize_observations else layout.peak
         try:
             with seeded_generators(draw_seed(rng)), torch.no_grad():
-                self.module = ENCODERS.find(settings.encoder)(layout.space()).eval()
+                self.module = ENCODERS.find(settings.encoder)(layout.space(), **settings.encoder_kwargs).eval()
                 with as_in_training(self.module):
                     self.features = self(torch.zeros(2, *layout.shape), {}).shape[1]
         except Exception as error:
             raise ConfigError(
                 f"agent.encoder: {settings.encoder} must be built from the observations' space, {layout.space()}, "
-                f"and map a batch of them to a tensor. It raised {type(error).__name__}: {error}"
+                f"and any agent.encoder_kwargs, and map a batch of them to a tensor. "
+                f"It raised {type(error).__name__}: {error}"
             ) from error
 
     def forward(self, observations: Tensor, activations: dict[str, Tensor]) -> Tensor:

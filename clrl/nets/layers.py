@@ -11,7 +11,6 @@ from torch import Tensor, nn
 
 from clrl.common.seeding import draw_seed
 from clrl.nets.blueprint import Blueprint, Init
-from clrl.nets.convolution import convolve
 from clrl.nets.network import Units
 from clrl.nets.registry import ACTIVATIONS
 
@@ -59,9 +58,12 @@ class Affine(nn.Module):
 
     def affine(self, inputs: Tensor, weight: Tensor, bias: Tensor) -> Tensor:
         if self.stride:
-            return convolve(inputs, weight, bias, self.stride, self.peak)
-        inputs = inputs.flatten(1).float()
-        return F.linear(inputs if self.peak == 1 else inputs / self.peak, weight, bias)
+            # Bytes are the cheaper to rearrange.
+            inputs = inputs.contiguous(memory_format=torch.channels_last)
+        elif inputs.dim() > 2:
+            inputs = inputs.flatten(1)
+        inputs = inputs.float() if self.peak == 1 else inputs / self.peak
+        return F.conv2d(inputs, weight, bias, self.stride) if self.stride else F.linear(inputs, weight, bias)
 
     def forward(self, inputs: Tensor) -> Tensor:
         return self.affine(inputs, self.weight, self.bias)
@@ -91,7 +93,7 @@ class Hidden(Affine):
         reads_observations: bool,
     ) -> None:
         settings, size = blueprint.settings, shape[0]
-        peak = blueprint.observations.peak if reads_observations and not settings.normalize_observations else 1.0
+        peak = blueprint.inputs.peak if reads_observations and not settings.normalize_observations else 1.0
         super().__init__(Initializer(settings.init, shape, RELU_GAIN), rng, stride, peak)
         self.name, self.activation = name, settings.activation_fn
         self.function = ACTIVATIONS.find(self.activation)()
@@ -119,10 +121,7 @@ class Hidden(Affine):
             summed = summed * by_channel(self.task_gains[task], summed)
         if self.norm is not None:
             summed = self.norm(summed)
-        if self.activation != "relu":
-            return self.function(summed)
-        # In place spares a large block of memory, but autograd pays for that with copies if it is a view.
-        return summed.relu() if summed.requires_grad and summed._is_view() else summed.relu_()
+        return summed.relu_() if self.activation == "relu" else self.function(summed)
 
     def of_task(self, task: int) -> list[Tensor]:
         """The parameters that `task` uses."""

@@ -1,6 +1,6 @@
 """What the learner, the methods and the probes need from any network."""
 
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, field
 
@@ -56,6 +56,8 @@ class Network(nn.Module):
 
     gates_units = False
     """Whether it silences units on purpose, so that dormant ones are no sign of trouble."""
+    obeys_masks = False
+    """clrl sets this once it has the outputs masked."""
 
     def forward(self, observations: Tensor, task: int) -> Prediction:
         """Predict from a batch of raw observations: float32 vectors, or channels-first images."""
@@ -99,6 +101,19 @@ def has_modes(network: Network) -> bool:
         not (type(module).__module__.startswith(steady) or type(module) in (nn.ReLU, nn.Tanh))
         for module in network.modules()
     )
+
+
+@contextmanager
+def training_mode(network: Network, frozen: Collection[str]) -> Iterator[None]:
+    """A module whose parameters are all frozen stays as it is, so that its BatchNorm's statistics are frozen too."""
+    network.train()
+    for prefix, module in network.named_modules() if frozen else ():
+        if (names := [name for name, _ in module.named_parameters(prefix)]) and all(name in frozen for name in names):
+            module.eval()
+    try:
+        yield
+    finally:
+        network.eval()
 
 
 @contextmanager

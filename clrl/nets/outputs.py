@@ -4,9 +4,8 @@ That is what lets one EWC and one distillation serve every agent.
 """
 
 import math
-from collections.abc import Callable, Sequence
-from functools import cached_property
-from typing import Any, Self
+from collections.abc import Sequence
+from typing import Self
 
 import numpy as np
 import torch
@@ -14,24 +13,16 @@ from torch import Tensor
 
 Randomness = np.random.Generator | Sequence[np.random.Generator]
 """One stream for a whole batch, or a stream for each row."""
+MEMORY = "memory"
+"""The name of a recurrent network's next memory among its outputs."""
+# Finite, since −inf would make the entropy, the KL and the Fisher NaN.
+_ILLEGAL = -1e9
 
 
 def _noise(rng: Randomness, distribution: str, shape: tuple[int, ...]) -> np.ndarray:
     if isinstance(rng, np.random.Generator):
         return getattr(rng, distribution)(size=shape)
     return np.stack([getattr(row, distribution)(size=shape[1:]) for row in rng])
-
-
-def _derived(compute: Callable[[Any], Tensor]) -> cached_property[Tensor]:
-    """Computed once from `raw`. It keeps its gradient even if it is first read under `no_grad`."""
-
-    def with_gradient(output: Any) -> Tensor:
-        if not output.raw.requires_grad:
-            return compute(output)
-        with torch.enable_grad():
-            return compute(output)
-
-    return cached_property(with_gradient)
 
 
 class Output:
@@ -42,14 +33,23 @@ class Output:
     holds_values = False
     """Whether it estimates returns."""
 
-    legal: Tensor | None = None
-    """Which entries of `raw` stand for legal actions, if the task has a mask."""
+    is_masked = False
 
     def __init__(self, raw: Tensor) -> None:
         self.raw = raw
 
     def like(self, raw: Tensor) -> Self:
+        other = self._of(raw)
+        other.is_masked = self.is_masked
+        return other
+
+    def _of(self, raw: Tensor) -> Self:
         return type(self)(raw)
+
+    @property
+    def legal(self) -> Tensor | None:
+        """Which entries of `raw` stand for legal actions, if the task has a mask."""
+        return self.raw > _ILLEGAL / 2 if self.is_masked else None
 
     def numpy(self) -> np.ndarray:
         return self.raw.numpy(force=True)
@@ -68,8 +68,11 @@ class Output:
 
     def squared_error(self, target: Tensor) -> Tensor:
         """From another `raw`, for each row: the mean over the entries that are legal."""
-        errors = (self.raw - target).square()
-        return errors.mean(1) if self.legal is None else errors.where(self.legal, 0).sum(1) / self.legal.sum(1)
+        return self._legal_mean((self.raw - target).square())
+
+    def _legal_mean(self, values: Tensor) -> Tensor:
+        legal = self.legal
+        return values.mean(1) if legal is None else values.where(legal, 0).sum(1) / legal.sum(1)
 
     def fisher_terms(self) -> Tensor:
         """Columns whose squared gradients sum to a state's exact diagonal Fisher."""
@@ -83,11 +86,16 @@ class Output:
 class Categorical(Output):
     """`raw` holds logits."""
 
-    @_derived
+    def masked(self, legal: Tensor) -> Self:
+        other = self._of(self.raw.where(legal, _ILLEGAL))
+        other.is_masked = True
+        return other
+
+    @property
     def log_probs(self) -> Tensor:
         return self.raw.log_softmax(1)
 
-    @_derived
+    @property
     def probs(self) -> Tensor:
         return self.log_probs.exp()
 
@@ -102,7 +110,8 @@ class Categorical(Output):
         return self.log_probs.gather(1, samples.unsqueeze(1)).squeeze(1)
 
     def entropy(self) -> Tensor:
-        return -(self.probs * self.log_probs).sum(1)
+        log_probs = self.log_probs
+        return -(log_probs.exp() * log_probs).sum(1)
 
     def fisher_terms(self) -> Tensor:
         return self.probs.detach().sqrt() * self.log_probs
@@ -123,21 +132,21 @@ class MultiCategorical(Categorical):
     def __init__(self, raw: Tensor, sizes: Sequence[int]) -> None:
         super().__init__(raw)
         self.sizes = [int(size) for size in sizes]
-        self._starts = np.cumsum(self.sizes) - self.sizes
+        self._starts = [sum(self.sizes[:place]) for place in range(len(self.sizes))]
 
-    def like(self, raw: Tensor) -> Self:
+    def _of(self, raw: Tensor) -> Self:
         return type(self)(raw, self.sizes)
 
     def _choices(self) -> list[Categorical]:
         return [Categorical(logits) for logits in self.raw.split(self.sizes, 1)]
 
     def _columns(self, samples: Tensor) -> Tensor:
-        return samples.long() + torch.as_tensor(self._starts, device=samples.device)
+        return samples.long() + torch.tensor(self._starts, device=samples.device)
 
     def _best(self, scores: np.ndarray) -> np.ndarray:
         return np.stack([part.argmax(1) for part in np.split(scores, self._starts[1:], 1)], 1)
 
-    @_derived
+    @property
     def log_probs(self) -> Tensor:
         return torch.cat([choice.log_probs for choice in self._choices()], 1)
 
@@ -164,23 +173,29 @@ class QValues(Categorical):
     def epsilon_greedy(self, epsilon: float, rng: Randomness) -> np.ndarray:
         rows, actions = self.raw.shape
         chance, choice = _noise(rng, "random", (rows, 2)).T
-        return np.where(chance < epsilon, (choice * actions).astype(np.int64), self.mode())
+        if (legal := self.legal) is None:
+            drawn = (choice * actions).astype(np.int64)
+        else:
+            counts = legal.numpy(force=True).cumsum(1)
+            drawn = (counts > (choice * counts[:, -1])[:, None]).argmax(1)
+        return np.where(chance < epsilon, drawn, self.mode())
 
     def divergence(self, teacher: Self, temperature: float = 1.0) -> Tensor:
         # The gaps between actions decide the policy, and are tiny beside the values. Measuring in units of the
         # teacher's typical gap also puts tasks with different rewards on one scale.
-        gap = teacher.raw.std(1, correction=0).mean().clamp(min=1e-4)
+        centred = teacher.raw - teacher._legal_mean(teacher.raw)[:, None]
+        gap = teacher._legal_mean(centred.square()).sqrt().mean().clamp(min=1e-4)
         return _softened_kl(teacher.raw / gap, self.raw / gap, temperature)
 
 
 class Gaussian(Output):
     """A diagonal Gaussian. `raw` holds the means, then the log standard deviations."""
 
-    @_derived
+    @property
     def mean(self) -> Tensor:
         return self.raw[:, : self.raw.shape[1] // 2]
 
-    @_derived
+    @property
     def log_std(self) -> Tensor:
         return self.raw[:, self.raw.shape[1] // 2 :]
 
@@ -193,13 +208,14 @@ class Gaussian(Output):
     def mode(self) -> np.ndarray:
         return self.mean.numpy(force=True)
 
-    @_derived
+    @property
     def _inverse_std(self) -> Tensor:
         return (-self.log_std).exp()
 
     def log_prob(self, samples: Tensor) -> Tensor:
-        z = (samples - self.mean) * self._inverse_std
-        return -0.5 * math.log(2 * math.pi) * z.shape[1] - torch.addcmul(self.log_std, z, z, value=0.5).sum(1)
+        log_std = self.log_std
+        z = (samples - self.mean) * (-log_std).exp()
+        return -0.5 * math.log(2 * math.pi) * z.shape[1] - torch.addcmul(log_std, z, z, value=0.5).sum(1)
 
     def entropy(self) -> Tensor:
         return self.log_std.sum(1) + 0.5 * math.log(2 * math.pi * math.e) * self.log_std.shape[1]
@@ -216,7 +232,7 @@ class Gaussian(Output):
 class BoundedGaussian(Gaussian):
     """A Gaussian whose spread is predicted for each state, and kept within stable-baselines3's bounds for SAC."""
 
-    @_derived
+    @property
     def log_std(self) -> Tensor:
         return self.raw[:, self.raw.shape[1] // 2 :].clamp(-20, 2)
 
@@ -239,6 +255,16 @@ class Value(Output):
 
     def fisher_terms(self) -> Tensor:
         return self.raw
+
+
+class Memory(Value):
+    """`raw` holds a recurrent network's next memory. Later actions follow from it, so it counts as policy."""
+
+    is_policy = True
+    holds_values = False
+
+    def divergence(self, teacher: Self, temperature: float = 1.0) -> Tensor:
+        return 0.5 * (self.raw - teacher.raw).square().sum(1)
 
 
 Outputs = dict[str, Output]

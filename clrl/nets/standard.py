@@ -3,7 +3,7 @@
 from collections.abc import Callable, Sequence
 from functools import partial
 from itertools import islice
-from typing import Any
+from typing import Any, ClassVar
 
 import numpy as np
 import torch
@@ -16,7 +16,7 @@ from clrl.nets.encoders import ModuleEncoder, input_shape, is_module, layer_shap
 from clrl.nets.layers import Affine, Hidden, Initializer
 from clrl.nets.network import Network, Prediction, Units
 from clrl.nets.normalizer import Normalizer, PixelNormalizer
-from clrl.nets.outputs import BoundedGaussian, Categorical, Gaussian, MultiCategorical, Output, QValues, Value
+from clrl.nets.outputs import BoundedGaussian, Categorical, Gaussian, MultiCategorical, Output, Outputs, QValues, Value
 
 # A small policy head starts every action equally likely.
 _HEAD_GAINS = {"policy": 0.01, "squashed_policy": 0.01, "value": 1.0, "q": 1.0}
@@ -67,20 +67,28 @@ def head_numbers(blueprint: Blueprint) -> list[int]:
 class Tower(nn.Module):
     """A stack of hidden layers and the heads that read it."""
 
-    def __init__(self, name: str, outputs: tuple[str, ...], blueprint: Blueprint, rng: np.random.Generator) -> None:
+    def __init__(
+        self,
+        name: str,
+        outputs: tuple[str, ...],
+        blueprint: Blueprint,
+        rng: np.random.Generator,
+        hidden: type[Hidden],
+        head: type[Head],
+    ) -> None:
         super().__init__()
         self.encoder = ModuleEncoder(name, blueprint, rng) if is_module(blueprint.settings.encoder) else None
         shapes, width = layer_shapes(blueprint, None if self.encoder is None else self.encoder.features)
         self.head_of = head_numbers(blueprint)
         self.layers: Any = nn.ModuleList(
-            Hidden(f"{name}.{layer}", shape, stride, blueprint, rng, position == 0, position == 0 and not self.encoder)
+            hidden(f"{name}.{layer}", shape, stride, blueprint, rng, position == 0, position == 0 and not self.encoder)
             for position, (layer, (shape, stride)) in enumerate(shapes.items())
         )
         spaces = dict(zip(self.head_of, blueprint.actions, strict=True)).values()
         self.heads: Any = nn.ModuleDict(
             {
                 output: nn.ModuleList(
-                    Head(blueprint.kinds()[output], width, actions, blueprint, rng) for actions in spaces
+                    head(blueprint.kinds()[output], width, actions, blueprint, rng) for actions in spaces
                 )
                 for output in outputs
             }
@@ -89,8 +97,13 @@ class Tower(nn.Module):
     def heads_for(self, task: int) -> dict[str, Head]:
         return {output: heads[self.head_of[task]] for output, heads in self.heads.items()}
 
-    def units(self) -> list[Units]:
-        readers = [[layer] for layer in self.layers[1:]] + [[head for heads in self.heads.values() for head in heads]]
+    def outputs(self, features: Tensor, task: int) -> Outputs:
+        return {output: head(features) for output, head in self.heads_for(task).items()}
+
+    def units(self, on_top: Sequence[Affine] = ()) -> list[Units]:
+        """`on_top` read the last layer in place of the heads."""
+        last = on_top or [head for heads in self.heads.values() for head in heads]
+        readers = [*([layer] for layer in self.layers[1:]), last]
         below = self.encoder.units() if self.encoder else []
         return below + [
             layer.units([each.weight for each in above], [each.bias for each in above])
@@ -98,21 +111,29 @@ class Tower(nn.Module):
         ]
 
 
+def tower_layout(blueprint: Blueprint) -> dict[str, tuple[str, ...]]:
+    """The outputs of each tower."""
+    outputs, share = blueprint.outputs, blueprint.settings.share_features_extractor
+    if blueprint.towers is not None:
+        return dict(blueprint.towers)
+    if len(outputs) == 1 or (len(input_shape(blueprint)) == 3 if share is None else share):
+        return {"trunk": outputs}
+    return {"actor": outputs[:1], "critic": outputs[1:]}
+
+
 class StandardNetwork(Network):
     """An MLP or a CNN: one trunk for all outputs, or an actor and a critic."""
+
+    layer_type: ClassVar[type[Hidden]] = Hidden
+    head_type: ClassVar[type[Head]] = Head
 
     def __init__(self, blueprint: Blueprint, rng: np.random.Generator) -> None:
         super().__init__()
         self.blueprint = blueprint
-        settings, observations, outputs = blueprint.settings, blueprint.observations, blueprint.outputs
-        share = settings.share_features_extractor
-        if blueprint.towers is not None:
-            layout = dict(blueprint.towers)
-        elif len(outputs) == 1 or (len(input_shape(blueprint)) == 3 if share is None else share):
-            layout = {"trunk": outputs}
-        else:
-            layout = {"actor": outputs[:1], "critic": outputs[1:]}
-        self.towers: Any = nn.ModuleDict({name: Tower(name, own, blueprint, rng) for name, own in layout.items()})
+        settings, observations, layout = blueprint.settings, blueprint.inputs, tower_layout(blueprint)
+        self.towers: Any = nn.ModuleDict(
+            {name: Tower(name, own, blueprint, rng, self.layer_type, self.head_type) for name, own in layout.items()}
+        )
         self._unpacks = input_shape(blueprint) != observations.shape
         self.fixed_statistics: set[int] = set()
         """Tasks whose observation statistics may no longer move."""
@@ -129,7 +150,7 @@ class StandardNetwork(Network):
     def prepare(self, observations: Tensor, task: int) -> Tensor:
         """Raw observations as the first layer reads them."""
         inputs = observations if self.normalizer is None else self.normalizer(observations, task)
-        return unpacked(inputs, self.blueprint.observations.packed_image) if self._unpacks else inputs
+        return unpacked(inputs, self.blueprint.inputs.packed_image) if self._unpacks else inputs
 
     def hidden_layers(self) -> list[Hidden]:
         return [layer for tower in self.towers.values() for layer in tower.layers]
@@ -145,13 +166,16 @@ class StandardNetwork(Network):
         """The forward pass above the first `depth` layers, from an input for each tower."""
         prediction = Prediction({})
         for tower, hidden in zip(self.towers.values(), inputs, strict=True):
-            if tower.encoder is not None:
-                hidden = tower.encoder(hidden, prediction.activations)
-            for layer in islice(tower.layers, depth, None):
-                hidden = prediction.activations[layer.name] = self.run_layer(layer, hidden, task)
-            for output, head in tower.heads_for(task).items():
-                prediction.outputs[output] = head(hidden)
+            prediction.outputs.update(tower.outputs(self.features(tower, hidden, task, prediction, depth), task))
         return prediction
+
+    def features(self, tower: Tower, hidden: Tensor, task: int, prediction: Prediction, depth: int = 0) -> Tensor:
+        """What a tower's heads read. Each layer's activations go into `prediction`."""
+        if tower.encoder is not None:
+            hidden = tower.encoder(hidden, prediction.activations)
+        for layer in islice(tower.layers, depth, None):
+            hidden = prediction.activations[layer.name] = self.run_layer(layer, hidden, task)
+        return hidden
 
     def units(self) -> list[Units]:
         return [units for tower in self.towers.values() for units in tower.units()]

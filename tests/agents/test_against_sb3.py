@@ -11,11 +11,9 @@ from stable_baselines3.common.buffers import RolloutBuffer
 from stable_baselines3.common.logger import Logger
 from stable_baselines3.common.type_aliases import ReplayBufferSamples
 
-from clrl.agents.ppo import Rollout
 from clrl.data.experience import Experience
-from clrl.data.replay import Transitions
 from clrl.data.returns import generalized_advantages
-from tests.helpers import build, random_states, scramble, toy
+from tests.helpers import build, random_states, rollout, sampled, scramble, toy
 
 ROWS = 32
 IMAGE = {"image": [4, 36, 36]}
@@ -70,7 +68,7 @@ def test_ppo_update(env):
     buffer.log_probs[:, 0], buffer.advantages[:, 0], buffer.returns[:, 0] = old_log_probs, advantages, returns
     buffer.full, before = True, [parameter.clone() for parameter in ours]
     model.train()
-    experiment.agent.optimize([Rollout(0, states, actions, old_log_probs, advantages, returns)])
+    experiment.agent.optimize([rollout(states, actions, old_log_probs, advantages, returns)])
     assert_same_update(ours, theirs, before)
     logged, expected = experiment.learner.metrics.take_means(), model.logger.name_to_value
     assert 0.2 < expected["train/clip_fraction"] < 1
@@ -99,7 +97,7 @@ def test_dqn_update(env):
     model.replay_buffer.sample = lambda *_, **__: ReplayBufferSamples(states, columns[0], following, *columns[1:])
     before = [parameter.clone() for parameter in ours]
     model.train(gradient_steps=1, batch_size=ROWS)
-    batch = Transitions(np.zeros(ROWS, int), states.numpy(), actions, rewards, following.numpy(), 0.99 * (1 - done))
+    batch = sampled(states.numpy(), actions, rewards, following.numpy(), 0.99 * (1 - done))
     experiment.agent.optimize([batch])
     assert_same_update(ours, theirs, before)
 
@@ -144,7 +142,7 @@ def test_sac_update(monkeypatch):
     done = (rng.random(ROWS) < 0.3).astype(np.float32)
     columns = [torch.from_numpy(column) for column in (np.tanh(unsquashed), done[:, None], rewards[:, None])]
     model.replay_buffer.sample = lambda *_, **__: ReplayBufferSamples(states, columns[0], following, *columns[1:])
-    batch = Transitions(np.zeros(ROWS, int), states.numpy(), unsquashed, rewards, following.numpy(), 0.99 * (1 - done))
+    batch = sampled(states.numpy(), unsquashed, rewards, following.numpy(), 0.99 * (1 - done))
     # The second update shows the entropy's weight and the target at work.
     for _ in range(2):
         # They draw for the present states first, and clrl for the next ones.
@@ -170,6 +168,6 @@ def test_target_kl_stops_after_as_many_updates(target_kl):
     buffer.observations[:, 0], buffer.actions[:, 0], buffer.full = states, actions[:, None], True
     buffer.log_probs[:, 0], buffer.advantages[:, 0], buffer.returns[:, 0] = log_probs, advantages, returns
     model.train()
-    experiment.agent.optimize([Rollout(0, states, actions, log_probs, advantages, returns)])
+    experiment.agent.optimize([rollout(states, actions, log_probs, advantages, returns)])
     updates = experiment.learner.updates
     assert updates == model.policy.optimizer.state[theirs[0]]["step"] and (updates == 12) == (target_kl > 1)

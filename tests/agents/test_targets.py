@@ -5,13 +5,12 @@ import pytest
 import torch
 
 from clrl.agents.collector import Collector
-from clrl.agents.ppo import Rollout
 from clrl.data.experience import Experience
-from clrl.data.replay import Transitions
 from clrl.data.returns import vtrace
 from clrl.data.rewards import RewardNormalizer
 from clrl.envs.vector.vector_env import EnvPool
-from tests.helpers import IMAGE, build, random_experience, random_states, scramble, toy
+from clrl.nets.outputs import QValues
+from tests.helpers import IMAGE, build, random_experience, random_states, rollout, sampled, scramble, toy
 
 
 @pytest.mark.parametrize("bootstrap", [True, False])
@@ -25,7 +24,7 @@ def test_ppo_bootstraps_a_time_limit_from_the_true_last_observation(bootstrap):
         collector.open(experiment.sequence.segments[0], 0)
         # An odd budget leaves the second env a step behind.
         (experience,) = collector.collect(9)
-    returns = experiment.agent._rollout(experience).returns
+    returns = experiment.agent.rollout(experience).returns
     times = torch.tensor([1.0, 1, 2, 2, 3, 3, 1, 1, 2])
     values = experiment.learner.infer(torch.stack((0 * times, times), 1), 0).outputs["value"].raw[:, 0]
     torch.testing.assert_close(returns, 1 + 0.9 * values * (bootstrap | (times < 3)))
@@ -41,7 +40,7 @@ def test_double_q_chooses_with_the_online_network_and_values_with_the_target():
     wanted = 1 + 0.5 * target[range(16), online.argmax(1)]
     expected = torch.nn.functional.smooth_l1_loss(learner.network(states, 0).outputs["q"].raw[:, 0], wanted).item()
     zeros, ones = np.zeros(16, int), np.ones(16, np.float32)
-    agent.optimize([Transitions(zeros, states.numpy(), zeros, ones, following.numpy(), 0.5 * ones)])
+    agent.optimize([sampled(states.numpy(), zeros, ones, following.numpy(), 0.5 * ones)])
     assert learner.metrics.take_means()["loss/td"] == pytest.approx(expected)
 
 
@@ -82,7 +81,7 @@ def test_ppos_loss_is_the_papers(env):
     outputs = learner.infer(states, 0).outputs
     actions = torch.from_numpy(outputs["policy"].sample(rng))
     noise, advantages, returns = torch.from_numpy(rng.normal(size=(3, 32))).float()
-    batch = Rollout(0, states, actions, outputs["policy"].log_prob(actions) + 0.4 * noise, advantages, returns[:, None])
+    batch = rollout(states, actions, outputs["policy"].log_prob(actions) + 0.4 * noise, advantages, returns)
     ratio, advantages = np.exp(-0.4 * noise.numpy()), advantages.numpy()
     surrogate = np.where(advantages > 0, np.minimum(ratio, 1.2), np.maximum(ratio, 0.8)) * advantages
     errors = outputs["value"].numpy()[:, 0] - returns.numpy()
@@ -104,5 +103,5 @@ def test_pqns_targets_follow_pengs_recursion():
     for time in reversed(range(6)):
         later = played.rewards[time] + (0 if ends[time] else 0.9 * (0.7 * later + 0.3 * following[time]))
         expected.insert(0, later)
-    played = replace(played, terminated=ends, ended=ends, notes={"values": best})
+    played = replace(played, terminated=ends, ended=ends, notes={"q": QValues(torch.from_numpy(best[:, None]))})
     np.testing.assert_allclose(experiment.agent.lambda_returns(played), expected, atol=1e-5)

@@ -65,13 +65,14 @@ def test_samples_equal_the_transitions_that_were_played(n_envs, stack, n_steps, 
         if boundary:
             buffer.cut_episodes()
             world.cut()
-        batch = buffer.sample(8, rng)
-        for row in range(8):
-            state = tuple(batch.observations[row].ravel())
-            total, following, discount = world.n_step(state, n_steps)
-            assert (batch.tasks[row], batch.actions[row]) == world.transitions[state][:2]
-            assert (batch.rewards[row], batch.discounts[row]) == (total, discount)
-            assert not discount or tuple(batch.next_observations[row].ravel()) == following
+        samples = buffer.sample(8, rng)
+        assert sum(len(columns["actions"]) for columns in samples.values()) == 8
+        for task, columns in samples.items():
+            for state, action, reward, reached, weight in zip(*columns.values(), strict=True):
+                total, following, discount = world.n_step(tuple(state.ravel()), n_steps)
+                assert (task, action) == world.transitions[tuple(state.ravel())][:2]
+                assert (reward, weight) == (total, discount)
+                assert not discount or tuple(reached.ravel()) == following
 
 
 def test_every_stored_transition_is_equally_likely():
@@ -79,7 +80,7 @@ def test_every_stored_transition_is_equally_likely():
     world, buffer = World(2, 4, rng), new_buffer(100, 2, 4, 1)
     for _ in range(10):
         buffer.add(world.step(2))
-    _, counts = np.unique(buffer.sample(20_000, rng).observations[:, -1], return_counts=True)
+    _, counts = np.unique(buffer.sample(20_000, rng)[0]["observations"][:, -1], return_counts=True)
     np.testing.assert_allclose(counts, [1000] * 20, rtol=0.12)
 
 
@@ -92,7 +93,7 @@ def test_a_restored_buffer_goes_on_as_the_original():
     experience, batches = world.step(2), []
     for buffer in (original, restored):
         buffer.add(experience)
-        batches.append(vars(buffer.sample(50, np.random.default_rng(1))))
+        batches.append(buffer.sample(50, np.random.default_rng(1)))
     np.testing.assert_equal(*batches)
 
 
