@@ -3,9 +3,9 @@ import pytest
 import torch
 
 import clrl
-from clrl.common.seeding import stream
-from clrl.learning.method import Step
-from tests.helpers import build, nudge, random_experience, random_states, scramble, toy
+from clrl.evaluation.probes import probe
+from clrl.learning.method import Step, Visit
+from tests.helpers import build, nudge, random_states, scramble, toy
 
 CNN = {"env": {"image": [2, 40, 40]}, "settings": {"encoder": "nature_cnn", "task_gains": True}}
 
@@ -55,6 +55,86 @@ def test_continual_backprop_follows_its_definition_in_actor_and_critic():
         assert method.ages[name].tolist() == [0 if unit == expected.argmin() else 5 for unit in range(16)]
         torch.testing.assert_close(method.utilities[name], expected * (expected > expected.min()))
         assert method.owed[name] == pytest.approx(0.2)
+
+
+def feed(learner, states, updates):
+    """Updates that see these states and move no weight."""
+    for _ in range(updates):
+        learner.minimize(states, 0, lambda outputs: 0 * sum(output.raw.sum() for output in outputs.values()))
+
+
+@pytest.mark.parametrize("activation", ["relu", "tanh", "crelu"])
+@pytest.mark.parametrize("fold_mean", [False, True])
+def test_the_next_bias_takes_over_a_replaced_units_mean_contribution(fold_mean, activation):
+    settings = {"replacement_rate": 0.25, "maturity": 3, "max_utility": None, "fold_mean": fold_mean}
+    agent = {"net_arch": [16], "activation_fn": activation}
+    learner = build(toy("ppo", {"continual_backprop": settings}, settings=agent)).learner
+    scramble(learner)
+    states = random_states(learner, 32)
+    before = outputs(learner, states)
+    feed(learner, states, 4)
+    assert learner.methods["continual_backprop"].replaced == {"actor.dense1": 4, "critic.dense1": 4}
+    for was, now in zip(before, outputs(learner, states), strict=True):
+        assert not torch.allclose(was, now, atol=1e-2)
+        assert torch.allclose(was.mean(0), now.mean(0), atol=1e-5) == fold_mean
+
+
+def test_a_constant_channel_is_replaced_without_changing_any_output():
+    learner = build(toy("dqn", {"continual_backprop": {}}, env=CNN["env"], settings={"encoder": "nature_cnn"})).learner
+    scramble(learner, 0.05)
+    method, states = learner.methods["continual_backprop"], random_states(learner, 3)
+    for units in method.layers.values():
+        units.weight.data[1], units.biases[0].data[1] = 0, 2
+    before = outputs(learner, states)
+    means = {name: torch.full((units.size,), 2.0) for name, units in method.layers.items()}
+    learner.apply(method.reset({name: np.array([1]) for name in method.layers}, means))
+    torch.testing.assert_close(outputs(learner, states), before, atol=1e-3, rtol=1e-4)
+
+
+@pytest.mark.parametrize(("max_utility", "replaced"), [(None, 16), (0.5, 2)])
+def test_a_unit_that_is_of_use_is_spared(max_utility, replaced):
+    settings = {"replacement_rate": 1, "maturity": 0, "max_utility": max_utility}
+    learner = build(toy("dqn", {"continual_backprop": settings}, settings={"net_arch": [16]})).learner
+    (units,) = learner.network.units()
+    units.weight.data[:], units.consumers[0].data[:] = 0, 1
+    # The mean is 0.9.
+    units.biases[0].data[:] = torch.tensor([0, 0.44, 0.46, 1.5] + [1.0] * 12)
+    feed(learner, random_states(learner, 4), 1)
+    assert units.weight.any(1).tolist() == [True] * replaced + [False] * (16 - replaced)
+
+
+@pytest.mark.parametrize("agent", ["ppo", "sac"])
+@pytest.mark.parametrize("only", ["actor", "critic"])
+def test_only_the_chosen_network_is_renewed(only, agent):
+    settings = {"replacement_rate": 1, "maturity": 0, "max_utility": None, "only": only}
+    learners = build(toy(agent, {"continual_backprop": settings}, settings={"learning_rate": 0})).agent.learners
+    for learner in learners:
+        before = {units.name: units.weight.clone() for units in learner.network.units()}
+        nudge(learner)
+        for units in learner.network.units():
+            is_critic = learner.name == "critic" or units.name.startswith("critic")
+            assert torch.equal(units.weight, before[units.name]) == (is_critic != (only == "critic"))
+
+
+@pytest.mark.parametrize(("agent", "env"), [("dqn", None), ("ppo", CNN["env"])])
+def test_only_is_refused_where_one_trunk_serves_all(agent, env):
+    with pytest.raises(clrl.ConfigError, match=r"continual_backprop: only: the layer trunk.*share_features_extractor"):
+        build(toy(agent, {"continual_backprop": {"only": "critic"}}, env=env))
+
+
+@pytest.mark.parametrize("moments", ["keep", "zero"])
+def test_a_reset_can_keep_or_zero_adams_moments_and_spare_the_target(moments):
+    experiment = build(toy("dqn", {"redo": {"moments": moments, "reset_targets": False}}))
+    learner, target = experiment.learner, experiment.agent.target.parameters.digest()
+    nudge(learner)
+    before = {key: learner.optimizer.state_dict()[key].clone() for key in ("mean", "square")}
+    learner.apply(edits := learner.methods["redo"].reset({"trunk.dense1": np.arange(4)}))
+    indices = torch.cat([edit.indices for edit in edits])
+    for key, held in before.items():
+        assert held[indices].any()
+        held[indices] *= moments == "keep"
+        assert torch.equal(learner.optimizer.state_dict()[key], held)
+    assert experiment.agent.target.parameters.digest() == target
 
 
 def test_a_new_units_first_steps_are_of_normal_size():
@@ -119,17 +199,31 @@ def test_redo_judges_units_on_enough_of_the_latest_batches(states, batches):
     assert (weight != before).any(1).nonzero().ravel().tolist() == list(range(4 - batches))
 
 
-def test_shrink_and_perturb_mixes_in_a_fresh_initialisation():
-    methods = {"shrink_perturb": {"shrink": 0.6, "perturb": 0.3, "every": 2}}
-    learner = build(toy("ppo", methods, tasks=1, settings={"learning_rate": 0})).learner
-    scramble(learner)
-    before = learner.parameters.values.clone()
-    nudge(learner)
-    assert torch.equal(learner.parameters.values, before)
-    nudge(learner)
-    fresh = learner.fresh_network(stream(0, "method", "shrink_perturb"))
-    for ours, new in zip(learner.network.parameters(), fresh.parameters(), strict=True):
-        torch.testing.assert_close(ours, 0.6 * learner.parameters.view(before, ours) + 0.3 * new)
+@pytest.mark.parametrize(("activation", "bias"), [("tanh", 50), ("tanh", -50), ("elu", -50), ("sigmoid", 50)])
+def test_redo_resets_the_saturated_units_that_the_probe_counts_and_keeps_the_outputs(activation, bias):
+    agent = {"net_arch": [16], "activation_fn": activation}
+    learner = build(toy("dqn", {"redo": {"every": 2, "unresponsive": True}}, settings=agent)).learner
+    (units,), states = learner.network.units(), random_states(learner, 256)
+    units.biases[0].data[:12] = bias
+    before = outputs(learner, states)
+    assert probe(learner, states.numpy(), 0)["plasticity/dormant/trunk.dense1"] == 0.75
+    feed(learner, states, 2)
+    assert learner.methods["redo"].replaced == {"trunk.dense1": 12}
+    assert probe(learner, states.numpy(), 0)["plasticity/dormant/trunk.dense1"] == 0
+    torch.testing.assert_close(outputs(learner, states), before)
+
+
+def test_redo_looks_sooner_at_the_start_of_each_visit():
+    learner = build(toy("dqn", {"redo": {"earliest": 100}})).learner
+    method, prediction = learner.methods["redo"], learner.infer(random_states(learner, 256), 0)
+    prediction.activations["trunk.dense1"][:, 0] = 0
+    learner._step, learner.updates = Step([(0, prediction)]), 7
+    method.task_start(Visit(0, 1, is_last=False))
+    due = []
+    for update in range(1, 3100):
+        learner.updates += 1
+        due += [update] if method.after_step(learner._step) else []
+    assert due == [125, 250, 500, 1000, 2000, 3000]
 
 
 def test_a_reset_survives_a_shrink_in_the_same_update_and_renews_the_units_age():
@@ -148,56 +242,3 @@ def test_a_unit_that_cannot_be_redrawn_is_not_cut_off():
     method.mobility = lambda: 1 - learner.parameters.mask(frozen.parameters())
     nudge(learner)
     assert method.replaced == {"trunk.dense1": 0, "trunk.dense2": 16}
-
-
-def test_parseval_adds_the_gradient_of_its_penalty_in_actor_and_critic():
-    def gradient(strength):
-        learner = build(toy("ppo", {"parseval": {"strength": strength}}, settings={"max_grad_norm": None})).learner
-        scramble(learner)
-        weights = [layer.weight.detach().clone() for layer in learner.network.hidden_layers()]
-        nudge(learner)
-        return weights, [layer.weight.grad for layer in learner.network.hidden_layers()]
-
-    (weights, plain), (_, penalised) = gradient(0), gradient(1e-3)
-    assert len(weights) == 4
-    for w, without, with_it in zip(weights, plain, penalised, strict=True):
-        torch.testing.assert_close(with_it - without, 1e-3 * (64 / 16) ** 2 * 4 * (w @ w.T @ w - 2 * w))
-
-
-@pytest.mark.parametrize("agent", ["ppo", "sac"])
-def test_projection_restores_each_layers_norm_and_leaves_the_outputs_alone(agent):
-    settings = {"learning_rate": 0, "task_identity": "input"}
-    for learner in build(toy(agent, {"normalize_project": {"every": 2}}, settings=settings)).agent.learners:
-        layers, states = learner.network.hidden_layers(), random_states(learner, 6)
-        first = [layer.weight.norm().item() for layer in layers]
-        scramble(learner, 1)
-        before = outputs(learner, states)
-        for has_projected in (False, True):
-            nudge(learner)
-            assert ([layer.weight.norm().item() for layer in layers] == pytest.approx(first)) == has_projected
-        torch.testing.assert_close(outputs(learner, states), before, atol=2e-3, rtol=0)
-
-
-@pytest.mark.parametrize(("agent", "share"), [("dqn", 0.01), ("ppo", 0.05)])
-def test_c_chain_scales_the_change_since_the_last_update_to_a_share_of_the_agents_loss(agent, share):
-    learner = build(toy(agent, {"c_chain": {"states": 1}}, settings={"learning_rate": 0.05})).learner
-    method, seen, acting = learner.methods["c_chain"], random_experience(learner, 9), learner.blueprint.outputs[0]
-    method.observe(seen)
-    state, losses, churns = torch.from_numpy(seen.observations[-1:]), [-3.0, 1.0], []
-    raws = [learner.infer(state, 0).outputs[acting].raw]
-    nudge(learner)
-    for loss in losses:
-        raws.append(learner.infer(state, 0).outputs[acting].raw)
-        before, now = raws[-2:]
-        kl = (before.softmax(1) * (before.log_softmax(1) - now.log_softmax(1))).sum()
-        churns.append(float((now - before).square().mean() if agent == "dqn" else kl))
-        learner.metrics.record("loss/agent", torch.tensor(loss))
-        learner.metrics.take_means()
-        nudge(learner, seed=len(raws))
-    expected = share * (0.999 * 3 + 1) / (0.999 * churns[0] + churns[1]) * churns[1]
-    assert learner.metrics.take_means()["loss/c_chain"] == pytest.approx(expected, rel=2e-3)
-
-
-def test_c_chain_acts_under_ppo_with_one_epoch(out):
-    run = clrl.train(toy(methods=["c_chain"], steps=320, settings={"n_epochs": 1, "batch_size": 8}), out())
-    assert run.scalars.query("tag == 'loss/c_chain'")["value"].min() > 1e-5

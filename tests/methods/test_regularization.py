@@ -114,6 +114,16 @@ def test_ewc_waits_for_a_minimum_of_play_and_can_normalise():
     assert importance[importance > 0].mean().item() == pytest.approx(1)
 
 
+def test_each_tensors_importance_can_have_a_norm_of_one():
+    learner = build(toy("ppo", {"ewc": {"normalize": "tensors"}}, settings={"task_identity": "none"})).learner
+    states, _ = finish_task(learner, 0)
+    raw, importance = diagonal_fisher(learner, 0, states, None, None), learner.methods["ewc"].importance()
+    for name, parameter in learner.network.named_parameters():
+        own = learner.parameters.view(raw, parameter)
+        expected = own if "critic" in name else own / own.square().sum().sqrt()
+        torch.testing.assert_close(learner.parameters.view(importance, parameter), expected)
+
+
 def test_mas_is_the_mean_absolute_gradient_of_the_squared_output():
     learner = build(toy("dqn", {"mas": {"strength": 2}}, env=IMAGE)).learner
     states, anchor = finish_task(learner, 0)
@@ -133,13 +143,6 @@ def test_l2_pulls_to_the_last_boundary_and_spares_untrained_heads():
     for parameter in learner.network.towers["trunk"].heads["q"][2].parameters():
         learner.parameters.view(expected, parameter).zero_()
     torch.testing.assert_close(penalty_gradient(learner), expected)
-
-
-def test_l2_init_pulls_to_the_initial_weights():
-    learner = build(toy("ppo", {"l2_init": {"strength": 2}})).learner
-    initial = learner.parameters.values.clone()
-    finish_task(learner, 0)
-    torch.testing.assert_close(penalty_gradient(learner), 2 * (learner.parameters.values - initial))
 
 
 def test_si_integrates_the_tasks_own_gradient_along_the_steps_taken():

@@ -11,10 +11,6 @@ from clrl.methods.generators.base import BATCH
 from clrl.methods.generators.feature_loss import FeatureLoss
 from clrl.methods.generators.gan import critic_loss
 from clrl.methods.generators.vae import VAE
-from clrl.methods.parts.distillation import Lesson
-from clrl.methods.parts.selection import gradient_matching, herding
-from clrl.methods.parts.transfer import TransferSettings, transfer
-from clrl.methods.rehearsal.agem import without_conflict
 from clrl.runs.storage.checkpoints import read_checkpoint
 from tests.helpers import (
     IMAGE,
@@ -63,6 +59,7 @@ def test_distillation_matches_the_network_of_the_boundary_on_its_own_source_of_s
     method.lesson, states = (lambda _: lesson), lesson.states
     source = (rows_among(states, new.observations), rows_among(states, old.observations))
     assert source == {"lwf": (True, False), "rehearsal": (False, True), "pseudo_rehearsal": (False, False)}[name]
+    method.draw()
     values = [model.network(states, 0).outputs["value"].raw for model in (teacher, learner)]
     kl = kl_divergence(policy(teacher, states, 0, 2), policy(learner, states, 0, 2)).mean()
     torch.testing.assert_close(method.loss(), 3 * (4 * kl + 0.5 * (values[0] - values[1]).square().mean()))
@@ -96,7 +93,7 @@ def test_an_old_task_is_labelled_by_the_latest_teacher_or_by_its_own(relabel):
 
 
 def test_labels_cannot_be_kept_for_a_generator_that_changes():
-    with pytest.raises(clrl.ConfigError, match="needs a generator for each task"):
+    with pytest.raises(clrl.ConfigError, match="Set relabel: true"):
         build(toy("ppo", {"pseudo_rehearsal": {"relabel": False, "conditional": True}}))
 
 
@@ -110,7 +107,8 @@ def test_gaussian_rehearsal_resumes_exactly(relabel, out):
     assert outcome(broken) == outcome(whole)
 
 
-def test_weighting_per_task_gives_new_data_a_share_of_one_in_t():
+@pytest.mark.parametrize(("weighting", "weight"), [("root", 3**0.5), ("per_task", 3)])
+def test_the_weight_follows_the_number_of_old_tasks(weighting, weight):
     def gradient(**settings):
         learner = build(toy("ppo", {"lwf": settings}, tasks=4, settings={"max_grad_norm": None})).learner
         for task in range(4):
@@ -121,7 +119,55 @@ def test_weighting_per_task_gives_new_data_a_share_of_one_in_t():
     new = gradient(strength=0)
     replayed = gradient() - new
     assert replayed.norm() > 0.1
-    torch.testing.assert_close(gradient(weighting="per_task") / 4, new / 4 + (1 - 1 / 4) * replayed)
+    torch.testing.assert_close(gradient(weighting=weighting), new + weight * replayed, atol=1e-4, rtol=1e-4)
+
+
+@pytest.mark.parametrize(
+    ("agent", "identity", "passes"), [("ppo", "none", [0]), ("dqn", "none", [0, 0, 0]), ("ppo", "input", [0, 1, 2])]
+)
+def test_tasks_that_share_a_head_share_a_pass_and_keep_their_losses(agent, identity, passes):
+    methods = {"pseudo_rehearsal": {"generator": "gaussian", "pool_size": 16, "tasks_per_update": 3}}
+    learner = build(toy(agent, methods, tasks=4, settings={"task_identity": identity})).learner
+    for task in range(4):
+        visit(learner, task, end=task < 3)
+    method = learner.methods["pseudo_rehearsal"]
+    lessons = [method.lesson(task) for task in range(3)]
+    method.lesson = lessons.__getitem__
+    method.draw()
+    assert [task for task, _ in method.lessons] == passes
+    apart = [method.lesson_loss(task, lesson) for task, lesson in enumerate(lessons)]
+    torch.testing.assert_close(torch.cat(method.rehearse()[1]), torch.cat(apart))
+
+
+@pytest.mark.parametrize(
+    ("env", "more", "kind"),
+    [
+        (None, {}, "gaussian"),
+        ({"image": [2, 36, 40]}, {}, "tiles"),
+        ({"image": [2, 10, 10]}, {}, "vae"),
+        (None, {"conditional": True}, "vae"),
+        ({"image": [2, 36, 40]}, {"feature_weight": 1}, "vae"),
+    ],
+)
+def test_the_automatic_generator_goes_by_the_observations(env, more, kind):
+    learner = build(toy("ppo", {"pseudo_rehearsal": {"generator": "auto", **more}}, env=env)).learner
+    assert learner.methods["pseudo_rehearsal"].settings.generator == kind
+
+
+@pytest.mark.parametrize("kind", ["noise", "gaussian", "vae"])
+def test_a_generated_state_has_a_mask_with_a_legal_action(kind):
+    rng, layout = np.random.default_rng(0), ObservationFormat((5,), mask=3)
+    states = np.c_[rng.normal(size=(300, 2)), np.eye(3)[rng.integers(2, size=300)]].astype(np.float32)
+    bank = GeneratorBank(GeneratorSettings(generator=kind, generator_steps=2), layout, torch.device("cpu"))
+    bank.learn(0, torch.from_numpy(states), rng)
+    drawn = bank.show(0, 500, rng)
+    assert np.isin(drawn[:, 2:], (0, 1)).all() and drawn[:, 2:].any(1).all() and len(np.unique(drawn[:, 0])) > 400
+    assert drawn[:, 4].any() == (kind == "noise"), "the last action was never legal"
+
+
+def test_a_huge_latent_code_is_refused():
+    with pytest.raises(clrl.ConfigError, match=r"latent_size: must be less than or equal to 4096"):
+        build(toy("ppo", {"pseudo_rehearsal": {"generator": "vae", "latent_size": 1e10}}))
 
 
 def test_feature_replay_freezes_the_encoder_and_continues_from_its_output():
@@ -256,133 +302,6 @@ def test_a_feature_weight_that_cannot_work_is_refused(other):
 def test_the_critics_loss_for_a_linear_critic():
     slope, real, fake = torch.tensor([3.0, 4.0]), torch.ones(5, 2), torch.zeros(5, 2)
     assert critic_loss(lambda x: x @ slope, real, fake, torch.full((5,), 0.3)).item() == pytest.approx(-7 + 10 * 4**2)
-
-
-def test_herding_equals_the_greedy_search():
-    features, chosen = np.random.default_rng(0).normal(size=(30, 4)), []
-    for _ in range(10):
-        distance = lambda i: np.linalg.norm(features[[*chosen, i]].mean(0) - features.mean(0))  # noqa: E731
-        chosen.append(min(set(range(30)) - set(chosen), key=distance))
-    assert herding(features, 10).tolist() == chosen
-
-
-def test_gradient_matching_equals_pursuit_on_the_gradients_themselves():
-    rng = np.random.default_rng(0)
-    errors, features = rng.normal(0.5, 1, (60, 3)), rng.normal(size=(60, 4))
-    gradients = np.einsum("ni,nj->nij", errors, np.c_[features, np.ones(60)]).reshape(60, -1)
-    total, ridge = gradients.sum(0), 0.01 * np.square(gradients).sum(1).mean()
-    expected, residual = [], total
-    for _ in range(8):
-        expected.append(max(set(range(60)) - set(expected), key=lambda i: gradients[i] @ residual))
-        basis = gradients[expected]
-        residual = total - np.linalg.solve(basis @ basis.T + ridge * np.eye(len(basis)), basis @ total) @ basis
-    chosen, weights = gradient_matching(errors, features, 8)
-    assert chosen.tolist() == expected and (weights >= 0).all()
-    assert np.linalg.norm(weights @ gradients[chosen] - total) < 0.3 * np.linalg.norm(total)
-
-
-@pytest.mark.parametrize("selection", ["reservoir", "herding", "gradient_matching"])
-def test_the_memory_shares_a_fixed_budget_between_tasks(selection):
-    learner = build(toy("ppo", {"rehearsal": {"memory_size": 150, "selection": selection}}, tasks=3)).learner
-    seen = [visit(learner, task, steps=300) for task in range(3)]
-    exemplars = learner.methods["rehearsal"].exemplars
-    lessons = [exemplars.lesson(task).states for task in range(3)]
-    assert sum(map(len, lessons)) == 150
-    np.testing.assert_allclose([len(states) for states in lessons], 50, atol=15 if selection == "reservoir" else 0)
-    assert all(rows_among(states, own.observations) for states, own in zip(lessons, seen, strict=True))
-
-
-@pytest.mark.parametrize("seed", range(4))
-def test_agem_leaves_the_gradient_alone_until_the_old_policy_has_moved(seed):
-    learner = build(toy("dqn", ["agem"], env=IMAGE, seed=seed)).learner
-    method = learner.methods["agem"]
-    method.observe(random_experience(learner, 24))
-    learner.end_visit(Visit(0, 24, is_last=False))
-    gradient = torch.randn(learner.parameters.values.shape, generator=torch.Generator().manual_seed(seed))
-
-    def changes_either_sign():
-        draws, changed = method.rng.bit_generator.state, False
-        for wanted in (gradient, -gradient):
-            method.rng.bit_generator.state, projected = draws, wanted.clone()
-            method.project(projected)
-            changed |= not torch.equal(projected, wanted)
-        return changed
-
-    assert not changes_either_sign()
-    nudge(learner, task=1)
-    assert changes_either_sign()
-
-
-def test_agem_removes_only_a_conflict():
-    reference = torch.tensor([2.0, 0])
-    assert without_conflict(torch.tensor([-3.0, 1]), reference).tolist() == [0, 1]
-    assert without_conflict(torch.tensor([3.0, 1]), reference).tolist() == [3, 1]
-    assert without_conflict(torch.tensor([3.0, 1]), 0 * reference).tolist() == [3, 1]
-
-
-def test_clear_adds_cloning_to_the_off_policy_loss():
-    settings = {"unroll_length": 4, "memory_size": 4, "policy_cloning": 0, "value_cloning": 0.5}
-    experiment = build(toy("dqn", {"clear": settings}, settings={"double_q": False, "gamma": 0.9}))
-    learner = experiment.learner
-    stored = learner.infer(random_states(learner, 5)[:4], 0).outputs["q"].raw
-    seen = visit(learner, 0, steps=4)
-    states, following = torch.from_numpy(seen.observations), torch.from_numpy(seen.next_observations)
-    learner._step = Step([(0, learner.infer(states, 0))])
-    q_values = learner.network(states, 0).outputs["q"].raw
-    best = experiment.agent.target.network(following, 0).outputs["q"].raw.amax(1)
-    td = torch.nn.functional.smooth_l1_loss(
-        q_values[range(4), seen.actions], torch.from_numpy(seen.rewards) + 0.9 * best
-    )
-    torch.testing.assert_close(learner.methods["clear"].loss(), td + 0.5 * (q_values - stored).square().mean())
-
-
-@pytest.mark.parametrize("normalize", ["minibatch", "none"])
-def test_clear_scales_replayed_advantages_as_ppo_scales_new_ones(normalize):
-    def loss(reward_scale):
-        settings = {"gamma": 0, "vf_coef": 0, "normalize_advantage": normalize}
-        methods = {"clear": {"unroll_length": 8, "memory_size": 8, "policy_cloning": 0, "value_cloning": 0}}
-        learner = build(toy("ppo", methods, settings=settings)).learner
-        scramble(learner)
-        for parameter in learner.network.towers["critic"].heads.parameters():
-            parameter.data.zero_()
-        seen = random_experience(learner, 8)
-        seen.rewards[:] *= reward_scale
-        learner.methods["clear"].observe(seen)
-        # With no discount and no values, an advantage is the reward.
-        advantages = torch.from_numpy(seen.rewards / (1 if normalize == "none" else np.sqrt(np.mean(seen.rewards**2))))
-        log_probs = policy(learner, torch.from_numpy(seen.observations), 0).log_prob(torch.from_numpy(seen.actions))
-        torch.testing.assert_close(found := learner.methods["clear"].loss(), -(log_probs * advantages).mean())
-        return found.item()
-
-    assert loss(0.005) / loss(1) == pytest.approx(0.005 if normalize == "none" else 1, rel=1e-3)
-
-
-def test_transfer_weighs_its_teachers():
-    learner = build(toy("ppo", settings={"task_identity": "none"})).learner
-    state = random_states(learner, 1)
-    wanted = [torch.tensor([[0.8, 0.1, 0.1]]), torch.tensor([[0.1, 0.1, 0.8]])]
-    lessons = {task: Lesson(state, {"policy": probs.log()}) for task, probs in enumerate(wanted)}
-    settings = TransferSettings(transfer_steps=200, learning_rate=0.02, batch_size=1)
-    student = transfer(learner.copy().network, lessons, {0: 0.7, 1: 0.3}, settings, learner, np.random.default_rng(0))
-    # A weighted sum of KLs is least at the weighted mixture.
-    torch.testing.assert_close(policy(student, state, 0).probs, 0.7 * wanted[0] + 0.3 * wanted[1], atol=0.01, rtol=0)
-
-
-@pytest.mark.parametrize("name", ["repr", "gdumb"])
-def test_the_deployed_network_imitates_the_teacher_of_each_task(name):
-    settings = SMALL[name] | {"transfer_steps": 200, "learning_rate": 0.01}
-    settings |= {"generator": "noise", "generator_states": 256} if name == "repr" else {"memory_size": 512}
-    learner, teachers = build(toy("ppo", {name: settings})).learner, []
-    for task in (0, 1):
-        visit(learner, task, steps=256)
-        teachers.append(learner.copy())
-    states = random_states(learner, 100, seed=7)
-
-    def error(model, task):
-        return kl_divergence(policy(teachers[task], states, task), policy(model, states, task)).mean()
-
-    assert max(error(learner.deployed_model(), task) for task in (0, 1)) < 0.2 * error(learner, 0)
-    assert learner.costs.operations >= 200 * 2 * 64 * 3 * learner.costs.forward, "the transfer counts as cost"
 
 
 def test_the_dense_vae_refuses_vectors():

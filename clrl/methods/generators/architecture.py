@@ -2,17 +2,22 @@
 
 import math
 from collections.abc import Callable
+from typing import Annotated
 
 import numpy as np
 import torch
 import torch.nn.functional as F
+from pydantic import Field
 from torch import Tensor, nn
 
+from clrl.common.settings import Count
 from clrl.envs.spaces.formats import ObservationFormat
 from clrl.nets.layers import Initializer
 
 # The convolutions take patches of 4×4 pixels, then 3×3 of those.
 _PATCH = 12
+Width = Annotated[Count, Field(le=4096)]
+"""Of a generative model's layer or latent code. Its memory grows with the square, and is taken before any check."""
 
 
 def seeded(build: Callable[[], nn.Module], rng: np.random.Generator) -> nn.Module:

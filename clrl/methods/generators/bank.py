@@ -12,7 +12,8 @@ from clrl.common.seeding import stream
 from clrl.common.settings import Count, NonNegative, Settings
 from clrl.common.state import State
 from clrl.envs.spaces.formats import ObservationFormat
-from clrl.methods.generators.base import Generator, Noise, Normal
+from clrl.methods.generators.architecture import Width
+from clrl.methods.generators.base import Generator, Noise, Normal, with_valid_masks
 from clrl.methods.generators.feature_loss import FeatureLoss
 from clrl.methods.generators.gan import GAN, Predecessor
 from clrl.methods.generators.tiles import Tiles
@@ -21,17 +22,19 @@ from clrl.methods.inference.mixture import Mixture, MixtureCopy
 
 _SHARED = -1
 _LONGEST_FOR_GAUSSIAN = 1024
+# Anything smaller is a grid or one object, whose parts cannot be drawn apart from one another.
+_SMALLEST_SCREEN = 36
 
 
 class GeneratorSettings(Settings):
-    generator: Literal["vae", "dense_vae", "gan", "noise", "gaussian", "tiles", "curl"] = "vae"
+    generator: Literal["auto", "vae", "dense_vae", "gan", "noise", "gaussian", "tiles", "curl"] = "vae"
     """`curl` is a copy of the mixture that `task_inference: curl` keeps anyway."""
     conditional: bool = False
     """One generator for all tasks. Storage stays constant, but its errors compound."""
     generator_states: Count = 4096
     """Real states of the current task that are held until its end, to fit the generator."""
     generator_steps: Count = 1000
-    latent_size: Count | None = None
+    latent_size: Width | None = None
     """By default 32, or the size of a smaller observation."""
     generator_distillation: NonNegative = 0.0
     """Above 0, a conditional GAN imitates its predecessor with this weight, rather than retraining on its samples."""
@@ -43,6 +46,17 @@ class GeneratorSettings(Settings):
         if self.generator in ("gaussian", "tiles") and self.conditional:
             raise ValueError(f"generator: {self.generator} keeps one for each task, so it needs conditional: false")
         return self
+
+
+def _is_short_vector(layout: ObservationFormat) -> bool:
+    return len(layout.shape) == 1 and layout.shape[0] <= _LONGEST_FOR_GAUSSIAN
+
+
+def generator_for(layout: ObservationFormat) -> str:
+    """The quickest kind to fit that keeps what a policy reads in such states."""
+    if _is_short_vector(layout):
+        return "gaussian"
+    return "tiles" if layout.is_image and min(layout.shape[1:]) >= _SMALLEST_SCREEN else "vae"
 
 
 class GeneratorBank:
@@ -58,8 +72,7 @@ class GeneratorBank:
         self._mixture = mixture
         if settings.generator == "curl" and (self._mixture is None or self._mixture.layout != layout):
             raise ConfigError("generator: curl needs task_inference: curl, and serves pseudo_rehearsal on observations")
-        is_short_vector = len(layout.shape) == 1 and layout.shape[0] <= _LONGEST_FOR_GAUSSIAN
-        if settings.generator == "gaussian" and not is_short_vector:
+        if settings.generator == "gaussian" and not _is_short_vector(layout):
             raise ConfigError(f"generator: gaussian models vectors of at most {_LONGEST_FOR_GAUSSIAN:,} numbers")
         if settings.generator == "tiles" and not layout.is_image:
             raise ConfigError("generator: tiles models images")
@@ -100,7 +113,8 @@ class GeneratorBank:
         return generator.fit({task: states} | replayed, rng, feature_loss)
 
     def sample(self, task: int, count: int, rng: np.random.Generator) -> Tensor:
-        return self._generators[self._key(task)].sample(task, count, rng).to(self._device, non_blocking=True)
+        states = self._generators[self._key(task)].sample(task, count, rng)
+        return with_valid_masks(states, self._layout).to(self._device, non_blocking=True)
 
     def show(self, task: int, count: int, rng: np.random.Generator) -> np.ndarray | None:
         return self.sample(task, count, rng).cpu().numpy() if task in self.tasks else None

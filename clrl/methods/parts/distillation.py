@@ -3,14 +3,20 @@
 from dataclasses import dataclass
 from typing import Literal, TypeVar
 
+import numpy as np
 import torch
 from torch import Tensor
 
 from clrl.common.settings import Count, NonNegative, Positive, Settings
+from clrl.learning.learner import Learner
 from clrl.learning.method import Method
 from clrl.learning.model import Model
 from clrl.nets.network import Prediction
 from clrl.nets.outputs import Outputs
+
+Weighting = Literal["fixed", "root", "per_task"]
+# Weights of 1 and t − 1 are in the ratio of van de Ven's 1/t and 1 − 1/t.
+_EXPONENTS = {"fixed": 0, "root": 0.5, "per_task": 1}
 
 
 class DistillationSettings(Settings):
@@ -22,8 +28,8 @@ class DistillationSettings(Settings):
     """States for each rehearsed task in an update."""
     tasks_per_update: Count = 2
     """With more old tasks than this, each update draws some, so that its cost stays flat."""
-    weighting: Literal["fixed", "per_task"] = "fixed"
-    """Whether all old tasks together weigh `strength`, or each does, as in van de Ven et al. 2022."""
+    weighting: Weighting = "fixed"
+    """n old tasks together weigh `strength` times 1, √n, or n as in van de Ven et al. 2022."""
 
 
 S = TypeVar("S", bound=DistillationSettings)
@@ -61,12 +67,21 @@ def distillation_loss(
         if student.is_policy:
             terms.append(policy_weight * student.divergence(teacher, temperature))
         if student.holds_values and value_weight:
-            terms.append(value_weight * (student.raw - raw).square().mean(1))
+            terms.append(value_weight * student.squared_error(raw))
     return sum(terms[1:], terms[0])
 
 
 class Distillation(Method[S]):
+    """A subclass says which tasks are old, and where a lesson on one comes from."""
+
     neutral = {"strength": 0}
+
+    def __init__(self, settings: S, learner: Learner, rng: np.random.Generator) -> None:
+        super().__init__(settings, learner, rng)
+        self.lessons: list[tuple[int, Lesson]] = []
+        """What the update in progress rehearses, and under which tasks."""
+        # A tensor, so that a compiled update outlasts its changes.
+        self._weight = torch.zeros((), device=learner.device)
 
     def old_tasks(self) -> list[int]:
         raise NotImplementedError
@@ -75,27 +90,24 @@ class Distillation(Method[S]):
         """One batch to rehearse."""
         raise NotImplementedError
 
+    def draw(self) -> None:
+        settings, tasks = self.settings, self.old_tasks() if self.settings.strength else []
+        self._weight.fill_(settings.strength * len(tasks) ** _EXPONENTS[settings.weighting])
+        if len(tasks) > settings.tasks_per_update:
+            tasks = self.rng.choice(tasks, settings.tasks_per_update, replace=False).tolist()
+        self.lessons = [(task, self.lesson(task)) for task in tasks]
+
     def predict(self, states: Tensor, task: int) -> Prediction:
         return self.learner.predict(states, task)
 
-    def task_loss(self, task: int) -> Tensor:
-        """For each state of one batch."""
-        lesson = self.lesson(task)
+    def lesson_loss(self, task: int, lesson: Lesson) -> Tensor:
+        """For each of the lesson's states."""
         outputs = self.predict(lesson.states, task).outputs
         return distillation_loss(outputs, lesson.targets, self.settings.temperature, self.settings.value_weight)
 
-    def _drawn_tasks(self) -> tuple[float, list[int]]:
-        """The weight of the old tasks together, and those that this update rehearses."""
-        settings, tasks = self.settings, self.old_tasks() if self.settings.strength else []
-        # Weights of 1 and t − 1 are in the ratio of van de Ven's 1/t and 1 − 1/t.
-        weight = settings.strength * (len(tasks) if settings.weighting == "per_task" else 1)
-        if len(tasks) > settings.tasks_per_update:
-            tasks = self.rng.choice(tasks, settings.tasks_per_update, replace=False).tolist()
-        return weight, tasks
-
-    def rehearse(self) -> tuple[float, list[Tensor]]:
-        weight, tasks = self._drawn_tasks()
-        return weight, [self.task_loss(task) for task in tasks]
+    def rehearse(self) -> tuple[Tensor, list[Tensor]]:
+        """The weight of the old tasks together, and the losses on the lessons that were drawn."""
+        return self._weight, [self.lesson_loss(task, lesson) for task, lesson in self.lessons]
 
     def loss(self) -> Tensor | None:
         weight, losses = self.rehearse()

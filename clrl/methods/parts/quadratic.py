@@ -1,19 +1,38 @@
 """The penalty (strength / 2) Σ importance · (θ − anchor)², which methods fill with their own importances."""
 
-from typing import TypeVar
+from typing import Literal, TypeVar
 
 import numpy as np
 import torch
 from torch import Tensor
 
 from clrl.common.settings import NonNegative, Settings
-from clrl.common.state import State
+from clrl.learning.flat import FlatParameters
 from clrl.learning.learner import Learner
 from clrl.learning.method import Edit, Method
+
+Normalization = Literal["percent", "tensors"] | bool
 
 
 class PenaltySettings(Settings):
     strength: NonNegative
+
+
+class ImportanceSettings(PenaltySettings):
+    normalize: Normalization = False
+    """How each task's importances are scaled: to a sum of 100, to an L2 norm of 1 in each tensor, or to a mean of 1."""
+
+
+def normalized(importance: Tensor, rule: Normalization, parameters: FlatParameters) -> Tensor:
+    """Raw importances vary a thousandfold with the agent, the network and how sure the policy has become."""
+    if not rule or not importance.any():
+        return importance
+    if rule == "tensors":
+        parts = (importance[parameters.span(parameter)] for parameter in parameters.order)
+        return torch.cat([part / part.double().norm() if part.any() else part for part in parts])
+    return (
+        100 * (importance / importance.sum()) if rule == "percent" else importance / importance[importance > 0].mean()
+    )
 
 
 S = TypeVar("S", bound=PenaltySettings)
@@ -21,6 +40,7 @@ S = TypeVar("S", bound=PenaltySettings)
 
 class QuadraticPenalty(Method[S]):
     neutral = {"strength": 0}
+    kept = ("stiffness", "anchor", "active")
     tag: str
     """Where the penalty's value is logged."""
 
@@ -29,7 +49,6 @@ class QuadraticPenalty(Method[S]):
         self.weights = learner.parameters.values
         self.stiffness, self.anchor = torch.zeros_like(self.weights), self.weights.clone()
         self.active = False
-        self._distance = torch.empty_like(self.weights)
 
     def add_anchor(self, importance: Tensor) -> None:
         """Add a quadratic around the present weights. The sum is again one quadratic, so the cost stays flat."""
@@ -48,8 +67,7 @@ class QuadraticPenalty(Method[S]):
 
     def penalize(self, gradient: Tensor) -> None:
         if self.active and self.settings.strength:
-            torch.sub(self.weights, self.anchor, out=self._distance)
-            gradient.addcmul_(self.stiffness, self._distance, value=self.settings.strength)
+            gradient.addcmul_(self.stiffness, self.weights - self.anchor, value=self.settings.strength)
 
     def on_edit(self, edit: Edit) -> None:
         # Otherwise the penalty would pull a reset unit back to what it was.
@@ -70,11 +88,3 @@ class QuadraticPenalty(Method[S]):
 
     def peak_bytes(self) -> int:
         return 5 * self.weights.nbytes
-
-    def state_dict(self) -> State:
-        return {"stiffness": self.stiffness, "anchor": self.anchor, "active": self.active}
-
-    def load_state_dict(self, state: State) -> None:
-        self.stiffness.copy_(state["stiffness"])
-        self.anchor.copy_(state["anchor"])
-        self.active = state["active"]

@@ -6,12 +6,11 @@ import numpy as np
 from torch import Tensor
 
 from clrl.common.settings import Count, NonNegative
-from clrl.common.state import State
 from clrl.data.experience import Experience
-from clrl.data.reservoir import Reservoir
+from clrl.data.store import Store
 from clrl.learning.learner import Learner
 from clrl.learning.method import Visit
-from clrl.methods.parts.quadratic import PenaltySettings, QuadraticPenalty
+from clrl.methods.parts.quadratic import ImportanceSettings, QuadraticPenalty
 
 # Importance should describe the policy as it ends up, so the states come from the end of the visit.
 _LAST_SHARE = 0.25
@@ -21,7 +20,7 @@ def steps_before_sample(visit: Visit, states: int) -> int:
     return 0 if visit.is_guess else max(0, visit.steps - max(states, int(_LAST_SHARE * visit.steps)))
 
 
-class SampledPenaltySettings(PenaltySettings):
+class SampledPenaltySettings(ImportanceSettings):
     states: Count = 1024
     """How many states the importances are measured on."""
     value_weight: NonNegative = 0.0
@@ -33,12 +32,14 @@ S = TypeVar("S", bound=SampledPenaltySettings)
 
 class SampledPenalty(QuadraticPenalty[S]):
     needs = frozenset({"boundaries"})
+    kept = ("_sample",)
 
     def __init__(self, settings: S, learner: Learner, rng: np.random.Generator) -> None:
         super().__init__(settings, learner, rng)
-        self._sample = Reservoir(settings.states, rng)
+        self._sample = Store(settings.states, rng)
 
     def consolidate(self, visit: Visit, states: Tensor, actions: Tensor) -> None:
+        """Protect the task that has just ended, given states from its end and the actions that were played."""
         raise NotImplementedError
 
     def task_start(self, visit: Visit) -> None:
@@ -54,10 +55,3 @@ class SampledPenalty(QuadraticPenalty[S]):
 
     def peak_bytes(self) -> int:
         return super().peak_bytes() + self.settings.states * self.learner.blueprint.observations.nbytes
-
-    def state_dict(self) -> State:
-        return super().state_dict() | {"sample": self._sample.state_dict()}
-
-    def load_state_dict(self, state: State) -> None:
-        super().load_state_dict(state)
-        self._sample.load_state_dict(state["sample"])

@@ -7,11 +7,10 @@ import torch
 from pydantic import Field
 from torch import Tensor
 
-from clrl.common.settings import Real, Share, Whole
-from clrl.common.state import State
+from clrl.common.settings import Positive, Real, Share, Whole
 from clrl.learning.learner import Learner
 from clrl.learning.method import Edit, Step
-from clrl.methods.parts.unit_reset import UnitReset, UnitResetSettings
+from clrl.methods.parts.unit_reset import UnitReset, UnitResetSettings, magnitudes, unit_means
 from clrl.nets.network import Units
 
 
@@ -21,54 +20,86 @@ class ContinualBackpropSettings(UnitResetSettings):
     maturity: Whole = 100
     """Updates for which a new unit is safe."""
     decay: Annotated[Real, Field(ge=0, lt=1)] = 0.99
-    """Of the running utility."""
+    """Of a unit's running utility, and of its running mean."""
+    max_utility: Positive | None = None
+    """A unit is spared if its utility is above this share of its layer's mean."""
+    fold_mean: bool = False
+    """Add what a replaced unit contributed on average to the next layer's bias."""
 
 
 class ContinualBackprop(UnitReset[ContinualBackpropSettings]):
+    """Override `utility` to judge the units otherwise."""
+
     settings_type = ContinualBackpropSettings
     neutral = {"replacement_rate": 0}
+    compiles = True
+    kept = ("ages", "utilities", "means", "owed")
 
     def __init__(self, settings: ContinualBackpropSettings, learner: Learner, rng: np.random.Generator) -> None:
         super().__init__(settings, learner, rng)
         self.ages = {name: np.zeros(units.size, np.int64) for name, units in self.layers.items()}
         self.utilities = {name: torch.zeros(units.size, device=learner.device) for name, units in self.layers.items()}
+        self.means: dict[str, Tensor] = {}
+        """A row for each unit, with the running mean of each of its outputs."""
         self.owed = dict.fromkeys(self.layers, 0.0)
-        self._readers: dict[int, set[Tensor]] = {}
+        self._trained_by: dict[int, set[Tensor]] = {}
+
+    def utility(self, units: Units, activations: Tensor, consumers: list[Tensor]) -> Tensor:
+        """Each unit's use in one update: its mean |activation|, times the sum of its |outgoing weights|."""
+        outgoing = sum(units.by_unit(consumer.detach()).abs().sum((0, 2)) for consumer in consumers)
+        return magnitudes(units, activations) * outgoing
 
     def after_step(self, step: Step) -> list[Edit]:
-        settings, chosen = self.settings, {}
-        readers = self._readers_in(step)
+        settings, chosen, in_use = self.settings, {}, self._weights_in_use(step)
         for name, units in self.layers.items():
-            if (activity := self.activity(step, name)) is None:
+            if (activations := self.activations(step, name)) is None:
                 continue
-            self.ages[name] += 1
-            self.utilities[name].lerp_(activity.mul_(_outgoing(units, readers)), 1 - settings.decay)
+            self._track(units, activations, [consumer for consumer in units.consumers if consumer in in_use])
             mature = self.ages[name] > settings.maturity
             self.owed[name] += settings.replacement_rate * np.count_nonzero(mature)
             if self.owed[name] >= 1:
                 chosen[name] = self._least_useful(name, mature & ~self.protected(units), int(self.owed[name]))
                 self.owed[name] %= 1
-        return self.reset(chosen)
+        if not chosen:
+            return []
+        means = {name: self._debiased(name, self.means[name].T).T for name in chosen} if settings.fold_mean else None
+        edits = self.reset(chosen, means)
+        for name, numbers in chosen.items():
+            self._renew(name, numbers)
+        return edits
 
-    def _readers_in(self, step: Step) -> set[Tensor]:
-        """The weights of the tasks that were just seen. A head that was never trained says nothing of utility."""
-        seen = step.predictions + step.rehearsed if self.settings.count_rehearsed else step.predictions
-        for task, _ in seen:
-            if task not in self._readers:
-                self._readers[task] = set(self.learner.network.trainable(task))
-        return set().union(*(self._readers[task] for task, _ in seen))
+    def _weights_in_use(self, step: Step) -> set[Tensor]:
+        """Those of the tasks that were just seen. A head that was never trained says nothing of utility."""
+        tasks = [task for task, _ in self.judged_on(step)]
+        for task in tasks:
+            if task not in self._trained_by:
+                self._trained_by[task] = set(self.learner.network.trainable(task))
+        return set().union(*(self._trained_by[task] for task in tasks))
+
+    def _track(self, units: Units, activations: Tensor, consumers: list[Tensor]) -> None:
+        name, rate = units.name, 1 - self.settings.decay
+        self.ages[name] += 1
+        self.utilities[name].lerp_(self.utility(units, activations, consumers), rate)
+        if self.settings.fold_mean:
+            means = unit_means(activations).view(units.size, -1)
+            self.means[name] = self.means[name].lerp_(means, rate) if name in self.means else rate * means
+
+    def _debiased(self, name: str, running: Tensor) -> Tensor:
+        """A running mean starts at 0 when its unit does."""
+        return running / self.learner.tensor(1 - self.settings.decay ** self.ages[name].clip(min=1)).float()
 
     def _least_useful(self, name: str, eligible: np.ndarray, count: int) -> np.ndarray:
+        utility = self._debiased(name, self.utilities[name]).cpu().numpy()
+        if self.settings.max_utility is not None:
+            eligible = eligible & (utility <= self.settings.max_utility * utility.mean())
         (candidates,) = eligible.nonzero()
-        utility = self.utilities[name].cpu().numpy()[candidates]
-        corrected = utility / (1 - self.settings.decay ** self.ages[name][candidates])
-        numbers = candidates[np.argsort(corrected, kind="stable")[:count]]
-        self._renew(name, numbers)
-        return numbers
+        return candidates[np.argsort(utility[candidates], kind="stable")[:count]]
 
     def _renew(self, name: str, numbers: np.ndarray) -> None:
         self.ages[name][numbers] = 0
-        self.utilities[name][self.learner.tensor(numbers)] = 0
+        for running in (self.utilities, self.means):
+            if name in running:
+                running[name][self.learner.tensor(numbers)] = 0
 
     def on_edit(self, edit: Edit) -> None:
         """A unit whose bias another method has reset is new too."""
@@ -78,23 +109,3 @@ class ContinualBackprop(UnitReset[ContinualBackpropSettings]):
         for name, units in self.layers.items():
             for span in map(self.learner.parameters.span, units.biases[:1]):
                 self._renew(name, indices[(indices >= span.start) & (indices < span.stop)] - span.start)
-
-    def stored_bytes(self) -> int:
-        return sum(self.ages[name].nbytes + self.utilities[name].nbytes for name in self.layers)
-
-    def state_dict(self) -> State:
-        return super().state_dict() | {"ages": self.ages, "utilities": self.utilities, "owed": self.owed}
-
-    def load_state_dict(self, state: State) -> None:
-        super().load_state_dict(state)
-        for name in self.layers:
-            self.ages[name][:] = state["ages"][name]
-            self.utilities[name].copy_(state["utilities"][name])
-        self.owed = dict(state["owed"])
-
-
-def _outgoing(units: Units, readers: set[Tensor]) -> Tensor | float:
-    """Σ_k |w_out[k, i]| for each unit i."""
-    sums = [consumer.detach().abs().sum(0) for consumer in units.consumers if consumer in readers]
-    by_unit = [each if each.shape == (units.size,) else each.reshape(units.size, -1).sum(1) for each in sums]
-    return sum(by_unit[1:], by_unit[0]) if by_unit else 0.0

@@ -1,50 +1,78 @@
 """ReDo (Sokar et al. 2023): now and then, reset the units that have gone dormant."""
 
 import numpy as np
+import torch
 from torch import Tensor
 
 from clrl.common.settings import Count, Share
-from clrl.common.state import State
 from clrl.learning.learner import Learner
-from clrl.learning.method import Edit, Step
-from clrl.methods.parts.unit_reset import UnitReset, UnitResetSettings
+from clrl.learning.method import Edit, Step, Visit
+from clrl.methods.parts.unit_reset import UnitReset, UnitResetSettings, magnitudes, unit_means
+from clrl.nets.activations import response_if_known
+from clrl.nets.network import Units
+
+# As in the probe `dormant`.
+_RARELY = 0.01
 
 
 class ReDoSettings(UnitResetSettings):
     tau: Share = 0.1
     """A unit is dormant if its mean |activation| is at most this share of its layer's."""
+    unresponsive: bool = False
+    """So is one that hardly ever follows its input. A saturated tanh or ELU has a large |activation|."""
     every: Count = 1000
     """In updates."""
+    earliest: Count | None = None
+    """Early in a visit, the interval is halved until it nears this, so that a short visit has resets too."""
     states: Count = 1
     """Units are judged on as many of the latest batches as it takes to hold this many states."""
 
 
 class ReDo(UnitReset[ReDoSettings]):
     settings_type = ReDoSettings
+    compiles = True
+    kept = ("_sums", "_visit_start")
 
     def __init__(self, settings: ReDoSettings, learner: Learner, rng: np.random.Generator) -> None:
         super().__init__(settings, learner, rng)
-        self._activity: dict[str, Tensor] = {}
+        self._sums: dict[str, Tensor] = {}
+        self._visit_start = 0
+
+    def task_start(self, visit: Visit) -> None:
+        if self.settings.earliest:
+            self._sums, self._visit_start = {}, self.learner.updates
+
+    def _updates_left(self) -> int:
+        settings, passed = self.settings, self.learner.updates - self._visit_start
+        interval = settings.every
+        while settings.earliest and interval // 2 >= max(passed, settings.earliest):
+            interval //= 2
+        return -passed % interval
 
     def after_step(self, step: Step) -> list[Edit]:
-        updates_left = -self.learner.updates % self.settings.every
+        updates_left = self._updates_left()
         if updates_left * self.learner.batch_rows >= self.settings.states:
             return []
-        for name in self.layers:
-            if (activity := self.activity(step, name)) is not None:
-                self._activity[name] = activity + self._activity.get(name, 0)
-        if updates_left:
-            return []
-        chosen = {}
         for name, units in self.layers.items():
-            if (activity := self._activity.pop(name, None)) is not None:
-                dormant = (activity <= self.settings.tau * activity.mean()).cpu().numpy()
-                (chosen[name],) = (dormant & ~self.protected(units)).nonzero()
-        return self.reset(chosen)
+            if (activations := self.activations(step, name)) is not None:
+                self._sums[name] = _measures(units, activations) + self._sums.get(name, 0)
+        return [] if updates_left else self._reset_dormant()
 
-    def state_dict(self) -> State:
-        return super().state_dict() | {"activity": dict(self._activity)}
+    def _reset_dormant(self) -> list[Edit]:
+        chosen, means = {}, {}
+        for name, (batches, magnitude, responding, output) in self._sums.items():
+            faint = magnitude <= self.settings.tau * magnitude.mean()
+            stuck = (responding <= _RARELY * batches) & ~faint & self.settings.unresponsive
+            (chosen[name],) = ((faint | stuck).cpu().numpy() & ~self.protected(self.layers[name])).nonzero()
+            # A saturated unit serves as a bias, which the next layer must not lose.
+            means[name] = stuck * output / batches
+        self._sums = {}
+        return self.reset(chosen, means if any(each.any() for each in means.values()) else None)
 
-    def load_state_dict(self, state: State) -> None:
-        super().load_state_dict(state)
-        self._activity = {name: each.to(self.learner.device) for name, each in state.get("activity", {}).items()}
+
+def _measures(units: Units, activations: Tensor) -> Tensor:
+    """A row each of ones, which count the batches, and of the units' |outputs|, responses and outputs."""
+    signal, response = units.signal(activations), response_if_known(units.activation)
+    ones = torch.ones(units.size, device=signal.device)
+    responding = ones if response is None else unit_means(response.responding(signal).float())
+    return torch.stack((ones, magnitudes(units, activations), responding, unit_means(signal)))

@@ -12,6 +12,7 @@ class L2Settings(PenaltySettings):
 class L2(QuadraticPenalty[L2Settings]):
     settings_type = L2Settings
     needs = frozenset({"boundaries"})
+    compiles = True
     tag = "loss/l2"
 
     def task_end(self, visit: Visit) -> None:

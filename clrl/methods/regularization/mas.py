@@ -5,6 +5,7 @@ from torch import Tensor
 from clrl.common.settings import NonNegative
 from clrl.learning.method import Visit
 from clrl.learning.per_sample import gradient_moment
+from clrl.methods.parts.quadratic import normalized
 from clrl.methods.parts.sampled import SampledPenalty, SampledPenaltySettings
 from clrl.nets.outputs import Outputs
 
@@ -15,14 +16,16 @@ class MASSettings(SampledPenaltySettings):
 
 class MemoryAwareSynapses(SampledPenalty[MASSettings]):
     settings_type = MASSettings
+    compiles = True
     tag = "loss/mas"
 
     def consolidate(self, visit: Visit, states: Tensor, actions: Tensor) -> None:
-        self.move_anchor(gradient_moment(self.learner, states, visit.task, self._squared_norm, power=1))
+        importance = gradient_moment(self.learner, states, visit.task, self._squared_norm, power=1)
+        self.move_anchor(normalized(importance, self.settings.normalize, self.learner.parameters))
 
     def _squared_norm(self, outputs: Outputs) -> Tensor:
-        first, *others = (
-            (1.0 if output.is_policy else self.settings.value_weight) * output.raw.square().sum(1, keepdim=True)
-            for output in outputs.values()
-        )
-        return sum(others, first)
+        norms = []
+        for output in outputs.values():
+            raw = output.raw if output.legal is None else output.raw.where(output.legal, 0)
+            norms.append((1.0 if output.is_policy else self.settings.value_weight) * raw.square().sum(1, keepdim=True))
+        return sum(norms[1:], norms[0])

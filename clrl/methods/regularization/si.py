@@ -4,13 +4,12 @@ import numpy as np
 import torch
 
 from clrl.common.settings import NonNegative, Positive
-from clrl.common.state import State
 from clrl.learning.learner import Learner
 from clrl.learning.method import Edit, Step, Visit
-from clrl.methods.parts.quadratic import PenaltySettings, QuadraticPenalty
+from clrl.methods.parts.quadratic import ImportanceSettings, QuadraticPenalty, normalized
 
 
-class SISettings(PenaltySettings):
+class SISettings(ImportanceSettings):
     strength: NonNegative = 4.0
     """The paper's c."""
     damping: Positive = 0.1
@@ -21,6 +20,8 @@ class SynapticIntelligence(QuadraticPenalty[SISettings]):
     settings_type = SISettings
     needs = frozenset({"boundaries"})
     reads_step = True
+    compiles = True
+    kept = ("contribution",)
     tag = "loss/si"
 
     def __init__(self, settings: SISettings, learner: Learner, rng: np.random.Generator) -> None:
@@ -41,15 +42,8 @@ class SynapticIntelligence(QuadraticPenalty[SISettings]):
         # The anchor still holds the weights that this visit started from.
         omega = self.contribution.clamp(min=0) / ((self.weights - self.anchor).square() + self.settings.damping)
         # The paper's penalty has no factor of a half.
-        self.move_anchor(2 * omega)
+        self.move_anchor(normalized(2 * omega, self.settings.normalize, self.learner.parameters))
         self.contribution.zero_()
 
     def peak_bytes(self) -> int:
         return super().peak_bytes() + 4 * self.weights.nbytes
-
-    def state_dict(self) -> State:
-        return super().state_dict() | {"contribution": self.contribution}
-
-    def load_state_dict(self, state: State) -> None:
-        super().load_state_dict(state)
-        self.contribution.copy_(state["contribution"])

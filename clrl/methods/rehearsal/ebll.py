@@ -15,7 +15,7 @@ from clrl.learning.fitting import Fitter
 from clrl.learning.learner import Learner
 from clrl.learning.method import Visit
 from clrl.methods.generators.architecture import seeded
-from clrl.methods.parts.distillation import distillation_loss
+from clrl.methods.parts.distillation import Lesson, distillation_loss
 from clrl.methods.rehearsal.lwf import LearningWithoutForgetting, LwFSettings
 from clrl.nets.network import Prediction
 
@@ -74,14 +74,22 @@ class EBLL(LearningWithoutForgetting):
         learner.costs.add(settings.autoencoder_steps * settings.batch_size * TRAINING_PASSES * 2 * width * size)
         return [parameter.detach().clone() for parameter in layers[0].parameters()]
 
-    def task_loss(self, task: int) -> Tensor:
+    def _code(self, prediction: Prediction, task: int) -> Tensor:
+        return F.linear(self._features(prediction), *self.encoders[task]).sigmoid()
+
+    def lesson(self, task: int) -> Lesson:
         assert self.teacher is not None
-        settings, states = self.settings, self.draw_states()
-        then, now = self.teacher.infer(states, task), self.predict(states, task)
-        old_code, new_code = (F.linear(self._features(each), *self.encoders[task]).sigmoid() for each in (then, now))
-        targets = {name: output.raw for name, output in then.outputs.items()}
+        states = self.draw_states()
+        then = self.teacher.infer(states, task)
+        return Lesson(
+            states, {name: each.raw for name, each in then.outputs.items()} | {"code": self._code(then, task)}
+        )
+
+    def lesson_loss(self, task: int, lesson: Lesson) -> Tensor:
+        settings, now, targets = self.settings, self.predict(lesson.states, task), dict(lesson.targets)
+        drift = (self._code(now, task) - targets.pop("code")).square().sum(1)
         distilled = distillation_loss(now.outputs, targets, settings.temperature, settings.value_weight)
-        return distilled + settings.code_weight / 2 * (new_code - old_code).square().sum(1)
+        return distilled + settings.code_weight / 2 * drift
 
     def stored_bytes(self) -> int:
         return super().stored_bytes() + sum(part.nbytes for encoder in self.encoders.values() for part in encoder)
