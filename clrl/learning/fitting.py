@@ -21,3 +21,4 @@ class Fitter:
         # Naming the inputs keeps the gradient out of any other network that the loss passes through.
         torch.autograd.backward(loss, inputs=self.parameters.order)
         self.optimizer.step([0])
+        self.optimizer.after_step()

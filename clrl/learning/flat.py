@@ -7,6 +7,19 @@ import torch
 from torch import Tensor, nn
 
 
+def shaped(part: Tensor, shape: torch.Size) -> Tensor:
+    if len(shape) != 4:
+        return part.view(shape)
+    # Convolutions run faster with the channels innermost.
+    outputs, channels, height, width = shape
+    return part.view(outputs, height, width, channels).permute(0, 3, 1, 2)
+
+
+def flattened(tensor: Tensor) -> Tensor:
+    """The inverse of `shaped`."""
+    return (tensor.permute(0, 2, 3, 1) if tensor.dim() == 4 else tensor).reshape(-1)
+
+
 class FlatParameters:
     """One vector makes penalties read like their equations, and clipping and Adam a few operations."""
 
@@ -29,12 +42,7 @@ class FlatParameters:
 
     def view(self, vector: Tensor, parameter: Tensor) -> Tensor:
         """The part of any flat vector that belongs to `parameter`, in its shape."""
-        part = vector[self._spans[parameter]]
-        if parameter.dim() != 4:
-            return part.view(parameter.shape)
-        # Convolutions run faster with the channels innermost.
-        outputs, channels, height, width = parameter.shape
-        return part.view(outputs, height, width, channels).permute(0, 3, 1, 2)
+        return shaped(vector[self._spans[parameter]], parameter.shape)
 
     def indices(self, parameter: Tensor) -> Tensor:
         """Where each entry of `parameter` lies in a flat vector, in the parameter's shape."""

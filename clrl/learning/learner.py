@@ -1,15 +1,16 @@
 """The one place where the agent's network is updated."""
 
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import replace
-from typing import Any, NoReturn
+from typing import Any, NoReturn, Protocol
 
 import numpy as np
 import torch
 from torch import Tensor
 
 from clrl.common.state import State
-from clrl.learning.clip import Clip
+from clrl.learning.blocks import BlockIndex
+from clrl.learning.clip import clip_norm
 from clrl.learning.costs import TRAINING_PASSES, Costs
 from clrl.learning.method import Edit, Method, Step, Visit
 from clrl.learning.metrics import UpdateMetrics
@@ -29,6 +30,13 @@ ReplayLoss = Callable[[Any, Outputs], Tensor]
 
 def _not_offered(*_: object) -> NoReturn:
     raise NotImplementedError("this learner does not offer that; a method declares what it calls in `needs`")
+
+
+class Compiled(Protocol):
+    def takes(self, objectives: Sequence[Objective]) -> bool: ...
+
+    def __call__(self, objective: Objective) -> None:
+        """Everything from the losses to the optimizer's step."""
 
 
 class Learner(Model):
@@ -54,21 +62,24 @@ class Learner(Model):
         self._spans = [slice(span(block[0]).start, span(block[-1]).stop) for block in self.blocks.values()]
         self._unfrozen = 1 - self.parameters.mask(frozen.values()) if frozen else None
         self._has_modes = has_modes(network)
-        self._clip = Clip(self.parameters.gradient, settings.max_grad_norm, self._is_direct_on_cpu)
+        self._index = BlockIndex(self.blocks, self._spans, blueprint.n_tasks)
+        self._max_grad_norm = settings.max_grad_norm
+        self._unclipped: Tensor | None = None
         self.optimizer = self._build_optimizer(settings)
         self.methods: dict[str, Method] = {}
         self.name = ""
         """Tells an agent's further learners, such as SAC's `critic`, from the one that acts."""
         self._sharing_resets: list[Model] = []
         self.metrics = UpdateMetrics()
-        self.updates = 0
+        self.updates = self.visits = 0
         self.costs = Costs(self._forward_operations(0))
         self.trained_tasks: set[int] = set()
-        self._step = Step()
+        self.step = Step()
+        """The update in progress, or else the last."""
         self._step_mobility: Tensor | None = None
         self._before = self.parameters.values
         self._reads_step = False
-        self._selections: dict[frozenset[int], tuple[list[int], list[slice]]] = {}
+        self.compiled: Compiled | None = None
 
     def _build_optimizer(self, settings: OptimizerSettings) -> Optimizer:
         if FusedOptimizer.fits(settings):
@@ -92,9 +103,10 @@ class Learner(Model):
 
     def exempt_from_clip(self, parameters: Iterable[Tensor]) -> None:
         """For gradients that are magnified on purpose, and would otherwise shrink all the others."""
-        self._clip.exempt = self.parameters.mask(parameters).nonzero()[:, 0]
+        self._unclipped = self.parameters.mask(parameters).nonzero()[:, 0]
 
     def start_visit(self, visit: Visit) -> None:
+        self.visits += 1
         # A network that grows costs more on a later task.
         self.costs.forward = self._forward_operations(visit.task)
         for method in self.methods.values():
@@ -119,19 +131,19 @@ class Learner(Model):
     @property
     def batch_tasks(self) -> set[int]:
         """The tasks of the agent's own batch, in the update in progress."""
-        return {task for task, _ in self._step.predictions}
+        return {task for task, _ in self.step.predictions}
 
     @property
     def batch_rows(self) -> int:
         """How many states the agent's own batch holds, in the update in progress."""
-        return sum(len(next(iter(prediction.outputs.values())).raw) for _, prediction in self._step.predictions)
+        return sum(len(next(iter(prediction.outputs.values())).raw) for _, prediction in self.step.predictions)
 
     def predict(
         self, observations: Tensor, task: int, forward: Callable[[Tensor, int], Prediction] | None = None
     ) -> Prediction:
         """Predict with gradients, inside a method's `loss`. This update may then move that task's head."""
         prediction = (forward or self.network)(observations, task)
-        self._step.rehearsed.append((task, prediction))
+        self.step.rehearsed.append((task, prediction))
         self.costs.add_passes(len(observations), TRAINING_PASSES)
         return prediction
 
@@ -162,34 +174,56 @@ class Learner(Model):
         """One step down the sum of the losses. Say `reads_weights` if one uses more than its outputs."""
         for method in self.methods.values():
             objectives = [method.revise(objective) for objective in objectives]
-        self.parameters.gradient.zero_()
-        blocks = self.complete_gradient([(each.task, self._backward(each, reads_weights)) for each in objectives])
-        self.optimizer.step(blocks)
+        if self.compiled is not None and self.compiled.takes(objectives):
+            self._begin_step([objectives[0].task])
+            self.compiled(objectives[0])
+        else:
+            self.parameters.gradient.zero_()
+            predictions = [(each.task, self._backward(each, reads_weights)) for each in objectives]
+            self.optimizer.step(self.complete_gradient(predictions))
+        self.optimizer.after_step()
         self.finish_step()
 
-    def complete_gradient(self, predictions: list[tuple[int, Prediction]]) -> list[int]:
-        """Given the objective's gradient, add the methods' parts, mask and clip. Returns the blocks to step."""
-        step = self._step = Step(predictions)
-        gradient = self.parameters.gradient
-        self.trained_tasks.update(task for task, _ in predictions)
-        if self._reads_step:
-            step.task_gradient = gradient.clone()
-        self._add_methods(gradient)
-        blocks, idle = self._select(frozenset(task for task, _ in (*predictions, *step.rehearsed)))
-        if self.methods:
-            for span in idle:
-                gradient[span] = 0
-        mobility = self._step_mobility = self.mobility()
-        if mobility is not None:
-            gradient.mul_(mobility.sign())
-        self.metrics.record("train/gradient_norm", self._clip())
-        if self._reads_step or mobility is not None:
+    def _begin_step(self, tasks: Iterable[int]) -> None:
+        self.trained_tasks.update(tasks)
+        for method in self.methods.values():
+            method.draw()
+        self._step_mobility = self.mobility()
+        if self._reads_step or self._step_mobility is not None:
             self._before = self.parameters.values.clone()
+
+    def complete_gradient(self, predictions: list[tuple[int, Prediction]]) -> list[int]:
+        """Given the objectives' gradient, add the methods' parts, mask and clip. Returns the blocks to step."""
+        gradient = self.parameters.gradient
+        self.step = Step(predictions, task_gradient=gradient.clone() if self._reads_step else None)
+        self._begin_step(task for task, _ in predictions)
+        for loss in self.method_losses():
+            loss.backward()
+        return self.shape_gradient(gradient)
+
+    def method_losses(self) -> Iterator[Tensor]:
+        for name, method in self.methods.items():
+            if (loss := method.loss()) is not None:
+                self.metrics.record(f"loss/{name}", loss)
+                yield loss
+
+    def shape_gradient(self, gradient: Tensor) -> list[int]:
+        """Penalise, project, mask and clip, in place. Returns the blocks to step."""
+        for method in self.methods.values():
+            method.penalize(gradient)
+        for method in self.methods.values():
+            method.project(gradient)
+        blocks = self._index.used([task for task, _ in (*self.step.predictions, *self.step.rehearsed)])
+        for span in self._index.idle_spans(blocks) if self.methods else ():
+            gradient[span] = 0
+        if self._step_mobility is not None:
+            gradient.mul_(self._step_mobility.sign())
+        self.metrics.record("train/gradient_norm", clip_norm(gradient, self._max_grad_norm, self._unclipped))
         return blocks
 
     def finish_step(self) -> None:
         """Once the optimizer has stepped: hold back frozen weights, then make the methods' edits."""
-        step, values = self._step, self.parameters.values
+        step, values = self.step, self.parameters.values
         if self._step_mobility is not None:
             # Momentum and weight decay move a weight that has no gradient, so the step itself is scaled.
             torch.lerp(self._before, values, self._step_mobility, out=values)
@@ -227,11 +261,11 @@ class Learner(Model):
         self.costs.add_passes(observations.shape[0], TRAINING_PASSES)
         if self._direct is not None and self._direct.applies() and not reads_weights:
             return self._direct.differentiate(observations, task, objective.loss)
-        prediction = self._training_pass(objective)
+        prediction = self.training_pass(objective)
         objective.loss(prediction.outputs).backward()
         return prediction
 
-    def _training_pass(self, objective: Objective) -> Prediction:
+    def training_pass(self, objective: Objective) -> Prediction:
         """The only pass in training mode, so nothing else moves a BatchNorm's statistics or meets dropout."""
         runs = (objective.length,) if objective.length > 1 else ()
         if not self._has_modes or len(objective.observations) < 2:
@@ -239,39 +273,12 @@ class Learner(Model):
         with training_mode(self.network, self.frozen):
             return self.network(objective.observations, objective.task, *runs)
 
-    def _add_methods(self, gradient: Tensor) -> None:
-        for name, method in self.methods.items():
-            method.draw()
-            if (loss := method.loss()) is not None:
-                loss.backward()
-                self.metrics.record(f"loss/{name}", loss)
-        for method in self.methods.values():
-            method.penalize(gradient)
-        for method in self.methods.values():
-            method.project(gradient)
-
     def mobility(self) -> Tensor | None:
         product = self._unfrozen
         for method in self.methods.values():
             if (mobility := method.mobility()) is not None:
                 product = mobility if product is None else product * mobility
         return product
-
-    def _select(self, tasks: frozenset[int]) -> tuple[list[int], list[slice]]:
-        """The blocks that these tasks train, and the spans of the rest, with neighbours joined."""
-        if tasks not in self._selections:
-            if len(self._selections) > 1000:
-                self._selections.clear()
-            used: list[int] = []
-            idle: list[slice] = []
-            for number, (owners, span) in enumerate(zip(self.blocks, self._spans, strict=True)):
-                if owners & tasks:
-                    used.append(number)
-                else:
-                    joins = idle and idle[-1].stop == span.start
-                    idle.append(slice(idle.pop().start, span.stop) if joins else span)
-            self._selections[tasks] = used, idle
-        return self._selections[tasks]
 
     def state_dict(self) -> State:
         return super().state_dict() | {

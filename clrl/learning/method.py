@@ -149,6 +149,10 @@ class Method(Stateful, Generic[S]):
     def draw(self) -> None:
         """Choose this update's batches, on the host. It never runs inside a compiled graph."""
 
+    def has_fixed_shapes(self) -> bool:
+        """Whether this visit's draws all have the same tasks and shapes. If not, its updates run eagerly."""
+        return True
+
     def loss(self) -> Tensor | None:
         """A scalar to add to the objective. Run the network through `learner.predict`."""
         return None

@@ -24,6 +24,11 @@ class UpdateMetrics:
         self._values.append(value)
         self.latest[name] = value
 
+    def record_all(self, figures: dict[str, Tensor]) -> None:
+        self._names += figures
+        self._values += figures.values()
+        self.latest |= figures
+
     def add(self, name: str, value: float) -> None:
         total = self._totals.setdefault(name, [0.0, 0])
         total[0] += value

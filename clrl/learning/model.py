@@ -1,7 +1,6 @@
 """A network on its device, ready to predict."""
 
 import copy
-from collections import defaultdict
 
 import numpy as np
 import torch
@@ -10,6 +9,7 @@ from torch import Tensor
 from clrl.common.state import State
 from clrl.data.batch import Batch
 from clrl.data.experience import Experience
+from clrl.learning.blocks import blocks_of
 from clrl.learning.flat import FlatParameters
 from clrl.nets.blueprint import Blueprint
 from clrl.nets.direct import DirectPass
@@ -24,13 +24,11 @@ class Model:
     def __init__(self, network: Network, blueprint: Blueprint, device: torch.device, trained: bool = False) -> None:
         self.network, self.blueprint, self.device = network.to(device).eval(), blueprint, device
         obey_masks(network, blueprint)
-        self.blocks = _blocks(network, blueprint.n_tasks)
+        self.blocks = blocks_of(network, blueprint.n_tasks)
         """The parameters, grouped by the set of tasks that train them. Each group is contiguous."""
         self.parameters = FlatParameters(network, (p for block in self.blocks.values() for p in block), trained)
         self._direct = DirectPass(network) if DirectPass.fits(network) else None
         self._on_cpu = device.type == "cpu"
-        self._is_direct_on_cpu = self._on_cpu and self._direct is not None
-        """Such a network is so quick that the operations around it are worth doing in NumPy."""
 
     def tensor(self, array: np.ndarray) -> Tensor:
         """An array on this model's device, in its own type, so that frames travel as bytes."""
@@ -79,14 +77,3 @@ class Model:
 
     def load_state_dict(self, state: State) -> None:
         self.network.load_state_dict(state["network"])
-
-
-def _blocks(network: Network, n_tasks: int) -> dict[frozenset[int], list[Tensor]]:
-    tasks_of: dict[Tensor, set[int]] = {parameter: set() for parameter in network.parameters()}
-    for task in range(n_tasks):
-        for parameter in network.trainable(task):
-            tasks_of[parameter].add(task)
-    blocks = defaultdict[frozenset[int], list[Tensor]](list)
-    for parameter, tasks in tasks_of.items():
-        blocks[frozenset(tasks)].append(parameter)
-    return dict(blocks)

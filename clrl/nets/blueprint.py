@@ -32,6 +32,8 @@ class NetworkSettings(Settings):
     layer_norm: bool | Literal["dense"] = False
     """Normalise each hidden layer, or each dense one, before its activation."""
     init: Init = "orthogonal"
+    first_fan_in: Count | None = None
+    """Draw the first layer's weights as if it had this many inputs."""
     share_features_extractor: bool | None = None
     """One trunk for actor and critic. By default, for images only."""
     log_std_init: Real = 0.0

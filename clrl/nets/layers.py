@@ -23,15 +23,17 @@ class Initializer:
     shape: tuple[int, ...]
     gain: float
     """Only an orthogonal matrix is scaled by it."""
+    fan_in: int | None = None
+    """In place of the true number of inputs."""
 
     def whole(self, rng: np.random.Generator) -> Tensor:
-        if self.kind != "orthogonal":
+        if self.kind != "orthogonal" or self.fan_in:
             return self.rows(rng, self.shape[0])
         generator = torch.Generator().manual_seed(draw_seed(rng))
         return nn.init.orthogonal_(torch.empty(self.shape), self.gain, generator=generator)
 
     def rows(self, rng: np.random.Generator, count: int) -> Tensor:
-        shape, fan_in = (count, *self.shape[1:]), math.prod(self.shape[1:])
+        shape, fan_in = (count, *self.shape[1:]), self.fan_in or math.prod(self.shape[1:])
         if self.kind == "orthogonal":
             # The entries of a random orthogonal matrix are close to normal, with this spread.
             values = rng.normal(0, self.gain / math.sqrt(max(fan_in, self.shape[0])), shape)
@@ -94,7 +96,8 @@ class Hidden(Affine):
     ) -> None:
         settings, size = blueprint.settings, shape[0]
         peak = blueprint.inputs.peak if reads_observations and not settings.normalize_observations else 1.0
-        super().__init__(Initializer(settings.init, shape, RELU_GAIN), rng, stride, peak)
+        fan_in = settings.first_fan_in if first else None
+        super().__init__(Initializer(settings.init, shape, RELU_GAIN, fan_in), rng, stride, peak)
         self.name, self.activation = name, settings.activation_fn
         self.function = ACTIVATIONS.find(self.activation)()
         gains = settings.task_gains and blueprint.identity != "none"

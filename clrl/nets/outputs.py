@@ -180,11 +180,15 @@ class QValues(Categorical):
             drawn = (counts > (choice * counts[:, -1])[:, None]).argmax(1)
         return np.where(chance < epsilon, drawn, self.mode())
 
+    def typical_gap(self) -> Tensor:
+        """The spread of the legal actions' values, as a mean over the states."""
+        centred = self.raw - self._legal_mean(self.raw)[:, None]
+        return self._legal_mean(centred.square()).sqrt().mean().clamp(min=1e-4)
+
     def divergence(self, teacher: Self, temperature: float = 1.0) -> Tensor:
         # The gaps between actions decide the policy, and are tiny beside the values. Measuring in units of the
         # teacher's typical gap also puts tasks with different rewards on one scale.
-        centred = teacher.raw - teacher._legal_mean(teacher.raw)[:, None]
-        gap = teacher._legal_mean(centred.square()).sqrt().mean().clamp(min=1e-4)
+        gap = teacher.typical_gap()
         return _softened_kl(teacher.raw / gap, self.raw / gap, temperature)
 
 

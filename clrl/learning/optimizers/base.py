@@ -57,6 +57,9 @@ class Optimizer:
     def step(self, blocks: Sequence[int]) -> None:
         raise NotImplementedError
 
+    def after_step(self) -> None:
+        """Upkeep that has no place in a compiled graph."""
+
     def forget(self, indices: Tensor, moments: Moments) -> None:
         """Drop the history of weights that were reset."""
         raise NotImplementedError

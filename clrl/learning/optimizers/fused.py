@@ -5,6 +5,7 @@ from collections.abc import Sequence
 import torch
 import torch.nn.functional as F
 from torch import Tensor
+from torch.optim.adam import adam
 
 from clrl.common.state import State
 from clrl.learning.flat import FlatParameters
@@ -26,33 +27,46 @@ class FusedOptimizer(Optimizer):
         self.mean, self.square = torch.zeros_like(parameters.values), torch.zeros_like(parameters.values)
         self._counts = parameters.values.new_zeros(len(blocks))
         self._steps = 0
-        vectors = (parameters.values, parameters.gradient, self.mean, self.square)
-        self._blocks = [(*(vector[block] for vector in vectors), self._counts[i]) for i, block in enumerate(blocks)]
+        self._spans = blocks
+        self._views = [self._views_of(block, parameters.gradient) for block in range(len(blocks))]
+
+    def _views_of(self, block: int, gradient: Tensor) -> tuple[Tensor, ...]:
+        vectors = (self._parameters.values, gradient, self.mean, self.square)
+        return *(vector[self._spans[block]] for vector in vectors), self._counts[block]
 
     def step(self, blocks: Sequence[int]) -> None:
-        if not blocks:
-            return
+        self._step([self._views[block] for block in blocks], self.learning_rate, fused=True)
+
+    def step_by(self, gradient: Tensor, blocks: Sequence[int], rate: Tensor) -> None:
+        """The same inside a compiled graph, which has its own gradient and does its own fusing."""
+        self._step([self._views_of(block, gradient) for block in blocks], rate, fused=False)
+
+    def _step(self, blocks: list[tuple[Tensor, ...]], rate: float | Tensor, fused: bool) -> None:
         settings = self.settings
-        values, gradients, means, squares, counts = zip(*(self._blocks[block] for block in blocks), strict=True)
         if settings.optimizer == "sgd":
-            for value, gradient in zip(values, gradients, strict=True):
-                value.sub_(gradient.add(value, alpha=settings.weight_decay), alpha=self.learning_rate)
-            return
-        torch._foreach_add_(counts, 1)
-        # The kernel behind torch.optim.Adam(fused=True), whose wrapper takes longer than a small network's step.
-        (torch._fused_adam_ if settings.optimizer == "adam" else torch._fused_adamw_)(
-            *(values, gradients, means, squares, (), counts),
-            lr=self.learning_rate,
-            beta1=settings.betas[0],
-            beta2=settings.betas[1],
-            weight_decay=settings.weight_decay,
-            eps=settings.adam_eps,
-            amsgrad=False,
-            maximize=False,
-        )
+            for value, gradient, *_ in blocks:
+                value.sub_(gradient.add(value, alpha=settings.weight_decay).mul_(rate))
+        elif blocks:
+            values, gradients, means, squares, counts = map(list, zip(*blocks, strict=True))
+            adam(
+                *(values, gradients, means, squares, [], counts),
+                foreach=False,
+                fused=fused,
+                capturable=not fused,
+                decoupled_weight_decay=settings.optimizer == "adamw",
+                lr=rate,
+                beta1=settings.betas[0],
+                beta2=settings.betas[1],
+                weight_decay=settings.weight_decay,
+                eps=settings.adam_eps,
+                amsgrad=False,
+                maximize=False,
+            )
+
+    def after_step(self) -> None:
         self._steps += 1
         if self._steps % _FLUSH_EVERY == 0:
-            for vector in (*values, *means, *squares):
+            for vector in (self._parameters.values, self.mean, self.square):
                 vector.copy_(F.hardshrink(vector, _NEGLIGIBLE))
 
     def forget(self, indices: Tensor, moments: Moments) -> None:
