@@ -138,6 +138,8 @@ class Agent(Stateful, Generic[S]):
         return 0
 
     def start_segment(self, segment: Segment) -> None:
+        if self.learner.compiled is not None:
+            self.learner.compiled.forget()
         if self.settings.resets_optimizer:
             for learner in self.learners:
                 learner.optimizer.reset()

@@ -62,7 +62,7 @@ class CompiledUpdate:
         self._layout = [(names[each], learner.parameters.span(each), each.shape) for each in learner.parameters.order]
         self._rate = torch.zeros((), device=learner.device)
         self._rate_set = 0.0
-        self._graphs: dict[tuple[int, int], Callable[..., Any]] = {}
+        self._graph: Callable[..., Any] | None = None
         self.seconds = 0.0
         """Spent on the first update of each graph, which compiles it or loads it from torch's cache."""
         self.on_compile: Callable[[], None] = lambda: None
@@ -71,6 +71,9 @@ class CompiledUpdate:
         methods = self._learner.methods.values()
         is_full = len(objectives) == 1 and objectives[0].observations.shape[0] == self._rows
         return is_full and all(opts_in(method) and method.has_fixed_shapes() for method in methods)
+
+    def forget(self) -> None:
+        self._graph = None
 
     def __call__(self, objective: Objective) -> None:
         learner = self._learner
@@ -87,21 +90,20 @@ class CompiledUpdate:
         costs.add(rows * costs.forward)
 
     def _run(self, objective: Objective) -> Any:
-        key = objective.task, self._learner.visits
-        if key in self._graphs:
-            return self._graphs[key](self, objective)
+        if self._graph is not None:
+            return self._graph(self, objective)
         self.on_compile()
         started = time.perf_counter()
         # Dynamo gives up on a function after eight graphs, and counts them by its code, so each visit gets a copy.
         own = FunctionType(CompiledUpdate._update.__code__.replace(), globals())
-        self._graphs = {key: torch.compile(own, fullgraph=True, dynamic=False, **self._options)}
-        result = self._graphs[key](self, objective)
+        self._graph = torch.compile(own, fullgraph=True, dynamic=False, **self._options)
+        result = self._graph(self, objective)
         self.seconds += time.perf_counter() - started
         return result
 
     def _update(self, objective: Objective) -> tuple[Step, dict[str, Tensor], int]:
-        learner, seen = self._learner, list[Any]()
-        values = learner.parameters.values
+        learner, values = self._learner, self._learner.parameters.values
+        seen: list[tuple[int, Prediction]] = []
 
         def total(weights: dict[str, Tensor]) -> tuple[Tensor, Any]:
             # Whatever a loss records goes into objects of this graph's own. Longer-lived ones would change its guards.

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import replace
+from operator import is_not
 from typing import Any, NoReturn, Protocol
 
 import numpy as np
@@ -9,6 +10,7 @@ import torch
 from torch import Tensor
 
 from clrl.common.state import State
+from clrl.learning.activity import Activity
 from clrl.learning.blocks import BlockIndex
 from clrl.learning.clip import clip_norm
 from clrl.learning.costs import TRAINING_PASSES, Costs
@@ -34,6 +36,9 @@ def _not_offered(*_: object) -> NoReturn:
 
 class Compiled(Protocol):
     def takes(self, objectives: Sequence[Objective]) -> bool: ...
+
+    def forget(self) -> None:
+        """A visit starts, whose graph may be another."""
 
     def __call__(self, objective: Objective) -> None:
         """Everything from the losses to the optimizer's step."""
@@ -67,11 +72,12 @@ class Learner(Model):
         self._unclipped: Tensor | None = None
         self.optimizer = self._build_optimizer(settings)
         self.methods: dict[str, Method] = {}
+        self.activity = Activity(device)
         self.name = ""
         """Tells an agent's further learners, such as SAC's `critic`, from the one that acts."""
         self._sharing_resets: list[Model] = []
         self.metrics = UpdateMetrics()
-        self.updates = self.visits = 0
+        self.updates = 0
         self.costs = Costs(self._forward_operations(0))
         self.trained_tasks: set[int] = set()
         self.step = Step()
@@ -95,6 +101,13 @@ class Learner(Model):
         # Sums of floats depend on their order, so the order of a config must not reach them.
         self.methods = dict(sorted((self.methods | {name: method}).items()))
         self._reads_step |= method.reads_step
+        self.activity.watch(name)
+
+    @property
+    def acted(self) -> set[str]:
+        """The methods that have changed an update so far."""
+        holding = {name for name, method in self.methods.items() if method.mobility() is not None}
+        return self.activity.seen() | holding | {name for name in self.methods if f"loss/{name}" in self.metrics.latest}
 
     def share_resets(self, target: Model) -> Model:
         """Make each reset in a target network too, which would otherwise go on teaching the unit's old job."""
@@ -106,13 +119,13 @@ class Learner(Model):
         self._unclipped = self.parameters.mask(parameters).nonzero()[:, 0]
 
     def start_visit(self, visit: Visit) -> None:
-        self.visits += 1
         # A network that grows costs more on a later task.
         self.costs.forward = self._forward_operations(visit.task)
         for method in self.methods.values():
             method.task_start(visit)
 
     def end_visit(self, visit: Visit) -> None:
+        self.activity.settle(self.acted)
         for method in self.methods.values():
             method.task_end(visit)
         self.metrics.settle()
@@ -172,8 +185,10 @@ class Learner(Model):
 
     def update(self, objectives: Sequence[Objective], reads_weights: bool = False) -> None:
         """One step down the sum of the losses. Say `reads_weights` if one uses more than its outputs."""
-        for method in self.methods.values():
-            objectives = [method.revise(objective) for objective in objectives]
+        for name, method in self.methods.items():
+            given, objectives = objectives, [method.revise(objective) for objective in objectives]
+            if any(map(is_not, given, objectives)):
+                self.activity.note(name)
         if self.compiled is not None and self.compiled.takes(objectives):
             self._begin_step([objectives[0].task])
             self.compiled(objectives[0])
@@ -209,10 +224,10 @@ class Learner(Model):
 
     def shape_gradient(self, gradient: Tensor) -> list[int]:
         """Penalise, project, mask and clip, in place. Returns the blocks to step."""
-        for method in self.methods.values():
-            method.penalize(gradient)
-        for method in self.methods.values():
-            method.project(gradient)
+        for hook in ("penalize", "project"):
+            for name, method in self.methods.items():
+                if getattr(type(method), hook) is not getattr(Method, hook):
+                    self.activity.run(name, getattr(method, hook), gradient)
         blocks = self._index.used([task for task, _ in (*self.step.predictions, *self.step.rehearsed)])
         for span in self._index.idle_spans(blocks) if self.methods else ():
             gradient[span] = 0
@@ -230,7 +245,11 @@ class Learner(Model):
         if self._reads_step:
             step.change = values - self._before
         self.updates += 1
-        edits = [edit for method in self.methods.values() for edit in method.after_step(step)]
+        edits = []
+        for name, method in self.methods.items():
+            edits += (own := method.after_step(step))
+            if any(len(edit.indices) for edit in own):
+                self.activity.note(name)
         # Resets go last: any other edit was worked out from the weights before them, and would undo them.
         self.apply(sorted(edits, key=lambda edit: edit.is_reset))
 
@@ -285,6 +304,7 @@ class Learner(Model):
             "optimizer": self.optimizer.state_dict(),
             "metrics": self.metrics.state_dict(),
             "updates": self.updates,
+            "acted": sorted(self.acted),
             **self.costs.state_dict(),
             "trained_tasks": sorted(self.trained_tasks),
             "methods": {
@@ -301,4 +321,5 @@ class Learner(Model):
             method.load_state_dict(state["methods"][name]["state"])
             method.rng.bit_generator.state = state["methods"][name]["rng"]
         self.costs.load_state_dict(state)
+        self.activity.settle(state["acted"])
         self.updates, self.trained_tasks = state["updates"], set(state["trained_tasks"])

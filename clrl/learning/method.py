@@ -23,6 +23,10 @@ Need = Literal[
     "boundaries",
     "identity",
     "labels",
+    "whole_visits",
+    "own_network",
+    "own_model",
+    "earlier_tasks",
     "tasks_in_turn",
     "units",
     "fresh_network",
@@ -49,9 +53,11 @@ class Visit:
     is_last: bool
     """Nothing is trained after this visit."""
     is_guess: bool = False
-    """Under task inference, `steps` is only a guess until the visit has ended."""
+    """Under task inference or `until`, `steps` is only a guess until the visit has ended."""
     examples: int | None = None
     """The size of the task's training set, if it is a data set."""
+    is_repeat: bool = False
+    """It was ended before as a run's last, and that run is now continued. Do only what `is_last` left undone."""
 
     def steps_before_last(self, count: int) -> int:
         """Before the visit's last `count` steps, or before its last pass through a data set if that is shorter."""

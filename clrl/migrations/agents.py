@@ -19,6 +19,7 @@ def upgrade_checkpoint(state: State) -> None:
     state["learners"] = [actor, actor.pop("critic")] if "critic" in actor else [actor]
     for learner in state["learners"]:
         learner["metrics"] = learner.pop("ledger")
+        learner["acted"] = list(learner["methods"])
     agent = state["agent"]
     if (algorithm := state["config"]["agent"]["algorithm"]) in ("ppo", "pqn"):
         agent["memories"] = {}
