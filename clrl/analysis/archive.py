@@ -7,16 +7,17 @@ from pathlib import Path
 import numpy as np
 
 from clrl.analysis.anonymizing import without_paths
-from clrl.analysis.gathering import folders_in, gather
+from clrl.analysis.gathering import folders_in, gather, load_as_trained
 from clrl.analysis.untrusted import reading_only
 from clrl.common.errors import ConfigError, RunError
-from clrl.common.yaml_files import dump_yaml
+from clrl.common.yaml_files import dump_yaml, read_yaml
 from clrl.runs.records.curves import is_reported
 from clrl.runs.storage.archives import pack
 from clrl.runs.storage.folder import RunFolder, read_json, replacing
 from clrl.runs.storage.tables import read_table, scores_of
-from clrl.runs.stored_run import Run, load_run
+from clrl.runs.stored_run import Run
 from clrl.studies.folder import RANDOM_RESULTS, StudyFolder
+from clrl.studies.identity import without
 
 
 def write_archive(source: str | Path, out: str | Path) -> Path:
@@ -37,7 +38,7 @@ def write_archive(source: str | Path, out: str | Path) -> Path:
                 if StudyFolder(folder).holds_study():
                     copier.study(StudyFolder(folder), StudyFolder(draft / name))
                 else:
-                    copier.run(load_run(folder), RunFolder(draft / name))
+                    copier.run(load_as_trained(folder, []), RunFolder(draft / name))
             out.parent.mkdir(parents=True, exist_ok=True)
             with replacing(out) as partial:
                 pack(Path(draft), partial)
@@ -53,6 +54,8 @@ class _Copier:
     def study(self, study: StudyFolder, copy: StudyFolder) -> None:
         """Only the runs that the manifest names. Those of earlier configs may lie beside them."""
         self._copy_json(study.manifest, copy.manifest)
+        if study.source.is_file():
+            copy.source.write_text(dump_yaml(without_paths(read_yaml(study.source), self._names)), encoding="utf-8")
         variants = study.read()["variants"]
         trials = [trial for variant in variants for trial in variant["trials"]]
         trials += [trial for variant in variants for each in variant["candidates"] for trial in each["trials"]]
@@ -64,12 +67,15 @@ class _Copier:
                 raise ConfigError(f"{study.manifest}: was not written by clrl: {name!r} is not the name of a run")
             self._copy_json(study.runs / name / RANDOM_RESULTS, copy.runs / name / RANDOM_RESULTS)
             if RunFolder(study.runs / name).holds_run():
-                self.run(load_run(study.runs / name), RunFolder(copy.runs / name), with_scalars=name in reported)
+                self.run(
+                    load_as_trained(study.runs / name, []), RunFolder(copy.runs / name), with_scalars=name in reported
+                )
 
     def run(self, run: Run, copy: RunFolder, with_scalars: bool = True) -> None:
         folder = RunFolder(run.path)
         self._scores(run, copy)
-        self._copy_json(folder.provenance, copy.provenance)
+        starts = [without(start, ["config"]) for start in folder.starts()]
+        self._write_json(copy.provenance, {"format_version": folder.first_format(), "starts": starts})
         copy.config.write_text(dump_yaml(without_paths(run.config, self._names)), encoding="utf-8")
         if with_scalars and len(run.scalars):
             table = read_table(folder.scalars, dtype=str, keep_default_na=False)

@@ -3,6 +3,7 @@
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
+from itertools import count
 from pathlib import Path
 from typing import Any, TypeVar
 
@@ -10,7 +11,7 @@ import numpy as np
 
 from clrl.analysis import measures
 from clrl.analysis.gathering import Gathered, Trial, Variant
-from clrl.analysis.measures import Visit
+from clrl.analysis.measures import VisitCurve
 from clrl.analysis.scales import common_scale
 from clrl.analysis.statistics import Estimate, estimate, probability_of_improvement
 from clrl.common.errors import ConfigError, unknown
@@ -24,7 +25,7 @@ from clrl.runs.storage.results import Results
 from clrl.runs.stored_run import Run
 from clrl.studies.config import Statistic
 from clrl.studies.identity import digest, experiment_of, problem_of, without
-from clrl.studies.naming import describe, differences, distinct, listing
+from clrl.studies.naming import describe, differences, distinct, flattened, listing
 
 T = TypeVar("T")
 _REFERENCE_NAMES = {"scratch": "from scratch", "joint": "joint", "random": "random"}
@@ -37,6 +38,13 @@ class Row:
     name: str
     variant: Variant | None
     metrics: dict[int, Metrics] = field(default_factory=dict)
+    by_task: dict[str, list[np.ndarray]] = field(default_factory=dict)
+    """For a metric that is a mean of the tasks' scores, each seed's scores."""
+    baseline: "Row | None" = None
+
+    def add_scores(self, metric: str, scores: np.ndarray, results: Results) -> None:
+        if np.isfinite(trained := scores[sorted(results.last_rows)]).all():
+            self.by_task.setdefault(metric, []).append(trained)
 
     @property
     def names(self) -> list[str]:
@@ -55,7 +63,7 @@ class Comparison:
         # References are shared, so each run is read once.
         self.evaluations = _by_path(read_evaluations)
         self.training = _by_path(read_training)
-        self.visits: dict[Trial, list[Visit]] = {
+        self.visits: dict[Trial, list[VisitCurve]] = {
             trial: measures.visits_of(trial, self.scale, self.evaluations)
             for variant in variants
             for trial in variant.finished
@@ -65,7 +73,6 @@ class Comparison:
         self.beta = min(counts, default=1) - 1
         """The most evaluations after its start that every task of every run has."""
         self.rows = [self._variant_row(variant) for variant in variants]
-        self.baseline_row = self.rows[variants.index(self.baseline)]
         self._compare_with_baseline()
         self.references = self._reference_rows()
 
@@ -125,17 +132,25 @@ class Comparison:
             if metric in MEANS_OF_SCORES:
                 scores = self.score_range(list(self._layout.last_rows))
                 within = Quantity(least=scores.least, most=min(scores.most, within.most))
-            return estimate(row.values(metric), self.statistic, within)
-        if row is self.baseline_row:
+            return estimate(row.by_task.get(metric) or row.values(metric), self.statistic, within)
+        if row.baseline is None:
             return Estimate(None)
-        own = row.values("final_score")
-        return Estimate(probability_of_improvement(own, self.baseline_row.values("final_score")), seeds=len(own))
+        own, other = (each.by_task.get("final_score", []) for each in (row, row.baseline))
+        return Estimate(probability_of_improvement(own, other), seeds=len(own))
+
+    @property
+    def baseline_names(self) -> str:
+        names = list(dict.fromkeys(row.baseline.name for row in self.rows if row.baseline))
+        return f"the nearest of {listing(names)}" if len(names) > 1 else next(iter(names), self.baseline.name)
 
     def _variant_row(self, variant: Variant) -> Row:
         row, ideal = Row(variant.name, variant), "joint" if "joint" in variant.references else "scratch"
         visits = {trial.seed: self.visits[trial] for trial in variant.finished}
         transfers = {} if self.scale.is_raw else measures.pooled_transfers(visits)
         for trial in variant.finished:
+            learned, final = self.scale.scores(trial.results, trial.results.learned_and_final())
+            row.add_scores("learned_score", learned, trial.results)
+            row.add_scores("final_score", final, trial.results)
             row.metrics[trial.seed] = (
                 measures.matrix_metrics(trial, self.scale, ideal)
                 | measures.curve_metrics(visits[trial.seed], self.beta, self.scale)
@@ -147,10 +162,16 @@ class Comparison:
 
     def _compare_with_baseline(self) -> None:
         """Seed by seed, since a seed fixes the physics and the order of the tasks for all variants."""
-        baseline = {seed: metrics["final_score"] for seed, metrics in self.baseline_row.metrics.items()}
-        for row in self.rows:
+        rows = dict(zip(self.variants, self.rows, strict=True))
+        # In a grid over agents the baseline has several rows, and each variant gets the one that is most like it.
+        baselines = [variant for variant in self.variants if variant.is_baseline] or [self.baseline]
+        chosen = {variant: _nearest(variant, baselines) for variant in self.variants if variant not in baselines}
+        for variant, row in rows.items():
+            if variant not in (self.baseline, *chosen.values()):
+                row.baseline = rows[chosen.get(variant, self.baseline)]
             for seed, metrics in row.metrics.items():
-                own, other = metrics["final_score"], None if row is self.baseline_row else baseline.get(seed)
+                other = row.baseline.metrics.get(seed, {}).get("final_score") if row.baseline else None
+                own = metrics["final_score"]
                 metrics["gain_over_baseline"] = None if own is None or other is None else own - other
 
     def _reference_rows(self) -> list[Row]:
@@ -159,23 +180,31 @@ class Comparison:
             shared: dict[str, Row] = {}
             for variant in self.variants:
                 for trial in variant.trials if kind in variant.references else []:
-                    if metrics := self._reference_metrics(trial, kind):
+                    # The ranges are those that the seed's own run measured.
+                    scores = measures.reference_scores(trial, kind, self.scale) if trial.results.returns else None
+                    if scores is not None:
                         row = shared.setdefault(_reference_key(variant.config, kind), Row(variant.name, None))
-                        row.metrics[trial.seed] = metrics
+                        if trial.seed not in row.metrics:
+                            row.metrics[trial.seed] = self._reference_metrics(trial, kind, scores)
+                            row.add_scores("final_score", scores, trial.results)
             for row in shared.values():
                 row.name = f"reference: {name}" + (f", agent of {row.name}" if len(shared) > 1 else "")
             rows += shared.values()
         return rows
 
-    def _reference_metrics(self, trial: Trial, kind: str) -> Metrics | None:
-        # The ranges are those that the seed's own run measured.
-        scores = measures.reference_scores(trial, kind, self.scale) if trial.results.returns else None
-        if scores is None:
-            return None
+    def _reference_metrics(self, trial: Trial, kind: str, scores: np.ndarray) -> Metrics:
         metrics = final_metrics(scores[list(trial.results.last_rows)], self.scale.is_raw)
         runs = trial.scratch.values() if kind == "scratch" else [trial.joint] if kind == "joint" else []
         seconds = [run.record.train_seconds for run in runs if run is not None]
         return metrics | ({"train_seconds": known(np.array(seconds, float).sum())} if seconds else {})
+
+
+def _nearest(variant: Variant, others: list[Variant]) -> Variant:
+    def distance(other: Variant) -> int:
+        mine, theirs = (dict(flattened(each.config)) for each in (variant, other))
+        return len(variant.conflicts(other)) + sum(mine.get(key) != theirs.get(key) for key in mine | theirs)
+
+    return min(others, key=distance)
 
 
 def _reference_key(config: State, kind: str) -> str:
@@ -196,15 +225,21 @@ def _by_path(read: Callable[[Run], T]) -> Callable[[Any], T]:
 
 
 def compare(gathered: Gathered, statistic: Statistic | None = None, baseline: str | None = None) -> list[Comparison]:
-    """A comparison for each sequence. Runs on different sequences are never pooled."""
+    """A comparison for each sequence. Runs on different tasks, or different versions of them, never share one."""
     if baseline is not None:
-        if baseline not in (names := [variant.name for variant in gathered.variants]):
-            raise ConfigError(f"baseline: {unknown('variant', baseline, names)}")
+        # A variant's name stands for all the points of its grid.
+        chosen = [variant for variant in gathered.variants if variant.name == baseline] or [
+            variant for variant in gathered.variants if variant.name.startswith(f"{baseline} (")
+        ]
+        if not chosen:
+            raise ConfigError(f"baseline: {unknown('variant', baseline, [each.name for each in gathered.variants])}")
         for variant in gathered.variants:
-            variant.is_baseline = variant.name == baseline
-    groups: dict[str, list[Variant]] = {}
+            variant.is_baseline = variant in chosen
+    groups: dict[tuple[str, int], list[Variant]] = {}
     for variant in gathered.variants:
-        groups.setdefault(digest(problem_of(variant.config)), []).append(variant)
+        keys = ((digest(problem_of(variant.config)), version) for version in count())
+        key = next(key for key in keys if not any(variant.conflicts(each, True) for each in groups.get(key, [])))
+        groups.setdefault(key, []).append(variant)
     titles = _titles([variants[0].config for variants in groups.values()])
     return [
         Comparison(title, variants, statistic or gathered.statistic)

@@ -2,12 +2,15 @@
 
 import os
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
+from functools import cached_property
 from pathlib import Path
 
 from clrl.common.errors import ConfigError
 from clrl.common.state import State
+from clrl.runs.project import stored_sources, trained_config
 from clrl.runs.records.measures import own_metrics
+from clrl.runs.sources.record import Sources
 from clrl.runs.storage.archives import is_archive, unpacked
 from clrl.runs.storage.folder import RunFolder, read_json
 from clrl.runs.storage.results import Results
@@ -42,6 +45,10 @@ class Trial:
     def results(self) -> Results:
         return _NOT_STARTED if self.run is None else self.run.record
 
+    @cached_property
+    def sources(self) -> Sources:
+        return Sources() if self.run is None else stored_sources(RunFolder(self.run.path), self.run.config)
+
     def own_metric(self, name: str) -> float | None:
         """As tuning reads it."""
         return own_metrics(self.run).get(name) if self.run and self.status == "complete" else None
@@ -65,6 +72,11 @@ class Variant:
     def finished(self) -> list[Trial]:
         return [trial for trial in self.trials if trial.status == "complete"]
 
+    def conflicts(self, other: "Variant", tasks_only: bool = False) -> list[str]:
+        """The user's code and data that both ran with, in different versions."""
+        mine, theirs = ([trial.sources for trial in each.trials if trial.run][:1] for each in (self, other))
+        return mine[0].conflicts(theirs[0], tasks_only) if mine and theirs else []
+
 
 @dataclass
 class Gathered:
@@ -83,7 +95,7 @@ def gather(paths: Sequence[str | Path]) -> Gathered:
     folders = {folder.resolve(): folder for path in paths for folder in folders_in(Path(path)).values()}
     for folder in folders.values():
         if not (study := StudyFolder(folder)).holds_study():
-            loose.append(load_run(folder))
+            loose.append(load_as_trained(folder, gathered.notes))
             continue
         manifest = study.read()
         try:
@@ -93,6 +105,16 @@ def gather(paths: Sequence[str | Path]) -> Gathered:
         gathered.manifests.append(manifest)
     gathered.variants = _merged([*gathered.variants, *_loose_variants(loose)], gathered.notes)
     return gathered
+
+
+def load_as_trained(path: Path, notes: list[str]) -> Run:
+    run, folder = load_run(path), RunFolder(path)
+    if (config := trained_config(folder, run.config)) is run.config:
+        return run
+    notes.append(
+        f"{folder.config} was edited after training. The run is reported with the settings that it really had."
+    )
+    return replace(run, config=config)
 
 
 def folders_in(path: Path) -> dict[Path, Path]:
@@ -162,7 +184,7 @@ class _StudyReader:
             path = self.folder.runs / str(name)
             self._runs[name] = None
             try:
-                self._runs[name] = load_run(path) if RunFolder(path).holds_run() else None
+                self._runs[name] = load_as_trained(path, self.notes) if RunFolder(path).holds_run() else None
             except ConfigError as error:
                 self.notes.append(f"A run is left out: {error}")
         return self._runs[name]
@@ -205,6 +227,7 @@ def _merged(variants: list[Variant], notes: list[str]) -> list[Variant]:
         else:
             earlier.append(variant)
             kept.append(variant)
+    kept = [version for variant in kept for version in _versions(variant, notes)]
     origins: dict[str, set[str]] = {}
     for variant in kept:
         origins.setdefault(variant.name, set()).add(variant.origin)
@@ -213,6 +236,29 @@ def _merged(variants: list[Variant], notes: list[str]) -> list[Variant]:
         variant.name = name
         _drop_repeats(variant, notes)
     return kept
+
+
+def _versions(variant: Variant, notes: list[str]) -> list[Variant]:
+    """Equal settings are not one experiment if the code or the data differed."""
+    groups: list[list[Trial]] = []
+    for trial in sorted(variant.trials, key=lambda trial: trial.run is None):
+        fitting = (group for group in groups if not any(t.run and t.sources.differences(trial.sources) for t in group))
+        if (group := next(fitting if trial.run else iter(groups), None)) is None:
+            groups.append(group := [])
+        group.append(trial)
+    if len(groups) < 2:
+        return [variant]
+    causes = {
+        cause: None
+        for group in groups[1:]
+        for each in groups[0]
+        for cause in each.sources.differences(group[0].sources)
+    }
+    examples = (f"version {number} includes {group[0].run.path.name}" for number, group in enumerate(groups, 1))  # type: ignore[union-attr]
+    notes.append(
+        f"The runs of {variant.name} are not pooled, since they differ in {listing([*causes])}: {listing([*examples])}."
+    )
+    return [replace(variant, name=f"{variant.name} (version {n})", trials=group) for n, group in enumerate(groups, 1)]
 
 
 def _drop_repeats(variant: Variant, notes: list[str]) -> None:

@@ -18,7 +18,9 @@ Reader = Callable[[Run], Evaluations | None]
 
 
 @dataclass(frozen=True)
-class Visit:
+class VisitCurve:
+    """How a task's score went during one visit to it."""
+
     position: int
     """In the sequence, from 1."""
     task: str
@@ -41,7 +43,7 @@ class Visit:
         return references.transfer_against_scratch(self.area, self.scratch_area)
 
 
-def visits_of(trial: Trial, scale: Scale, read: Reader) -> list[Visit]:
+def visits_of(trial: Trial, scale: Scale, read: Reader) -> list[VisitCurve]:
     results, own = trial.results, read(trial.run) if trial.run else None
     order = results.order
     if own is None or len(own.boundaries) <= len(order) or any(len(tasks) > 1 for tasks in order):
@@ -56,7 +58,7 @@ def visits_of(trial: Trial, scale: Scale, read: Reader) -> list[Visit]:
                 # Read at this agent's steps, so that the two areas share their grid and its error.
                 returns = np.interp(curve.steps, fresh.steps, fresh.values)
                 scratch_area = known(references.area_under(curve.steps, scale.scores(results, returns, task)))
-        visits.append(Visit(segment + 1, name, task not in seen, scores, area, scratch_area))
+        visits.append(VisitCurve(segment + 1, name, task not in seen, scores, area, scratch_area))
         seen.add(task)
     return visits
 
@@ -66,7 +68,7 @@ def _mean_of_all(values: list[float | None]) -> float | None:
     return None if not values or None in values else float(np.mean(np.array(values, float)))
 
 
-def curve_metrics(visits: list[Visit], beta: int, scale: Scale) -> Metrics:
+def curve_metrics(visits: list[VisitCurve], beta: int, scale: Scale) -> Metrics:
     firsts = [visit for visit in visits if visit.is_first]
     gains = [None if (gap := visit.plasticity_gap) is None else 0 - gap for visit in firsts]
     return {
@@ -78,7 +80,7 @@ def curve_metrics(visits: list[Visit], beta: int, scale: Scale) -> Metrics:
     }
 
 
-def pooled_transfers(by_seed: dict[int, list[Visit]]) -> dict[int, float]:
+def pooled_transfers(by_seed: dict[int, list[VisitCurve]]) -> dict[int, float]:
     """Of the seeds that have both areas for every task's first visit, or of none if the transfer is undefined."""
     areas = {
         seed: [(v.area, v.scratch_area) for v in sorted(visits, key=lambda visit: visit.task) if v.is_first]

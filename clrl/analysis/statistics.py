@@ -1,8 +1,9 @@
 """Estimates over seeds, with seeded bootstrap intervals."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable
 from dataclasses import dataclass
 from functools import lru_cache
+from typing import Any
 
 import numpy as np
 from scipy import stats
@@ -28,7 +29,7 @@ class Estimate:
 
 
 def centre(values: np.ndarray, statistic: Statistic) -> np.ndarray:
-    """Along the last axis. The interquartile mean drops a whole number of seeds, so below four it is the mean."""
+    """Along the last axis. The interquartile mean drops a whole number of values, so below four it is the mean."""
     return values.mean(-1) if statistic == "mean" else stats.trim_mean(values, 0.25, axis=-1)
 
 
@@ -53,17 +54,23 @@ def _interval(value: np.ndarray, resampled: np.ndarray, seeds: int) -> np.ndarra
     return value + _widening(seeds) * (np.array([ordered[..., cut], ordered[..., -1 - cut]]) - value)
 
 
-def estimate(values: Iterable[float | None], statistic: Statistic = "mean", within: Quantity = UNBOUNDED) -> Estimate:
-    """Of the values that are defined. They are sorted, so that the order of the runs changes nothing."""
-    known = np.sort([float(value) for value in values if value is not None and np.isfinite(value)])
+def estimate(values: Iterable[Any], statistic: Statistic = "mean", within: Quantity = UNBOUNDED) -> Estimate:
+    """Each seed gives a number, or one for each task. Agarwal et al. 2021 take the statistic over runs and tasks.
+
+    Whole runs are resampled, since one agent played all of a run's tasks. Those with an undefined value are left out,
+    and the rest are sorted, so that their order changes nothing.
+    """
+    rows = (np.array(value, float, ndmin=1) for value in values)
+    known = np.array(sorted(row.tolist() for row in rows if np.isfinite(row).all()))
     if not len(known):
         return Estimate(None)
-    value = centre(known, statistic)
+    known = known.mean(1, keepdims=True) if statistic == "mean" else known
+    value = centre(known.ravel(), statistic)
     if len(known) < FEWEST_SEEDS:
         return Estimate(float(value), seeds=len(known))
-    low, high = _interval(value, centre(known[_draws(len(known))], statistic), len(known)).clip(
-        within.least, within.most
-    )
+    batches = np.array_split(_draws(len(known)), 1 + known.size // 1000)
+    resampled = np.concatenate([centre(known[draws].reshape(len(draws), -1), statistic) for draws in batches])
+    low, high = _interval(value, resampled, len(known)).clip(within.least, within.most)
     return Estimate(float(value), float(min(low, value)), float(max(high, value)), len(known))
 
 
@@ -79,8 +86,11 @@ def band(curves: np.ndarray, within: Quantity = UNBOUNDED) -> np.ndarray | None:
     return _interval(curves.mean(0), curves.T @ _weights(len(curves)).T, len(curves)).clip(within.least, within.most)
 
 
-def probability_of_improvement(values: Sequence[float], baseline: Sequence[float]) -> float | None:
-    """Agarwal et al. 2021: the share of all pairs of runs in which the baseline's is lower. A tie counts half."""
+def probability_of_improvement(values: Any, baseline: Any) -> float | None:
+    """Agarwal et al. 2021: the share of all pairs of runs in which the baseline's is lower, averaged over the tasks.
+
+    Both have a row for each run and a column for each task. A tie counts half.
+    """
     if min(len(values), len(baseline)) < FEWEST_SEEDS:
         return None
-    return float((np.sign(np.subtract.outer(values, baseline)).mean() + 1) / 2)
+    return float((np.sign(np.array(values)[:, None] - np.array(baseline)).mean() + 1) / 2)

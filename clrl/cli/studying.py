@@ -122,6 +122,8 @@ def _executor(name: str, plan: "Plan", workers: int | None, job_bytes: int) -> "
 
 def _print_plan(plan: "Plan") -> None:
     plan.choose()
+    for line in plan.news():
+        print(printable(line))
     jobs = [*plan.tuning_jobs(), *plan.reporting_jobs()]
     statuses = [job.status() for job in jobs]
     rows = ((job.label, status, job.name) for job, status in zip(jobs, statuses, strict=True))

@@ -3,11 +3,12 @@
 import copy
 from collections.abc import Mapping
 from dataclasses import dataclass
-from importlib.metadata import EntryPoint, entry_points
+from importlib.metadata import EntryPoint
 from pathlib import Path
 from typing import Any, Literal
 
 from clrl.common.errors import ConfigError, unknown
+from clrl.common.registry import plugins
 from clrl.common.settings import Settings, merged
 from clrl.common.yaml_files import read_yaml
 
@@ -59,7 +60,7 @@ def catalogue(kind: Kind) -> dict[str, Any]:
     if kind == "configs":
         found |= shipped_experiments()
     if kind == "envs":
-        found |= {point.name: point for point in entry_points(group="clrl.sequences")} | _registered_sequences
+        found |= {point.name: point for point in plugins("clrl.sequences")} | _registered_sequences
     return found | _files(Path.cwd() / kind)
 
 

@@ -1,14 +1,28 @@
 """Parts by name: clrl's own, registered ones, those of installed packages, and any `module:Class`."""
 
 import pkgutil
+import sys
 from collections.abc import Mapping
-from importlib.metadata import entry_points
+from functools import cache
+from importlib.metadata import EntryPoints, entry_points
 from typing import Any, Generic, TypeVar
 
 from clrl.common.errors import ConfigError, unknown
 from clrl.common.imports import import_module
 
 T = TypeVar("T")
+
+
+def plugins(group: str) -> EntryPoints:
+    return _plugins(tuple(sys.path)).select(group=group)
+
+
+@cache
+def _plugins(_search_path: tuple[str, ...]) -> EntryPoints:
+    """Looking them up reads a file of every installed package."""
+    installed = entry_points()
+    groups = (group for group in installed.groups if group.startswith("clrl."))
+    return EntryPoints(point for group in groups for point in installed.select(group=group))
 
 
 class Registry(Generic[T]):
@@ -28,10 +42,13 @@ class Registry(Generic[T]):
             raise ConfigError(f"the {self._noun}'s name may only hold letters, digits and underscores, not {name!r}")
         self.registered[name] = self._checked(name, part)
 
+    def users_names(self) -> set[str]:
+        return {*self.registered, *plugins(self._group).names}
+
     def summaries(self) -> dict[str, str]:
         return (
             {name: summary for name, (_, summary) in self.built_in.items()}
-            | {point.name: f"From {point.value}" for point in entry_points(group=self._group)}
+            | {point.name: f"From {point.value}" for point in plugins(self._group)}
             | {name: (part.__doc__ or "").strip().split("\n")[0] for name, part in self.registered.items()}
         )
 
@@ -40,7 +57,7 @@ class Registry(Generic[T]):
             return self.registered[name]
         if ":" in name:
             return self._checked(name, self._imported(name))
-        for point in entry_points(group=self._group, name=name):
+        for point in plugins(self._group).select(name=name):
             try:
                 return self._checked(name, point.load())
             except (ImportError, AttributeError) as error:

@@ -1,6 +1,5 @@
 """The CLEVA-Compass (Mundt et al. 2022) of a variant, from what its methods declare and what the report measures."""
 
-from importlib.metadata import entry_points
 from typing import Any
 
 import numpy as np
@@ -10,6 +9,7 @@ from matplotlib.patches import Wedge
 
 from clrl.analysis.comparison import Row
 from clrl.common.errors import ConfigError
+from clrl.common.registry import plugins
 from clrl.common.state import State
 from clrl.methods.registry import METHODS, find_method
 from clrl.report.escaping import latex
@@ -43,7 +43,7 @@ _TOOL_COLOURS = dict(zip(COLOURS, ("blue", "brown", "green", "magenta", "orange"
 
 def loaded_methods(config: State) -> dict[str, Any]:
     """A config's methods, with None for each that could only be known by importing someone's code."""
-    safe = METHODS.summaries().keys() - {point.name for point in entry_points(group="clrl.methods")}
+    safe = METHODS.summaries().keys() - plugins("clrl.methods").names
     return {name: find_method(name) if name in safe else None for name in config.get("methods") or ()}
 
 

@@ -1,8 +1,10 @@
 """What a reader must know before quoting a comparison's numbers."""
 
 from collections import Counter
+from itertools import combinations
 
 from clrl.analysis.comparison import Comparison
+from clrl.analysis.gathering import Variant
 from clrl.analysis.statistics import FEWEST_SEEDS
 from clrl.evaluation.metrics import NEEDS
 from clrl.studies.identity import digest, experiment_of
@@ -74,6 +76,8 @@ def _runs(comparison: Comparison) -> list[str]:
     notes += sorted({note for variant in variants for trial in variant.trials if (note := trial.results.measure_note)})
     if len({digest(experiment_of(variant.config).get("evaluation")) for variant in variants}) > 1:
         notes.append("The variants' evaluation settings differ, which affects their scores and their curves' areas.")
+    if edited := sorted({key for pair in combinations(variants, 2) for key in Variant.conflicts(*pair)}):
+        notes.append(f"The variants ran with different versions of {listing(edited)}.")
     sparse = {v.name: reasons for v in variants for trial in v.finished if (reasons := trial.results.null_reasons())}
     if sparse:
         missing = " ".join(

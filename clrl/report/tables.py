@@ -74,9 +74,14 @@ def chosen_columns(comparisons: Sequence[Comparison], keys: Sequence[str]) -> li
 
 
 def how_estimated(comparison: Comparison) -> str:
-    centre = "Means" if comparison.statistic == "mean" else "Interquartile means"
+    is_mean = comparison.statistic == "mean"
+    centre = (
+        "Means over seeds"
+        if is_mean
+        else "Interquartile means over seeds, and for final and learned scores over tasks too"
+    )
     raw = " Scores are raw returns." if comparison.scale.is_raw else ""
-    return f"{centre} over seeds, with 95% bootstrap intervals where there are at least {FEWEST_SEEDS}.{raw}"
+    return f"{centre}, with 95% bootstrap intervals where there are at least {FEWEST_SEEDS}.{raw}"
 
 
 def _metric_table(
@@ -92,19 +97,19 @@ def _metric_table(
 def summary_table(comparison: Comparison, chosen: Sequence[Column] = ()) -> Table:
     caption = (
         "A variant that forgot has a high learned score and high forgetting. One that could no longer learn has a low "
-        "learned score and a positive plasticity gap. P is the chance that a run's final score beats that of a run of "
-        f"{comparison.baseline.name}."
+        "learned score and a positive plasticity gap. P is the chance that a run ends a task above a run of "
+        f"{comparison.baseline_names}."
     )
     if chosen:
         is_relative = any(column.key in ("gain_over_baseline", "probability_of_improvement") for column in chosen)
-        caption = f"The baseline is {comparison.baseline.name}." if is_relative else ""
+        caption = f"The baseline is {comparison.baseline_names}." if is_relative else ""
     rows = [*comparison.rows, *comparison.references]
     return _metric_table(comparison, "summary", "Summary", caption, chosen or _SUMMARY, rows)
 
 
 def detail_tables(comparison: Comparison) -> list[Table]:
     retention = (
-        f"The gain is the final score minus that of {comparison.baseline.name} with the same seed. Ω base and Ω all "
+        f"The gain is the final score minus that of {comparison.baseline_names} with the same seed. Ω base and Ω all "
         "are relative to the joint reference, or to the from-scratch one in a study without it."
     )
     learning = (

@@ -77,7 +77,7 @@ def _report(gathered: Gathered, comparisons: list[Comparison], sections: list[Se
     notes = list(gathered.notes)
     if len(sections) > 1:
         notes.append(
-            f"These runs played {len(sections)} sequences that differ in their tasks, budgets or score ranges. "
+            f"These runs played {len(sections)} sequences that differ in their tasks, data, budgets or ranges. "
             "Each has its own tables and figures, and their numbers are not comparable."
         )
     metrics = Study(comparisons).metrics

@@ -1,45 +1,85 @@
 """The user's own files that a run depends on: finding them again, and noticing that they have changed."""
 
 import os
-import sys
-import sysconfig
 from contextlib import AbstractContextManager, chdir, nullcontext
+from dataclasses import asdict, replace
 from pathlib import Path
-from types import ModuleType
+
+from pydantic import TypeAdapter
 
 from clrl.common.errors import ConfigError
 from clrl.common.imports import named_module
 from clrl.common.state import State
 from clrl.common.yaml_files import texts_in
-from clrl.config.experiment import ExperimentConfig
+from clrl.config.defaults import with_defaults
+from clrl.config.experiment import MACHINE_KEYS, ExperimentConfig
 from clrl.config.overrides import Overrides
 from clrl.config.resolve import resolve_config, source_name
-from clrl.runs.storage.checksums import checksum
+from clrl.migrations import corrections, upgraded_config
+from clrl.migrations.studies import recorded_config, recorded_sources
+from clrl.runs.sources.record import Sources, sources_of
+from clrl.runs.storage.checksums import weights_checksum
 from clrl.runs.storage.folder import RunFolder
 
-_LIBRARIES = (sysconfig.get_path("stdlib"), f"{Path(__file__).parents[1]}{os.sep}")
+_SOURCES = TypeAdapter(Sources)
 
 
-def project_record(folder: RunFolder) -> State:
-    """For the provenance of a start. Call it once the experiment is built, so that its modules are loaded."""
-    return {"directory": str(Path.cwd()), "folder": str(folder.path.resolve()), "modules": _users_modules()}
+def project_record(folder: RunFolder, config: State | None = None) -> State:
+    """For the provenance of a start, before that is written. The config's modules must be loaded."""
+    places = {"directory": str(Path.cwd()), "folder": str(folder.path.resolve())}
+    if config is None:
+        return places
+    past = stored_sources(folder) if folder.holds_run() else _past(config)
+    sources = replace(sources_of(config), origin=past.origin, corrections=past.corrections)
+    return places | {"config": config, "sources": asdict(sources)}
+
+
+def _past(config: State) -> Sources:
+    if config.get("init_from"):
+        return Sources(origin={"the weights of init_from": weights_checksum(Path(config["init_from"]))})
+    if not config.get("continue_from"):
+        return Sources()
+    parent = stored_sources(RunFolder(config["continue_from"]))
+    own = {f"the earlier run's {key}": each for key, each in parent.digests.items()}
+    return replace(parent, origin=parent.origin | own)
+
+
+def stored_sources(folder: RunFolder, config: State | None = None) -> Sources:
+    """What the run was trained with. Pass its `config` if that has been read already."""
+    try:
+        sources = _SOURCES.validate_python(recorded_sources(folder.starts()))
+    except (ValueError, LookupError, AttributeError):
+        raise ConfigError(f"{folder.provenance}: was not written by clrl") from None
+    own = corrections(config or folder.read_config(), folder.first_format())
+    return replace(sources, corrections=sorted({*sources.corrections, *(f"clrl itself ({each})" for each in own)}))
+
+
+def trained_config(folder: RunFolder, written: State) -> State:
+    """The settings that the run really has. Anyone can edit config.yaml, which says `written`."""
+    if (recorded := recorded_config(folder.starts(), folder.checkpoints)) is None:
+        return written
+    trained = upgraded_config(recorded) | {key: written[key] for key in MACHINE_KEYS if key in written}
+    return written if trained == written or with_defaults(trained) == with_defaults(written) else trained
+
+
+def changed_sources(folder: RunFolder, tasks_only: bool = False) -> list[str]:
+    """What differs now from when the run was trained. Call it inside `in_project`, with the run's modules loaded."""
+    config = trained_config(folder, folder.read_config())
+    return stored_sources(folder, config).changes(sources_of(config), tasks_only)
 
 
 def changed_modules(folder: RunFolder) -> list[str]:
-    """Those that are loaded now, and were different at the run's last start."""
-    before: State = next((start.get("modules", {}) for start in reversed(folder.starts())), {})
-    return sorted(name for name, now in _users_modules().items() if before.get(name, now) != now)
+    with in_project(folder):
+        return changed_sources(folder)
 
 
-def _users_modules() -> dict[str, str]:
-    """The checksum of each loaded module that is not an installed library. The script itself is often edited."""
-    files = {name: vars(each).get("__file__") for name, each in list(sys.modules.items()) if type(each) is ModuleType}
-    return {
-        name: checksum(Path(file))
-        for name, file in files.items()
-        if file and not (name.startswith("__") or file.startswith(_LIBRARIES) or "-packages" in file)
-        if Path(file).is_file()
-    }
+def check_sources(folder: RunFolder, tasks_only: bool = False) -> None:
+    if changed := changed_sources(folder, tasks_only):
+        raise ConfigError(
+            f"{folder.path} was trained with other code or data: {', '.join(changed):.300} changed since. Undo the "
+            "change, or start a new run from these weights with init_from. Data that is drawn anew at each import "
+            "needs a fixed seed."
+        )
 
 
 def in_project(folder: RunFolder) -> AbstractContextManager[None]:

@@ -1,7 +1,10 @@
 """A study as a user writes it: an experiment's config, and the keys that multiply it."""
 
+import copy
+import json
 from collections import Counter
 from collections.abc import Mapping
+from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Annotated, Any, Literal, Self
@@ -9,10 +12,12 @@ from typing import Annotated, Any, Literal, Self
 from pydantic import AfterValidator, BeforeValidator, Field, JsonValue, model_validator
 
 from clrl.common.errors import ConfigError, located, unknown
-from clrl.common.presets import find_preset
+from clrl.common.presets import Preset, find_preset, is_shipped
 from clrl.common.settings import Settings, Whole, parse_integer
+from clrl.common.yaml_files import check_storable, dump_yaml, read_yaml, texts_in
 from clrl.config.experiment import ExperimentConfig
 from clrl.config.overrides import Overrides, parse_overrides
+from clrl.config.resolve import ConfigSource, source_name
 from clrl.evaluation.catalog import AGAINST_OTHER_RUNS, OF_ONE_RUN, USERS_PROBES, Goal, quantity
 
 MAX_RUNS = 10_000
@@ -92,22 +97,46 @@ class StudyConfig:
     overrides: Changes
     """From the command line. They apply to every run, after its variant's changes."""
     beside: Path | None
+    text: str
+    """Its YAML."""
+    arguments: list[str]
+    """Every override, as the command line takes it."""
+    presets: list[str]
+    """The user's other YAML files that it builds on."""
 
 
-def read_study(source: str | Path, overrides: Overrides = ()) -> StudyConfig:
-    preset = find_preset("configs", source)
-    with located(source):
+def read_study(source: ConfigSource, overrides: Overrides = ()) -> StudyConfig:
+    is_file = not isinstance(source, Mapping)
+    preset = (
+        Preset(copy.deepcopy(dict(source)), None) if isinstance(source, Mapping) else find_preset("configs", source)
+    )
+    with located(source_name(source)):
+        check_storable(preset.data)
+        text, changes = dump_yaml(preset.data), parse_overrides(overrides)
         own = {key: value for key, value in preset.data.items() if _is_study_key(key) and value is not None}
         experiment = {key: value for key, value in preset.data.items() if not _is_study_key(key)}
+        arguments = [f"{key}={json.dumps(value, default=str)}" for key, value in changes]
         for_runs = []
-        for key, value in parse_overrides(overrides):
+        for key, value in changes:
             if _is_study_key(key.partition(".")[0]):
                 _override(own, key, value)
             else:
                 for_runs.append((key, value))
         settings = StudySettings.parse(own)
-    beside = preset.path.parent if preset.path else None
-    return StudyConfig(Path(source).stem, settings, experiment, for_runs, beside)
+    name, beside = Path(str(source)).stem if is_file else "study", preset.path.parent if preset.path else None
+    presets = _presets_in([preset.data, [value for _, value in changes]], beside or Path(), {})
+    return StudyConfig(name, settings, experiment, for_runs, beside, text, arguments, list(presets.values()))
+
+
+def _presets_in(data: object, beside: Path, found: dict[Path, str]) -> dict[Path, str]:
+    for text in (text for text in texts_in(data) if len(text) < 200 and text.isprintable()):
+        places = [beside / text, Path(text), *(Path(kind, f"{text}.yaml") for kind in ("envs", "agents", "configs"))]
+        path = next((each.resolve() for each in places if each.suffix in (".yaml", ".yml") and each.is_file()), None)
+        if path and path not in found and not is_shipped(path):
+            found[path] = path.name
+            with suppress(ConfigError):
+                _presets_in(read_yaml(path), path.parent, found)
+    return found
 
 
 def _is_study_key(key: str) -> bool:

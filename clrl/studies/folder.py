@@ -23,6 +23,8 @@ class StudyFolder:
     def __init__(self, path: str | Path) -> None:
         self.path = Path(path).expanduser()
         self.manifest = self.path / "study.json"
+        self.source = self.path / "source.yaml"
+        """The study's own file, as of the last call."""
         self.runs = self.path / "runs"
         self.logs = self.path / "logs"
         self.shared = self.path / "shared"

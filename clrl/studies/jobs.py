@@ -4,7 +4,7 @@ import logging
 import os
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager, suppress
-from dataclasses import dataclass
+from dataclasses import asdict, dataclass, field
 from pathlib import Path
 
 from filelock import FileLock
@@ -19,10 +19,13 @@ from clrl.evaluation.episodes import play_episodes, random_policy
 from clrl.evaluation.scoreboard import mean_and_error
 from clrl.migrations import FORMAT_VERSION
 from clrl.runs import api
+from clrl.runs.sources.record import Sources, sources_of
 from clrl.runs.start.branching import beginning_of, train_beginning
 from clrl.runs.storage.folder import RunFolder, write_json, write_text
 from clrl.studies.folder import RANDOM_RESULTS, StudyFolder
 from clrl.studies.identity import digest, essence
+from clrl.studies.naming import listing
+from clrl.studies.registrations import restore_registrations
 from clrl.tasks.config import SequenceConfig
 from clrl.tasks.sequence import Sequence
 
@@ -38,6 +41,11 @@ class Job:
     name: str
     """Of its folder among the study's runs."""
     working_directory: Path
+    sources: Sources
+    changes: list[str] = field(default_factory=list, kw_only=True)
+    """Why it takes the place of a stored run with the same settings."""
+    registrations: bytes = field(default=b"", kw_only=True)
+    """What a script has registered, which the job's own process would lack."""
 
     @property
     def path(self) -> Path:
@@ -83,14 +91,20 @@ def beginnings(jobs: Iterable[Job]) -> list[Beginning]:
     groups: dict[str, list[Job]] = {}
     for job in jobs:
         if job.config.get("shared_visits") and job.status() == "pending":
-            groups.setdefault(digest(essence(beginning_of(job.config))), []).append(job)
+            groups.setdefault(_beginning_key(job), []).append(job)
     found = []
     for first, *others in groups.values():
         seed, branches = first.config["seed"], (first, *others)
         name = f"beginning-seed{seed}-{digest(sorted(branch.name for branch in branches))}"
         label, config = f"the beginning of {len(branches)} runs, seed {seed}", beginning_of(first.config)
-        found += [Beginning(label, config, first.study, name, first.working_directory, branches)] if others else []
+        place = first.study, name, first.working_directory
+        found += [Beginning(label, config, *place, first.sources, branches)] if others else []
     return found
+
+
+def _beginning_key(job: Job) -> str:
+    config = beginning_of(job.config)
+    return digest([essence(config), sources_of(config).digests])
 
 
 def run_job(job: Job) -> str | None:
@@ -104,6 +118,8 @@ def run_job(job: Job) -> str | None:
     with FileLock(job.log.with_suffix(".lock")), _logged(job.log):
         try:
             if job.status() != "complete":
+                for each in job.branches if isinstance(job, Beginning) else [job]:
+                    _load_sources(each)
                 (_train if job.trains else _play_randomly)(job)
         except Exception as error:
             _log.exception("%s failed", job.label)
@@ -111,10 +127,19 @@ def run_job(job: Job) -> str | None:
     return None
 
 
+def _load_sources(job: Job) -> None:
+    restore_registrations(job.registrations)
+    import_modules(job.config)
+    if changed := job.sources.changes(sources_of(job.config)):
+        raise RunError(
+            f"{listing(changed)} changed after the study had started. Call the study again, in a notebook after "
+            "reloading any edited module. Data that is drawn anew at each import needs a fixed seed."
+        )
+
+
 def _train(job: Job) -> None:
     folder = RunFolder(job.path)
     if isinstance(job, Beginning):
-        import_modules(job.config | {"imports": [each for branch in job.branches for each in branch.config["imports"]]})
         train_beginning(job.config, job.path, {branch.path: branch.config for branch in job.branches})
         return
     if not folder.holds_run():
@@ -129,13 +154,13 @@ def _train(job: Job) -> None:
 
 def _play_randomly(job: Job) -> None:
     config, settings = job.config, job.config["evaluation"]
-    import_modules(config)
     tasks = Sequence(SequenceConfig.parse(config["sequence"], "sequence"), config["seed"]).tasks
     episodes, cap = max(settings["episodes"], _FEWEST_RANDOM_EPISODES), settings["max_episode_steps"]
     with EnvPool(1, config["env_timeout"]) as pool:
         played = [play_episodes(task, random_policy(task), episodes, config["seed"], cap, pool) for task in tasks]
     means, errors = zip(*map(mean_and_error, played), strict=True)
-    results = {"tasks": [task.name for task in tasks], "returns": means, "standard_errors": errors}
+    results: State = {"tasks": [task.name for task in tasks], "returns": means, "standard_errors": errors}
+    results["sources"] = asdict(job.sources)
     job.path.mkdir(exist_ok=True)
     write_json(job.path / RANDOM_RESULTS, {"format_version": FORMAT_VERSION, "seed": config["seed"]} | results)
 

@@ -1,6 +1,6 @@
 """Which jobs a study needs, where each is kept, and the manifest that says so."""
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from pathlib import Path
 
 import numpy as np
@@ -8,13 +8,15 @@ import numpy as np
 from clrl.common.state import State
 from clrl.evaluation.catalog import quantity
 from clrl.runs.records.measures import own_metrics
+from clrl.runs.sources.record import Sources, sources_of
 from clrl.runs.stored_run import load_run
 from clrl.studies.config import StudyConfig
 from clrl.studies.folder import StudyFolder
-from clrl.studies.identity import digest, essence
+from clrl.studies.identity import digest, essence, placeless, without
 from clrl.studies.jobs import Job
-from clrl.studies.naming import describe
+from clrl.studies.naming import describe, flattened, listing
 from clrl.studies.references import joint_config, random_config, scratch_configs
+from clrl.studies.registrations import registrations_of
 from clrl.studies.run_names import RunNames
 from clrl.studies.variants import Candidate, Cell
 
@@ -27,14 +29,32 @@ class Plan:
         self.choices: dict[str, Candidate] = {cell.name: cell.candidates[0] for cell in cells if not cell.is_tuned}
         self._names = RunNames(folder)
         self._jobs: dict[str, Job] = {}
+        self._sources: dict[str, tuple[Sources, bytes]] = {}
 
     def _job(self, label: str, config: State) -> Job:
-        if (key := digest(essence(config))) not in self._jobs:
-            name = self._names.name(label, config)
-            self._jobs[key] = Job(
-                f"{label}, seed {config['seed']}", config, self.folder.path.resolve(), name, Path.cwd()
-            )
+        """The code is read once, so that an edit while the study runs does not change which jobs it has."""
+        if (experiment := digest(without(config, ["seed"]))) not in self._sources:
+            self._sources[experiment] = sources_of(config), registrations_of(config)
+        sources, registrations = self._sources[experiment]
+        if (key := digest([essence(config), sources.digests])) not in self._jobs:
+            name, changes = self._names.name(label, config, sources)
+            label, place = f"{label}, seed {config['seed']}", (self.folder.path.resolve(), name, Path.cwd())
+            self._jobs[key] = Job(label, config, *place, sources, changes=changes, registrations=registrations)
         return self._jobs[key]
+
+    def news(self) -> Iterator[str]:
+        """Why runs that the folder held for the last call do not serve this one."""
+        by_cause: dict[str, list[str]] = {}
+        for job in (*self.tuning_jobs(), *self.reporting_jobs()):
+            if job.changes and job.status() == "pending":
+                by_cause.setdefault(listing(job.changes), []).append(f"({job.label})")
+        for cause, labels in by_cause.items():
+            yield f"Since {cause} changed, these are new runs: {listing(labels, 12)}. The old ones stay on disk."
+        for variant in self.folder.earlier_variants():
+            if (chosen := self.choices.get(variant["name"])) and not variant["candidates"]:
+                then, now = (dict(flattened(placeless(each))) for each in (variant["config"], chosen.config))
+                if keys := sorted(key for key in then | now if then.get(key) != now.get(key)):
+                    yield f"Since {listing(keys)} changed, {variant['name']} has other runs. The old ones stay on disk."
 
     def _tuning_jobs(self, cell: Cell, candidate: Candidate) -> list[Job]:
         label = f"tuning {cell.name} ({describe(candidate.settings, short=True)})"
@@ -84,13 +104,16 @@ class Plan:
         return _unique([*runs, *others, *(job for _, scratch, _ in trials for job in scratch.values())])
 
     def manifest(self, failures: Mapping[str, str]) -> State:
-        settings = self.study.settings
+        settings, variants = self.study.settings, [self._describe(cell) for cell in self.cells]
+        needed = {file for sources, _ in self._sources.values() for file in sources.files}
         return {
             "name": self.study.name,
             "description": settings.description,
             "statistic": settings.statistic,
             "references": settings.references,
-            "variants": [self._describe(cell) for cell in self.cells],
+            "overrides": self.study.arguments,
+            "files": sorted({*self.study.presets, *needed}),
+            "variants": variants,
             "failures": dict(failures),
         }
 

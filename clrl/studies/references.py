@@ -16,7 +16,8 @@ def _reference(config: State, sequence: State, **changes: object) -> State:
 
 
 def joint_config(config: State) -> State:
-    return _reference(config, {"joint": True, "shuffle": False, "hide_boundaries": False})
+    order = [visit | {"until": None, "agent": {}} for visit in config["sequence"]["order"]]
+    return _reference(config, {"joint": True, "shuffle": False, "hide_boundaries": False, "order": order})
 
 
 def scratch_configs(config: State) -> dict[str, State]:
@@ -29,8 +30,11 @@ def scratch_configs(config: State) -> dict[str, State]:
         evaluation = evaluation | {"every": -(-sequence.total_steps // (2 * len(sequence.segments)))}
     configs = {}
     for task in sequence.tasks:
+        # A fresh agent plays each whole budget, so that its curve covers however long a visit turns out to be.
+        order = [visit | {"until": None} for visit in sequential["order"] if visit["task"] == task.name]
         if not task.config.eval_only:
             alone = {
+                "order": order,
                 "tasks": [task.config_alone()],
                 "steps_per_task": task.config.steps or sequential["steps_per_task"],
             }

@@ -4,19 +4,31 @@ from collections.abc import Iterator
 from contextlib import suppress
 from functools import cache, cached_property
 from pathlib import Path
+from typing import NamedTuple
 
 from clrl.common.errors import ConfigError
 from clrl.common.state import State
+from clrl.common.yaml_files import read_yaml
+from clrl.migrations import upgraded_config
+from clrl.migrations.studies import recorded_sources
+from clrl.runs.project import stored_sources
+from clrl.runs.sources.record import Sources
 from clrl.runs.storage.checksums import weights_checksum
-from clrl.runs.storage.folder import RunFolder
+from clrl.runs.storage.folder import RunFolder, read_if_whole
 from clrl.runs.storage.logs import slugs
-from clrl.studies.folder import StudyFolder
+from clrl.studies.folder import RANDOM_RESULTS, StudyFolder
 from clrl.studies.identity import digest, essence, placeless
 from clrl.studies.references import random_config
 
 
+class _Stored(NamedTuple):
+    name: str
+    written: State
+    sources: Sources
+
+
 class RunNames:
-    """A name ends in a digest of the config as it was then written, and of the weights that it started from.
+    """A name ends in a digest of the config as it was then written, its first weights, and the user's code and data.
 
     Settings are added and projects move, so a folder is found by the config that it holds. The digest in its name then
     shows that nobody has edited that config, and that `init_from` still holds the same weights.
@@ -27,42 +39,51 @@ class RunNames:
         self._by_ending = {_ending(path.name): path.name for path in sorted(folder.runs.glob("*-seed*-*"))}
         self._weights_checksum = cache(weights_checksum)
 
-    def name(self, label: str, config: State) -> str:
+    def name(self, label: str, config: State, sources: Sources) -> tuple[str, list[str]]:
+        """With what has changed, if the folder takes the place of one with the same settings."""
         start = config.get("init_from") or config.get("continue_from")
-        weights = None if start is None else self._weights_checksum(Path(start))
-        for name, written in self._stored.get(_work(config), []):
-            if "agent" not in config or _ending(name) == digest([essence(written), weights]):
-                return name
-        ending = digest([essence(config), weights])
-        if ending not in self._by_ending:
+        weights, changes = None if start is None else self._weights_checksum(Path(start)), []
+        for name, written, then in self._stored.get(_work(config), []):
+            endings = digest([essence(written), weights]), _new_ending(written, weights, then)
+            if "agent" not in config or _ending(name) in endings:
+                if not (changed := [*then.changes(sources), *then.corrections]):
+                    return name, []
+                changes.append(changed)
+        if (ending := _new_ending(config, weights, sources)) not in self._by_ending:
             # Cut by bytes, which is how file systems limit a name.
             stem = slugs([label])[0].encode()[:120].decode(errors="ignore")
             self._by_ending[ending] = f"{stem}-seed{config['seed']}-{ending}"
         stored = RunFolder(self._folder.runs / self._by_ending[ending])
         if stored.holds_run() and essence(stored.read_config()) != essence(config):
             raise ConfigError(f"{stored.config} was edited after the study made it. Undo that, or delete the run.")
-        return self._by_ending[ending]
+        return self._by_ending[ending], min(changes, key=len, default=[])
 
     @cached_property
-    def _stored(self) -> dict[str, list[tuple[str, State]]]:
-        found: dict[str, list[tuple[str, State]]] = {}
-        for name, written in (*self._runs(), *self._random_references()):
-            found.setdefault(_work(written), []).append((name, written))
+    def _stored(self) -> dict[str, list[_Stored]]:
+        found: dict[str, list[_Stored]] = {}
+        for each in (*self._runs(), *self._random_references()):
+            found.setdefault(_work(each.written), []).append(each)
         return found
 
-    def _runs(self) -> Iterator[tuple[str, State]]:
-        for path in sorted(self._folder.runs.glob("*-seed*-*")):
+    def _runs(self) -> Iterator[_Stored]:
+        for folder in map(RunFolder, sorted(self._folder.runs.glob("*-seed*-*"))):
             # One that cannot be read matters only to the job that asks for it by name.
             with suppress(ConfigError):
-                yield path.name, RunFolder(path).read_config()
+                written = read_yaml(folder.config)
+                yield _Stored(folder.path.name, written, stored_sources(folder, upgraded_config(written)))
 
-    def _random_references(self) -> Iterator[tuple[str, State]]:
+    def _random_references(self) -> Iterator[_Stored]:
         """These hold no config, but the manifest says what they were made for."""
-        names = set(self._by_ending.values())
         for variant in self._folder.earlier_variants():
             for trial in variant["trials"]:
-                if trial.get("random") in names:
-                    yield trial["random"], random_config(variant["config"] | {"seed": trial["seed"]})
+                if results := read_if_whole(self._folder.runs / trial.get("random", "") / RANDOM_RESULTS):
+                    config = random_config(upgraded_config(variant["config"]) | {"seed": trial["seed"]})
+                    runs = RunFolder(self._folder.runs / trial["run"]).starts()
+                    yield _Stored(trial["random"], config, Sources(**recorded_sources([results], runs)))
+
+
+def _new_ending(config: State, weights: str | None, sources: Sources) -> str:
+    return digest([essence(config), weights, sources.digests])
 
 
 def _ending(name: str) -> str:

@@ -8,16 +8,19 @@ from pathlib import Path
 from clrl.common.errors import Interrupted, RunError, located
 from clrl.config.experiment import parse_config
 from clrl.config.overrides import Overrides
+from clrl.config.resolve import ConfigSource, source_name
 from clrl.runs.api import build, prepare
 from clrl.runs.experiment import Experiment
 from clrl.runs.machine import claim_machine
 from clrl.runs.signals import StopRequest
+from clrl.runs.storage.folder import write_text
 from clrl.runs.storage.logs import slugs
 from clrl.studies.config import read_study
 from clrl.studies.executors import Executor
 from clrl.studies.folder import StudyFolder
 from clrl.studies.identity import digest, experiment_of
 from clrl.studies.jobs import Job, beginnings
+from clrl.studies.measurable import check_measurable
 from clrl.studies.naming import describe
 from clrl.studies.plan import Plan
 from clrl.studies.variants import expand_study
@@ -25,18 +28,19 @@ from clrl.studies.variants import expand_study
 _log = logging.getLogger("clrl")
 
 
-def plan_study(source: str | Path, out: str | Path | None = None, overrides: Overrides = ()) -> Plan:
+def plan_study(source: ConfigSource, out: str | Path | None = None, overrides: Overrides = ()) -> Plan:
     """Nothing is written. The default folder has no date in it, so that the same command continues the study."""
     study = read_study(source, overrides)
     folder = StudyFolder(Path("studies", slugs([study.name])[0]) if out is None else out)
     folder.check_usable()
-    with located(source):
+    with located(source_name(source)):
         return Plan(study, expand_study(study), folder)
 
 
 def check_plan(plan: Plan, runs_here: bool) -> int:
     """Build each unfinished experiment once, as its run will. Returns the bytes that the largest needs."""
     seed, jobs = plan.study.settings.seeds[0], plan.tuning_jobs()
+    tuning = set(jobs)
     for cell in plan.cells:
         with located(f"variant {cell.name!r}"):
             run, scratch, others = plan.trial(cell.name, cell.candidates[0], seed)
@@ -48,7 +52,10 @@ def check_plan(plan: Plan, runs_here: bool) -> int:
         for job in jobs if unfinished else []:
             if job.trains and (key := digest(experiment_of(job.config))) not in needs:
                 with located(job.label):
-                    needs[key] = sum(_built(job, runs_here).memory().values())
+                    experiment = _built(job, runs_here)
+                    needs[key] = sum(experiment.memory().values())
+                    if job in tuning:
+                        check_measurable(plan.study.settings.tuning.metric, experiment)
     return max(needs.values(), default=0)
 
 
@@ -67,28 +74,34 @@ def run_study(plan: Plan, executor: Executor) -> dict[str, str]:
         plan.folder.write(plan.manifest({job.name: error for job, error in failures.items()}))
 
     with plan.folder.locked():
+        for line in plan.news():
+            _log.info("%s", line)
         try:
+            save()
+            write_text(plan.folder.source, plan.study.text)
             for phase, jobs_of in (("Tuning", plan.tuning_jobs), ("Study", plan.reporting_jobs)):
-                save()
                 for job, error in _execute(phase, jobs_of(), executor):
                     failures[job] = error
                     save()
                 if phase == "Tuning":
-                    _choose(plan)
+                    unchosen = _choose(plan)
+                    save()
             shutil.rmtree(plan.folder.shared, ignore_errors=True)
         except OSError as error:
             raise RunError(f"cannot write the study in {plan.folder.path}: {error}") from error
-    return {job.label: error for job, error in failures.items()}
+    return {job.label: error for job, error in failures.items()} | unchosen
 
 
-def _choose(plan: Plan) -> None:
+def _choose(plan: Plan) -> dict[str, str]:
+    """Returns why a variant cannot be run, by its name."""
     plan.choose()
+    reason, unchosen = f"no candidate has a {plan.study.settings.tuning.metric} on all its tuning seeds", {}
     for cell in plan.cells:
         if cell.name not in plan.choices:
-            metric = plan.study.settings.tuning.metric
-            _log.warning("No candidate of %s has a %s on all its tuning seeds, so it is not run.", cell.name, metric)
+            _log.warning("%s is not run: %s.", cell.name, unchosen.setdefault(cell.name, reason))
         elif cell.is_tuned:
             _log.info("Chose %s for %s.", describe(plan.choices[cell.name].settings), cell.name)
+    return unchosen
 
 
 def _execute(phase: str, jobs: Sequence[Job], executor: Executor) -> Iterable[tuple[Job, str]]:

@@ -4,6 +4,7 @@ import itertools
 import json
 import logging
 import math
+import re
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
 from pathlib import Path
@@ -17,7 +18,7 @@ from clrl.config.experiment import START_KEYS
 from clrl.config.overrides import PRESET_SECTIONS, method_section
 from clrl.config.resolve import resolve_config, source_name
 from clrl.studies.config import MAX_RUNS, Changes, StudyConfig
-from clrl.studies.identity import digest, experiment_of, problem_of
+from clrl.studies.identity import digest, experiment_of, problem_of, without
 from clrl.studies.naming import describe, flattened, listing
 
 _log = logging.getLogger("clrl")
@@ -56,21 +57,55 @@ def expand_study(study: StudyConfig) -> list[Cell]:
         with located(f"variants.{name}" if named else "the experiment"):
             parts[name] = _split(study, name, own)
     _check_size(study, [(grid, tune) for _, grid, tune in parts.values()])
-    cells = []
-    for name, (changes, grid, tune) in parts.items():
-        for point in _points(grid):
-            title = f"{name} ({describe(point, short=True)})" if point else name
-            with located(f"variant {title!r}"):
-                candidates = [
-                    Candidate(tuned, _resolve(study, [*changes, *point.items(), *tuned.items()]))
-                    for tuned in _points(tune)
-                ]
-                if len({digest(problem_of(candidate.config)) for candidate in candidates}) > 1:
-                    raise ConfigError("tune: scores on different sequences cannot be compared. Use grid.")
-            cells.append(Cell(title, name, point, candidates))
-    _check_cells(study, cells)
-    _warn_of_spreading_methods(study, {name: changes for name, (changes, _, _) in parts.items()})
-    return cells
+    cells: dict[str, Cell] = {}
+    points = [(name, point) for name, (_, grid, _) in parts.items() for point in _points(grid)]
+    for (name, whole), idle in zip(points, _idle_settings(study, parts, points), strict=True):
+        (changes, _, tune), point = parts[name], without(whole, idle)
+        title = f"{name} ({describe(point, short=True)})" if point else name
+        own = replace(study, overrides=[(key, value) for key, value in study.overrides if key not in idle])
+        with located(f"variant {title!r}"):
+            candidates = [
+                Candidate(tuned, _resolve(own, [*changes, *point.items(), *tuned.items()]))
+                for tuned in _points(without(tune, idle))
+            ]
+            if len({digest(problem_of(candidate.config)) for candidate in candidates}) > 1:
+                raise ConfigError("tune: scores on different sequences cannot be compared. Use grid.")
+        cells[json.dumps([name, point])] = Cell(title, name, point, candidates)
+    _check_cells(study, list(cells.values()))
+    return list(cells.values())
+
+
+def _idle_settings(
+    study: StudyConfig, parts: dict[str, tuple[Changes, Axes, Axes]], points: list[tuple[str, State]]
+) -> list[set[str]]:
+    """For each point, the study's own settings of the methods that it lacks. They would turn those methods on."""
+    axes = dict([*flattened(study.settings.grid), *flattened(study.settings.tune)])
+    is_setting = re.compile(r"methods\.([^.]+)(\.)?").match
+    keys = {
+        key: found[1]
+        for key, value in (*axes.items(), *study.overrides)
+        if (found := is_setting(key)) and (found[2] or (isinstance(value, Mapping) and value))
+    }
+    bare, used = replace(study, overrides=[each for each in study.overrides if each[0] not in keys]), []
+    for name, point in points:
+        changes, grid, tune = parts[name]
+        # A variant's own grid or tune does turn a method on.
+        chosen = [
+            each
+            for each in (point | _points(tune)[0]).items()
+            if each[0] not in keys or (grid | tune)[each[0]] is not axes.get(each[0])
+        ]
+        try:
+            used.append(set(_resolve(bare, [*changes, *chosen])["methods"]) if keys else set())
+        except ConfigError:
+            # It is whole only with the study's settings.
+            used.append(set(keys.values()))
+    anywhere = set().union(*used)
+    for key in (key for key, _ in study.overrides if key in keys and keys[key] not in anywhere and len(parts) > 1):
+        raise ConfigError(
+            f"{key}: no variant has {keys[key]}. To turn it on in all, put methods.{keys[key]}=true first"
+        )
+    return [{key for key, method in keys.items() if method in anywhere - own} for own in used]
 
 
 def _split(study: StudyConfig, name: str, own: object) -> tuple[Changes, Axes, Axes]:
@@ -176,28 +211,8 @@ def _check_cells(study: StudyConfig, cells: list[Cell]) -> None:
         raise ConfigError(f"tuning.seeds: must differ from seeds, or the choice flatters the result: {listing(shared)}")
     first: dict[str, str] = {}
     for cell in cells:
-        twin = first.setdefault(digest([experiment_of(each.config) for each in cell.candidates]), cell.name)
+        twin = first.setdefault(
+            digest([[experiment_of(c.config), c.config["imports"]] for c in cell.candidates]), cell.name
+        )
         if twin != cell.name:
             _log.warning("%r and %r are the same experiment, so they share their runs.", twin, cell.name)
-
-
-def _warn_of_spreading_methods(study: StudyConfig, changes: dict[str, Changes]) -> None:
-    """`methods.ewc.strength` for the whole study also turns EWC on in the variant that is called fine-tuning."""
-    shared = [*flattened(study.settings.grid), *flattened(study.settings.tune), *study.overrides]
-    keys = [key.split(".") for key, _ in shared]
-    methods = sorted({parts[1] for parts in keys if parts[0] == "methods" and len(parts) > 2})
-    if not methods or len(changes) < 2:
-        return
-    bare = replace(study, overrides=[])
-    try:
-        own = {name: _resolve(bare, each)["methods"] for name, each in changes.items()}
-    except ConfigError:
-        # The variants are whole only with the shared settings, so they have no methods of their own to compare.
-        return
-    for method in methods:
-        if lacking := [name for name in own if method not in own[name]]:
-            _log.warning(
-                "A setting of methods.%s for the whole study also turns it on in: %s. To change one variant, "
-                "put it under variants.NAME.",
-                *(method, listing(lacking)),
-            )

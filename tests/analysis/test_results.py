@@ -1,5 +1,4 @@
 import json
-from pathlib import Path
 
 import numpy as np
 import pytest
@@ -7,17 +6,18 @@ import pytest
 import clrl
 from clrl.cli.retention import print_retention
 from clrl.runs.storage.results import Results, parse_results
+from tests.release.stored import released
 from tests.studies.synthetic import config_of, write_run
 
-FIXTURES = Path(__file__).parents[1] / "fixtures"
 WRITTEN = {"status": "complete", "tasks": ["a", "b"], "order": [[0], [1]], "low": [0, 10], "high": [100, 20]}
 
 
 @pytest.mark.parametrize("name", ["dqn-classic", "ppo-ant"])
-def test_a_released_file_is_written_again_as_it_was(name):
-    path = FIXTURES / "format-1" / name / "results.json"
+def test_a_released_file_keeps_every_value(name):
+    path = released("0.1") / "presets" / name / "results.json"
     stored = json.loads(path.read_text())
-    assert parse_results(stored, path).to_json() == stored
+    written = parse_results(stored, path).to_json() | {"format_version": 1}
+    assert {key: written[key] for key in stored} == stored
 
 
 def test_scores_and_metrics_follow_from_the_returns_and_are_null_where_those_are():

@@ -78,10 +78,51 @@ def test_a_variants_paths_start_from_the_studys_file(plan, tmp_path):
     assert configs(plan(variants={"own": {"agent": "own.yaml"}}))["own"]["agent"]["gamma"] == 0.25
 
 
-def test_a_setting_that_spreads_a_method_is_pointed_out(plan, warnings):
-    assert "ewc" in configs(plan("methods.ewc.strength=3"))["plain"]["methods"]
-    assert "also turns it on in: plain" in warnings.text
+def strengths(plan):
+    return {name: config["methods"].get("ewc", {}).get("strength") for name, config in configs(plan).items()}
+
+
+def test_a_methods_setting_for_the_whole_study_reaches_only_the_variants_that_have_the_method(plan):
+    assert strengths(plan("methods.ewc.strength=3")) == {"plain": None, "ewc": 3}
+    assert strengths(plan("methods.ewc={strength: 3}")) == {"plain": None, "ewc": 3}
+    assert strengths(plan("methods.ewc=true", "methods.ewc.strength=3")) == {"plain": 3, "ewc": 3}
+    gridded = plan(variants={"plain": {}, "ewc": {"methods": ["ewc"]}}, grid={"methods.ewc.strength": [1, 2]})
+    assert strengths(gridded) == {"plain": None, "ewc (strength=1)": 1, "ewc (strength=2)": 2}
+    assert strengths(plan("methods.ewc.strength=3", variants={})) == {"study": 3}
+    with pytest.raises(ConfigError, match="no variant has si"):
+        plan("methods.si.strength=3")
+
+
+def test_variants_that_are_alike_are_pointed_out(plan, warnings):
+    assert len(plan(variants={"a": {}, "b": {}}).reporting_jobs()) == 2
     assert "are the same experiment" in warnings.text
+
+
+@pytest.mark.parametrize(
+    ("metric", "overrides", "need"),
+    [
+        ("forgetting", ["evaluation.tasks=current", "sequence.cycles=2"], "each earlier task at every boundary"),
+        ("forgetting", ["sequence.tasks=[CartPole-v1]"], "several tasks"),
+        ("learning_curve_area", ["evaluation.tasks=current"], "each task to be played just before"),
+        ("stable_rank", ["evaluation.probe_states=0"], "evaluation.probe_states"),
+        ("probe/mine", [], "that probe"),
+        ("clipped_final_score", [], "a high"),
+    ],
+)
+def test_tuning_on_a_metric_that_the_runs_would_lack_is_refused_before_training(plan, metric, overrides, need):
+    keys = {"variants": {}, "tune": {"agent.gamma": [0.5, 0.6]}, "tuning": {"metric": metric, "goal": "lowest"}}
+    with pytest.raises(ConfigError, match=f"would have no {metric}. It needs {need}"):
+        check_plan(plan(*overrides, **keys), runs_here=True)
+
+
+def test_references_follow_an_order_and_play_its_whole_budgets(plan):
+    tasks = [{"env": "CartPole-v1", "name": name, "low": 0, "high": 500} for name in "ab"]
+    order = ["a", {"task": "b", "until": 0.9, "steps": 300}, {"task": "a", "steps": 50}]
+    made = plan(sequence={"steps_per_task": 100, "tasks": tasks, "order": order}, references=["scratch", "joint"])
+    _, scratch, others = made.trial("ewc", made.choices["ewc"], 0)
+    built = {name: Sequence(parse_config(job.config).sequence, 0) for name, job in (scratch | others).items()}
+    visits = {name: [(each.steps, each.until) for each in sequence.segments] for name, sequence in built.items()}
+    assert visits == {"a": [(100, None), (50, None)], "b": [(300, None)], "joint": [(450, None)]}
 
 
 @pytest.mark.parametrize(

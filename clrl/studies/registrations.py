@@ -1,0 +1,39 @@
+"""Taking what a script or a notebook has registered to the process of a job."""
+
+import sys
+
+import cloudpickle
+import gymnasium as gym
+
+from clrl.common.errors import ConfigError
+from clrl.common.state import State
+from clrl.runs.sources.record import REGISTRIES, recipes, settings_of, users_parts
+
+
+def registrations_of(config: State) -> bytes:
+    """A part of a module travels by its name, and one of the script itself by value."""
+    parts = [
+        (REGISTRIES.index(each), name, each.registered[name])
+        for each, name in users_parts(config)
+        if name in each.registered
+    ]
+    specs = {spec.id: spec for recipe in recipes(config) if (spec := gym.registry.get(recipe.env_id))}
+    names = {text.removeprefix("__main__:") for _, text in settings_of(config) if text.startswith("__main__:")}
+    script = {name: value for name, value in vars(sys.modules["__main__"]).items() if name in names}
+    try:
+        return cloudpickle.dumps((parts, specs, script))
+    except Exception as error:
+        raise ConfigError(
+            f"a registered part cannot be sent to a run's process ({error}). Move it to a module."
+        ) from None
+
+
+def restore_registrations(registrations: bytes) -> None:
+    """These come from the process that planned the study, and never from a file."""
+    parts, specs, script = cloudpickle.loads(registrations)
+    for index, name, part in parts:
+        REGISTRIES[index].registered.setdefault(name, part)
+    for name, spec in specs.items():
+        gym.registry.setdefault(name, spec)
+    for name, value in script.items():
+        vars(sys.modules["__main__"]).setdefault(name, value)
