@@ -12,7 +12,9 @@ from clrl.runs.stored_run import Run
 def print_retention(run: Run) -> None:
     results = run.record
     blocks, returns = blocks_of(results.tasks, results.order), results.learned_and_final()
-    header, columns = ["task", "random", "learned return", "final return"], [np.array(results.low, float), *returns]
+    header = ["task", "random", "untrained", "learned return", "final return"]
+    columns = [np.array(each or [None] * len(results.tasks), float) for each in (results.random, results.untrained)]
+    columns += [*returns]
     if not results.unscaled:
         header += ["learned score", "final score"]
         columns += [*results.scores(returns)]
@@ -31,7 +33,7 @@ def print_retention(run: Run) -> None:
 
 def _closing_line(results: Results) -> str:
     """A forgetting near zero would read as a success where there was nothing to forget."""
-    learned_nothing = "training_reward" not in results.measures and all(share is None for share in results.retention)
+    learned_nothing = all(results.learned[task] is False for task in results.last_rows)
     hidden = ("forgetting", "backward_transfer") if learned_nothing else ()
     shown = (name for name in results.metrics if name not in hidden)
     line = ", ".join(f"{name.replace('_', ' ')} {short_number(results.metrics[name])}" for name in shown)
@@ -41,9 +43,6 @@ def _closing_line(results: Results) -> str:
 def _retention(results: Results, block: Block) -> str:
     if block.tasks[0] not in results.last_rows:
         return "not trained"
-    if results.low[block.tasks[0]] is None:
-        return "-"
     if not (kept := [share for task in block.tasks if (share := results.retention[task]) is not None]):
-        was_played = all(np.isfinite(results.row(-1)[block.tasks]))
-        return "not learned" if was_played else "not played"
+        return "not learned" if all(results.learned[task] is False for task in block.tasks) else "-"
     return f"{np.mean(kept):.0%}" + (f" of the {len(kept)} learned" if len(kept) < len(block.tasks) else "")

@@ -24,6 +24,10 @@ OF_ONE_RUN = {
     "forgetting": _LOSS,
     **dict.fromkeys(("backward_transfer", "forward_transfer", "omega_new", "learning_curve_area"), _SCORE),
     "inference_accuracy": _GOOD_SHARE,
+    **{
+        f"plasticity_loss_{kind}": Quantity("lowest", -1, 1)
+        for kind in ("fit", "dormant", "stable_rank", "weight_magnitude")
+    },
     **dict.fromkeys(("dormant_units", "policy_dormant_units", "critic_dormant_units"), _BAD_SHARE),
     **dict.fromkeys(("stable_rank", "weight_magnitude"), Quantity(least=0)),
     **dict.fromkeys(("parameters", "updates", "operations", "train_seconds", "stored_bytes", "memory_bytes"), _COST),

@@ -1,14 +1,13 @@
 """Playing whole episodes in a batch, each from its own seeds."""
 
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 
 from clrl.common.sampling import reservoir_slots
 from clrl.common.seeding import derive_seed, stream
 from clrl.envs.datasets.batches import held_out_batches
-from clrl.envs.spaces.formats import random_action
 from clrl.envs.vector.vector_env import EnvPool, VectorEnv
 from clrl.tasks.sequence import Task
 
@@ -28,7 +27,20 @@ class Episode:
     success: float | None
     """1 or 0, if the env reported it."""
     measured: float
-    """What the episode counts for, by its task's measure."""
+    """What the episode counts for, by its task's measure. NaN if no episode got far enough to report a success."""
+
+
+@dataclass(frozen=True)
+class Estimate:
+    mean: float
+    error: float
+    """The standard error, or 0 from a single value."""
+    count: int
+
+
+def estimate(values: Sequence[float]) -> Estimate:
+    count = len(values)
+    return Estimate(float(np.mean(values)), float(np.std(values, ddof=1) / count**0.5) if count > 1 else 0.0, count)
 
 
 class StateSample:
@@ -70,13 +82,16 @@ def play_episodes(
     """If the episodes are too short to fill `sample`, more are played for it alone."""
     if task.recipe.dataset_name:
         return [_classify(task, policy, seed, sample)]
-    envs = VectorEnv(task, 1 if task.trial.single_copy else min(episodes, _MOST_ENVS), pool)
+    one_by_one = task.trial.single_copy or task.trial.remembers_episodes
+    envs = VectorEnv(task, 1 if one_by_one else min(episodes, _MOST_ENVS), pool)
     results = _play(envs, policy, range(episodes), seed, cap, sample)
     first = episodes
     while sample is not None and not sample.is_full:
         _play(envs, policy, range(first, first + envs.size), seed, cap, sample)
         first += envs.size
     envs.close()
+    if task.config.measure == "success" and all(each.capped and each.success is None for each in results):
+        return [replace(each, measured=np.nan) for each in results]
     return results
 
 
@@ -98,14 +113,16 @@ def _play(
     results: dict[int, Episode] = {}
     playing: dict[int, tuple[int, np.random.Generator]] = {}
     totals, lengths = np.zeros(envs.size), np.zeros(envs.size, np.int64)
-    free = list(range(envs.size))
+    free, ended = list(range(envs.size)), []
     while True:
         if free:
             seeds = {}
             for row, number in zip(free, waiting, strict=False):
                 seeds[row], rng = episode_seeds(seed, envs.task, number)
                 playing[row], totals[row], lengths[row] = (number, rng), 0, 0
-            envs.reset(seeds)
+            # An env whose episode ended has begun its next one already, and a second reset would skip that.
+            if not (ended and envs.task.trial.remembers_episodes):
+                envs.reset(seeds)
         if not playing:
             return [results[number] for number in numbers]
         rows = list(playing)
@@ -123,4 +140,4 @@ def _play(
 
 
 def random_policy(task: Task) -> Policy:
-    return lambda _, rngs: np.array([random_action(task.own_actions, task.actions, rng) for rng in rngs])
+    return lambda observations, rngs: np.array([*map(task.random_action, observations, rngs)])

@@ -80,9 +80,9 @@ def was_learned(mean: float, standard_error: float, low: float, high: float | No
     return mean - low > max(2 * standard_error, 0.0 if high is None else 0.05 * (high - low))
 
 
-def retention(learned: float, final: float, low: float) -> float:
-    """The share of the gain over a random policy that is left. It does not depend on `high`."""
-    return (final - low) / (learned - low)
+def retention(learned: float, final: float, baseline: float) -> float:
+    """The share of the gain over what needs no learning that is left. It does not depend on the task's range."""
+    return (final - baseline) / (learned - baseline)
 
 
 RETENTION_METRICS = (final_score, learned_score, forgetting, backward_transfer, forward_transfer)

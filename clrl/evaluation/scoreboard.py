@@ -1,27 +1,30 @@
-"""The retention matrix as it fills, with each task's range, and whether a task was learned."""
+"""The retention matrix as it fills, with each task's range, and the verdict on each visit."""
 
+import math
 from collections import defaultdict
-from collections.abc import Iterable, Mapping
+from collections.abc import Mapping
 from collections.abc import Sequence as Listed
-
-import numpy as np
 
 from clrl.common.state import State
 from clrl.envs.vector.vector_env import EnvPool
 from clrl.evaluation import metrics
+from clrl.evaluation.baselines import FEWEST_RANDOM_EPISODES, Verdict
 from clrl.evaluation.blocks import MOST_SINGLE_TASKS
-from clrl.evaluation.episodes import Episode, play_episodes, random_policy
+from clrl.evaluation.episodes import Episode, Estimate, estimate, play_episodes, random_policy
 from clrl.evaluation.metrics import Row
 from clrl.evaluation.settings import EvaluationSettings
 from clrl.tasks.sequence import Sequence, Task
 
-_FEWEST_RANDOM_EPISODES = 10
-
 
 def mean_and_error(episodes: Listed[Episode]) -> tuple[float, float]:
     """The mean of the task's measure and its standard error, which one episode cannot give."""
-    totals = np.array([episode.measured for episode in episodes])
-    return float(totals.mean()), float(totals.std(ddof=1) / len(totals) ** 0.5) if len(totals) > 1 else 0.0
+    found = estimate([episode.measured for episode in episodes])
+    return found.mean, found.error
+
+
+def _measured(played: Mapping[int, Listed[Episode]]) -> dict[int, tuple[float, float]]:
+    measured = {task: mean_and_error(episodes) for task, episodes in played.items()}
+    return {task: each for task, each in measured.items() if metrics.known(each[0]) is not None}
 
 
 def _entry(row: Row, task: int) -> float | None:
@@ -42,29 +45,31 @@ def success_rate(episodes: Listed[Episode]) -> float | None:
 
 class Scoreboard:
     def __init__(self, sequence: Sequence) -> None:
-        self._tasks = sequence.tasks
-        self._order = [[task.index for task in segment.tasks] for segment in sequence.segments]
+        self._sequence, self._tasks = sequence, sequence.tasks
+        self.order = [[task.index for task in segment.tasks] for segment in sequence.segments]
         self._rows_after: dict[int, list[int]] = defaultdict(list)
         """For each trained task, the row after each of its visits."""
-        for row, tasks in enumerate(self._order, 1):
+        for row, tasks in enumerate(self.order, 1):
             for task in tasks:
                 self._rows_after[task].append(row)
         self._lows, self._highs = map(list, zip(*(task.score_range() for task in self._tasks), strict=True))
-        self._low_errors = [0.0] * len(self._tasks)
+        self.verdicts: dict[tuple[int, int], Verdict] = {}
+        """By row and task."""
         self.returns: list[Row] = []
         self._errors: list[Row] = []
         self._episodes = 0
 
     def measure_random_policy(self, settings: EvaluationSettings, seed: int, pool: EnvPool) -> None:
-        """For the tasks that state no `low`."""
-        count = max(settings.episodes, _FEWEST_RANDOM_EPISODES)
+        """For the tasks that state no `low`. A ramp stands where training leaves it, since it is scored there."""
+        count = max(settings.episodes, FEWEST_RANDOM_EPISODES)
         for task in self._tasks if None in self._lows else ():
             if self._lows[task.index] is None and not task.is_scored_in_training:
-                episodes = play_episodes(task, random_policy(task), count, seed, settings.max_episode_steps, pool)
-                self._lows[task.index], self._low_errors[task.index] = mean_and_error(episodes)
+                ended = self._sequence.task_at(task, self._sequence.total_steps)
+                episodes = play_episodes(ended, random_policy(task), count, seed, settings.max_episode_steps, pool)
+                self._lows[task.index] = mean_and_error(episodes)[0]
 
     def add_row(self, played: Mapping[int, Listed[Episode]]) -> None:
-        measured = {task: mean_and_error(episodes) for task, episodes in played.items()}
+        measured = _measured(played)
         self.returns.append(self._row({task: mean for task, (mean, _) in measured.items()}))
         self._errors.append(self._row({task: error for task, (_, error) in measured.items()}))
         self._episodes = max([self._episodes, *map(len, played.values())])
@@ -72,13 +77,12 @@ class Scoreboard:
     def take_over(self, state: State) -> None:
         """Start from the scoreboard of a sequence that this one continues, whose tasks are this one's first."""
         known = len(state["lows"])
-        self._lows[:known], self._low_errors[:known] = state["lows"], state["low_errors"]
+        self.load_state_dict(state | {"lows": state["lows"] + self._lows[known:]})
         self.returns, self._errors = ([self._row(_entries(row)) for row in state[key]] for key in ("returns", "errors"))
-        self._episodes = state["episodes"]
 
     def add_to_row(self, row: int, played: Mapping[int, Listed[Episode]]) -> None:
-        for task, episodes in played.items():
-            self.returns[row][task], self._errors[row][task] = mean_and_error(episodes)
+        for task, (mean, error) in _measured(played).items():
+            self.returns[row][task], self._errors[row][task] = mean, error
 
     def row(self, boundary: int) -> dict[int, float | None]:
         """The mean return of each task that was played then."""
@@ -92,63 +96,68 @@ class Scoreboard:
     def normalized(self, task: Task, total: float) -> float | None:
         return metrics.known(metrics.normalized(total, self._lows[task.index], self._highs[task.index]))
 
-    def was_learned(self, task: int, row: int) -> bool:
-        mean, error = _entry(self.returns[row], task), _entry(self._errors[row], task)
-        return mean is not None and error is not None and self.is_above_random(task, mean, error)
-
-    def is_above_random(self, task: int, mean: float, error: float) -> bool:
+    def span(self, task: int) -> float:
+        """From `low` to `high`, or 0 if there is no such range."""
         low, high = self._lows[task], self._highs[task]
-        if low is None:
-            return False
-        error = float(np.hypot(error, self._low_errors[task]))
-        return metrics.was_learned(mean, error, low, high if high is not None and low < high else None)
+        return 0.0 if low is None or high is None else max(0.0, high - low)
 
-    def is_far_below(self, task: int, mean: float, error: float) -> bool:
-        """Whether the task's newest entry has under a quarter of that mean's gain over random, beyond chance."""
-        latest, latest_error, low = _entry(self.returns[-1], task), _entry(self._errors[-1], task), self._lows[task]
-        if latest is None or not self.is_above_random(task, mean, error):
-            return False
-        return latest - low < (mean - low) / 4 and mean - latest > 4 * np.hypot(error, latest_error or 0)
+    def _judged(self, task: int) -> list[int]:
+        return [row for row in self._rows_after.get(task, ()) if (row, task) in self.verdicts]
 
-    def never_learned(self, tasks: Iterable[Task]) -> list[str]:
-        """Those whose visits are over, and which were no better than a random policy after every one."""
+    def _learned_at(self, task: int) -> int | None:
+        return max((row for row in self._judged(task) if self.verdicts[row, task].learned), default=None)
+
+    def never_learned(self) -> list[str]:
+        """The tasks whose visits are over, of which none learned them."""
         return [
-            task.name
-            for task in tasks
-            if (rows := self._rows_after.get(task.index)) and rows[-1] < len(self.returns)
-            if self._lows[task.index] is not None and _entry(self.returns[rows[-1]], task.index) is not None
-            if not any(self.was_learned(task.index, row) for row in rows)
+            self._tasks[task].name
+            for task, rows in self._rows_after.items()
+            if (rows[-1], task) in self.verdicts and self._learned_at(task) is None
         ]
 
-    def _retention(self, task: int) -> float | None:
-        if len(self.returns) <= len(self._order) or not (rows := self._rows_after.get(task)):
+    def is_far_below(self, task: int, training: Estimate) -> bool:
+        """Whether the newest entry has under a quarter of the gain that training showed, beyond chance."""
+        row = len(self.returns) - 1
+        if (verdict := self.verdicts.get((row, task))) is None or (mean := _entry(self.returns[row], task)) is None:
+            return False
+        gain, error = training.mean - verdict.baseline, math.hypot(training.error, _entry(self._errors[row], task) or 0)
+        return mean - verdict.baseline < gain / 4 and training.mean - mean > max(4 * error, self.span(task) / 20)
+
+    def retention(self, task: int, mean: float) -> float | None:
+        """Against the latest visit so far that learned the task."""
+        if (row := self._learned_at(task)) is None or (learned := _entry(self.returns[row], task)) is None:
             return None
-        learned, final = _entry(self.returns[rows[-1]], task), _entry(self.returns[-1], task)
-        if learned is None or final is None or not self.was_learned(task, rows[-1]):
-            return None
-        return metrics.retention(learned, final, self._lows[task])
+        return metrics.known(metrics.retention(learned, mean, self.verdicts[row, task].baseline))
 
     def results(self) -> State:
         """Its fields of the run's results. Scores and metrics follow from them."""
+        learned_at = [self._learned_at(task.index) for task in self._tasks]
+        verdicts = [
+            self.verdicts.get((row or max(self._judged(task), default=0), task)) for task, row in enumerate(learned_at)
+        ]
         return {
             "tasks": [task.name for task in self._tasks],
-            "order": self._order,
+            "order": self.order,
             "low": self._lows,
             "high": self._highs,
             "returns": self.returns,
             "standard_errors": self._errors if self._episodes > 1 else None,
-            "retention": [self._retention(task.index) for task in self._tasks],
+            **{
+                name: [each and getattr(each, name) for each in verdicts]
+                for name in ("random", "untrained", "baseline")
+            },
+            "learned_at": learned_at,
         }
 
     def state_dict(self) -> State:
         return {
             "lows": self._lows,
-            "low_errors": self._low_errors,
+            "verdicts": self.verdicts,
             "returns": self.returns,
             "errors": self._errors,
             "episodes": self._episodes,
         }
 
     def load_state_dict(self, state: State) -> None:
-        self._lows, self._low_errors = state["lows"], state["low_errors"]
+        self._lows, self.verdicts = state["lows"], {key: Verdict(*each) for key, each in state["verdicts"].items()}
         self.returns, self._errors, self._episodes = state["returns"], state["errors"], state["episodes"]

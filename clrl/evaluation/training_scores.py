@@ -1,4 +1,7 @@
-"""Scores from the training rewards themselves, for envs that fresh copies cannot stand in for."""
+"""Scores from the training rewards themselves, for envs that fresh copies cannot stand in for.
+
+A visit's envs start together, so its shortest episodes end first. No episode counts until every env has ended one.
+"""
 
 import numpy as np
 
@@ -9,6 +12,7 @@ from clrl.tasks.sequence import Task
 
 _PARTS = 100
 _PARTS_SCORED = 20
+_FEWEST_LATEST = 10
 
 
 class TrainingScores:
@@ -25,21 +29,38 @@ class TrainingScores:
         self._steps = self._part = self._seen = 0
         self._sums: dict[int, dict[int, tuple[float, int, int]]] = {}
         """By task and part: the sum of the measure, what it is divided by, and the steps."""
+        self._latest: dict[int, list[list[float]]] = {}
+        """By task and env: the measures of the latest episodes."""
         self._states: np.ndarray | None = None
 
-    def add(self, play: RolloutMetrics, visit_steps: int) -> None:
-        self._steps += play.steps
+    def add(self, rollout: RolloutMetrics, visit_steps: int) -> None:
+        self._steps += rollout.steps
         self._part = (self._steps - 1) * _PARTS // visit_steps
-        task, parts = play.task, self._sums.setdefault(play.task.index, {})
+        task, parts = rollout.task, self._sums.setdefault(rollout.task.index, {})
         total, count, steps = parts.get(self._part, (0.0, 0, 0))
         if task.is_scored_by_step:
-            total, count = total + play.reward, count + play.steps
-        else:
-            total, count = total + sum(task.measured(*each[:3]) for each in play.episodes), count + len(play.episodes)
-        parts[self._part] = (total, count, steps + play.steps)
+            total, count = total + rollout.reward, count + rollout.steps
+        if task.index not in self._latest:
+            self._latest[task.index] = [[] for _ in range(rollout.n_envs)]
+        latest = self._latest[task.index]
+        for episode in () if task.is_scored_by_step else rollout.episodes:
+            measured = task.measured(episode.total, episode.length, episode.success)
+            total, count = total + measured, count + 1
+            latest[episode.row] = [*latest[episode.row], measured][-_FEWEST_LATEST // rollout.n_envs :]
+        parts[self._part] = (total, count, steps + rollout.steps)
+
+    def latest(self, task: Task) -> list[float]:
+        """The measures of each env's latest episodes, at least ten in all, or none while that cannot be had."""
+        if task.is_scored_by_step:
+            return [part.measured for part in self.episodes(task)]
+        envs = self._latest.get(task.index, [[]])
+        each = min(map(len, envs))
+        return [value for env in envs for value in env[-each:]] if each * len(envs) >= _FEWEST_LATEST else []
 
     def episodes(self, task: Task) -> list[Episode]:
         """Empty unless the task is in training, and has had something to measure."""
+        if not (task.is_scored_by_step or all(self._latest.get(task.index, ()))):
+            return []
         return [
             Episode(total / count, steps, False, None, total / count)
             for part, (total, count, steps) in self._sums.get(task.index, {}).items()
@@ -65,9 +86,13 @@ class TrainingScores:
     def states(self) -> np.ndarray | None:
         return None if self._states is None else self._states[: self._seen]
 
+    def drop_states(self) -> None:
+        self._states, self._seen = None, 0
+
     def state_dict(self) -> State:
-        return {"counts": (self._steps, self._part, self._seen), "sums": self._sums, "states": self._states}
+        counts = (self._steps, self._part, self._seen)
+        return {"counts": counts, "sums": self._sums, "latest": self._latest, "states": self._states}
 
     def load_state_dict(self, state: State) -> None:
         self._steps, self._part, self._seen = state["counts"]
-        self._sums, self._states = state["sums"], state["states"]
+        self._sums, self._latest, self._states = state["sums"], state["latest"], state["states"]

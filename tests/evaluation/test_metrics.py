@@ -41,12 +41,4 @@ def test_a_task_that_is_never_trained_does_not_count():
 
 
 def test_retention_is_the_share_of_the_gain_that_is_left():
-    assert metrics.retention(learned=-100, final=-400, low=-500) == 0.25
-
-
-@pytest.mark.parametrize(
-    ("mean", "error", "high", "learned"),
-    [(20, 1, 100, True), (20, 6, 100, False), (12, 0, 100, False), (12, 0, None, True)],
-)
-def test_learning_must_be_clear_of_noise_and_not_tiny(mean, error, high, learned):
-    assert metrics.was_learned(mean, error, 10, high) == learned
+    assert metrics.retention(learned=-100, final=-400, baseline=-500) == 0.25

@@ -91,7 +91,8 @@ def test_tensorboard_has_a_long_runs_averages_wherever_a_whole_block_was_played(
     assert curve("tasks_4-6") == pytest.approx(rows[:, 3:6].mean(1))
     assert curve("all_tasks") == pytest.approx(rows.mean(1))
     assert curve("current_task") == pytest.approx(matrix.diagonal(-1))
-    assert ("eval/t0-7/score" in events.Tags()["scalars"]) == (tasks == "all")
+    assert not [tag for tag in events.Tags()["scalars"] if "t0-" in tag]
+    assert ("eval/t0-7/score" in set(run.scalars["tag"])) == (tasks == "all")
 
 
 def test_full_every_without_a_sparse_evaluation_is_pointed_out(out):

@@ -7,6 +7,7 @@ import pytest
 from tensorboard.backend.event_processing.plugin_event_accumulator import EventAccumulator
 
 import clrl
+from clrl.runs.records.measures import own_metrics
 from clrl.runs.storage.checkpoints import Checkpoints
 from tests.helpers import outcome, toy, train_until
 
@@ -34,7 +35,7 @@ def test_rows_that_a_table_has_lost_are_written_again_from_an_earlier_checkpoint
 
 
 @pytest.mark.parametrize("name", TABLES)
-@pytest.mark.parametrize("size", [None, 0, 9, 330])
+@pytest.mark.parametrize("size", [*(pytest.param(size, marks=pytest.mark.slow) for size in (None, 0, 9)), 330])
 def test_rows_that_no_checkpoint_can_write_again_are_declared_missing(name, size, stopped, unbroken):
     os.truncate(stopped / name, size) if size is not None else (stopped / name).unlink()
     stopped_at = clrl.load_run(stopped).results["steps"]
@@ -47,11 +48,26 @@ def test_rows_that_no_checkpoint_can_write_again_are_declared_missing(name, size
     assert table.equals(whole[whole["step"].isin(table["step"])].reset_index(drop=True))
 
 
-def test_reading_a_finished_run_with_a_shortened_table_warns(unbroken, out, caplog):
+@pytest.mark.parametrize("lost", [slice(-1, None), slice(5, 6), slice(5, 9)], ids=["last", "one", "an evaluation"])
+def test_a_finished_run_whose_table_lost_rows_has_no_area(lost, unbroken, out, caplog):
     shutil.copytree(unbroken.path, folder := out())
-    assert len(clrl.load_run(folder).evaluations) and "damaged" not in caplog.text
-    os.truncate(folder / "evaluations.csv", 330)
-    assert len(clrl.load_run(folder).evaluations) and "lacks 2 of the evaluations" in caplog.text
+    assert own_metrics(clrl.load_run(folder))["learning_curve_area"] is not None and "lost rows" not in caplog.text
+    lines = (folder / "evaluations.csv").read_bytes().splitlines(keepends=True)
+    del lines[lost]
+    (folder / "evaluations.csv").write_bytes(b"".join(lines))
+    metrics = own_metrics(clrl.load_run(folder))
+    assert metrics["learning_curve_area"] is None and "has lost rows" in caplog.text
+    assert metrics["final_score"] == unbroken.metrics["final_score"]
+
+
+@pytest.mark.parametrize("size", [None, 1000])
+def test_a_resume_writes_a_cut_events_file_again(size, stopped, unbroken):
+    (path,) = stopped.glob("events.*")
+    path.unlink() if size is None else os.truncate(path, size)
+    clrl.resume(stopped)
+    mended, whole = (EventAccumulator(str(each), {"tensors": 0}).Reload() for each in (stopped, unbroken.path))
+    for tag in {*unbroken.scalars["tag"], "config/text_summary"}:
+        assert [event.step for event in mended.Tensors(tag)] == [event.step for event in whole.Tensors(tag)]
 
 
 @pytest.mark.parametrize("name", ["results.json", "provenance.json"])

@@ -7,10 +7,15 @@ import numpy as np
 
 from clrl.evaluation.catalog import USERS_PROBES
 from clrl.runs.storage.folder import RunFolder
-from clrl.runs.storage.tables import measured, read_episodes, read_scalars
+from clrl.runs.storage.tables import has_lost_rows, measured, read_episodes, read_scalars
 from clrl.runs.stored_run import Run
 
 PROBES = ("dormant_units", "policy_dormant_units", "critic_dormant_units", "stable_rank", "weight_magnitude")
+_LOSSES = {
+    f"plasticity_loss_{kind}": f"plasticity_loss/{kind}"
+    for kind in ("fit", "dormant", "stable_rank", "weight_magnitude")
+}
+PLASTICITY_LOSSES = tuple(_LOSSES)
 _RETURN, _REWARD = "train/return", "train/reward_per_step"
 _POLICY = ("trunk", "actor")
 _DORMANT, _RANK, _MAGNITUDE = (f"plasticity/{kind}/" for kind in ("dormant", "stable_rank", "weight_magnitude"))
@@ -52,7 +57,7 @@ class Evaluations:
 def read_evaluations(run: Run) -> Evaluations | None:
     # Not through `run.evaluations`, which would keep the whole table.
     table = read_episodes(RunFolder(run.path), run.record)
-    if table.empty:
+    if table.empty or has_lost_rows(table, run.record):
         return None
     table["return"] = measured(table, run.record)
     means = table.groupby(["step", "boundary", "task_index"])["return"].mean().reset_index()
@@ -66,13 +71,13 @@ def read_evaluations(run: Run) -> Evaluations | None:
 
 def is_reported(tag: str) -> bool:
     """Whether a report reads the curve, so that an archive must keep it."""
-    return tag in (_RETURN, _REWARD) or tag.startswith((_DORMANT, _RANK, _MAGNITUDE, USERS_PROBES))
+    return tag in (_RETURN, _REWARD) or tag.startswith((_DORMANT, _RANK, _MAGNITUDE, USERS_PROBES, *_LOSSES.values()))
 
 
 def read_training(run: Run) -> dict[str, Curve]:
     """The training return and the probes, as far as the run logged them. A user's probe is named by its tag.
 
-    Dormancy and weight magnitude are means over the hidden layers. Rank is that of the layer that the policy reads.
+    A probe is a mean over the hidden layers, but the raw rank is that of the layer that the policy reads.
     """
     table = read_scalars(RunFolder(run.path))
     if table.empty:
@@ -92,6 +97,7 @@ def read_training(run: Run) -> dict[str, Curve]:
         # Without clrl's names, the policy's layers are taken to be those named like the first.
         "stable_rank": _of_parts(ranks, _POLICY) or [tag for tag in ranks if _part(tag) == _part(ranks[0])],
         "weight_magnitude": magnitudes,
+        **{name: [tag for tag in rows if str(tag).startswith(prefix)] for name, prefix in _LOSSES.items()},
     } | {tag: [tag] for tag in users}
     curves = {}
     for name, tags in wanted.items():

@@ -1,9 +1,10 @@
 """What TensorBoard shows beside the curves: the config, a layout, the matrix and generated samples."""
 
 import io
+import re
 import textwrap
 import warnings
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -17,41 +18,44 @@ from clrl.common.state import State
 from clrl.common.yaml_files import dump_yaml
 from clrl.envs.spaces.formats import ObservationFormat
 from clrl.evaluation.blocks import Block, blocks_of, condensed
-from clrl.evaluation.metrics import RETENTION_METRICS
+from clrl.evaluation.metrics import normalized
 from clrl.runs.storage.results import Results
-from clrl.tasks.sequence import Segment
 
 SAMPLES = 16
 _MOST_LABELS = 24
-_OVERLAYS = {
-    "Retention": {"score": r"^eval/[^/]+/score$", "return": r"^eval/[^/]+/return$"},
-    "Training": {"return": r"^train/[^/]+/return$"},
-    "Plasticity": {name: f"^plasticity/{name}/" for name in ("dormant", "stable_rank", "weight_magnitude")},
-}
-_LONG_OVERLAYS = {
-    "Retention": {"score": r"^average/[^/]+/score$", "return": r"^average/[^/]+/return$"},
-    "Training": {"return": r"^train/return$"},
-}
+_BOUNDARIES = "^sequence/boundaries$"
 
 
-def opening_summaries(config: State, is_long: bool) -> list[Summary]:
+def opening_summaries(config: State, curves: Mapping[str, Mapping[str, str]]) -> list[Summary]:
+    """`curves` has the pattern of each custom chart, by its title and that of its group."""
     layout = {
-        group: {name: ["Multiline", [pattern]] for name, pattern in charts.items()}
-        for group, charts in (_OVERLAYS | _LONG_OVERLAYS if is_long else _OVERLAYS).items()
+        group: {title: ["Multiline", [pattern, _BOUNDARIES]] for title, pattern in charts.items()}
+        for group, charts in curves.items()
     }
-    flat = dict(_flattened({key: config[key] for key in ("agent", "methods", "seed") if key in config}))
-    flat["methods"] = "+".join(config.get("methods", ())) or "none"
-    experiment, start, _ = summaries.hparams(flat, {f"metrics/{metric.__name__}": 0 for metric in RETENTION_METRICS})
+    settings = dict(_flattened(config)) | {"methods": "+".join(config.get("methods", ())) or "none"}
+    # With no run's own list of columns, TensorBoard shows the settings of all runs, first those that differ.
+    _, start, _ = summaries.hparams(settings, {})
     # Indented, the config is a block of code, so none of it is read as Markdown.
     text = summaries.text("config", textwrap.indent(dump_yaml(config), "    "))
-    return [text, summaries.custom_scalars(layout), experiment, start]
+    return [text, summaries.custom_scalars(layout), start]
+
+
+def charts(scores: Mapping[str, str], retained: Iterable[str], is_probed: bool) -> dict[str, dict[str, str]]:
+    """One for each curve, since TensorBoard gives all the curves of a run the same colour."""
+    losses = {"fit": "^plasticity_loss/fit$", "dormant, each layer": "^plasticity_loss/dormant/"}
+    return {
+        "Score": {name: f"^{re.escape(tag)}$" for name, tag in scores.items()},
+        "Retention": {name: f"^retention/{re.escape(name)}$" for name in retained},
+    } | ({"Loss of plasticity": losses} if is_probed else {})
 
 
 def _flattened(section: Mapping[str, Any], prefix: str = "") -> Iterator[tuple[str, Any]]:
     for key, value in section.items():
         if isinstance(value, Mapping):
             yield from _flattened(value, f"{prefix}{key}.")
-        elif key != "description":
+        elif isinstance(value, list) and key in ("tasks", "order"):
+            yield from _flattened({str(place): entry for place, entry in enumerate(value)}, f"{prefix}{key}.")
+        elif key not in ("description", "earlier_runs"):
             yield f"{prefix}{key}", value if isinstance(value, bool | int | float) else str(value)
 
 
@@ -70,25 +74,38 @@ def _png(figure: Figure) -> bytes:
     return file.getvalue()
 
 
+def block_groups(blocks: Sequence[Block], trained: Iterable[int]) -> dict[str, list[int]]:
+    """A long sequence's groups of tasks, by their names in tags."""
+    named = {block.name.replace(" ", "_").replace("–", "-"): block.tasks for block in blocks if len(block.tasks) > 1}
+    return {"all_tasks": sorted(trained)} | named
+
+
 def averages(
-    by_task: Mapping[int, Mapping[str, float]], blocks: Sequence[Block], segments: Sequence[Segment], number: int
+    by_task: Mapping[int, Mapping[str, float]], groups: Mapping[str, Sequence[int]], learned: Collection[int]
 ) -> dict[str, float]:
-    """A long sequence's curves, in or after the segment of that number. Only a group that was played whole has one."""
-    groups = {block.name.replace(" ", "_").replace("–", "-"): block.tasks for block in blocks if len(block.tasks) > 1}
-    if number:
-        groups["current_task"] = [task.index for task in segments[number - 1].tasks]
-    if len(by_task) > 1:
-        groups["all_tasks"] = list({task.index for segment in segments for task in segment.tasks})
-    return {
-        f"average/{group}/{name}": float(np.mean([by_task[task][name] for task in tasks]))
-        for group, tasks in groups.items()
-        for name in ("return", "score")
-        if all(name in by_task.get(task, ()) for task in tasks)
-    }
+    """Only a group that was played whole has a point. Its retention is that of its learned tasks."""
+    values = {}
+    for group, tasks in groups.items():
+        wanted = {f"average/{group}/{name}": (name, tasks) for name in ("return", "score")}
+        if group != "current_task" and len(by_task) > 1:
+            wanted[f"retention/{group}"] = "retention", [task for task in tasks if task in learned]
+        for tag, (name, members) in wanted.items():
+            if members and all(name in by_task.get(task, ()) for task in members):
+                values[tag] = float(np.mean([by_task[task][name] for task in members]))
+    return values
+
+
+def matrix_scores(results: Results) -> np.ndarray:
+    """A task without a `high` is scaled to its best return in the run, so that one colour scale serves all."""
+    returns = results.matrix()
+    best = np.fmax.reduce(returns)
+    return normalized(
+        returns, results.low, [best[task] if high is None else high for task, high in enumerate(results.high)]
+    )
 
 
 def matrix_summary(results: Results) -> Summary:
-    scores, blocks = results.scores(), blocks_of(results.tasks, results.order)
+    scores, blocks = matrix_scores(results), blocks_of(results.tasks, results.order)
     names = [block.name[:24] for block in blocks]
     if len(blocks) < len(results.tasks):
         rows, scores = condensed(scores, blocks)
@@ -97,10 +114,9 @@ def matrix_summary(results: Results) -> Summary:
         after = [names[tasks[0]] if len(tasks) == 1 else "all" for tasks in results.order[: len(scores) - 1]]
     figure = Figure(figsize=(6.4, 4.8), layout="constrained")
     axes = figure.subplots()
-    raw = bool(results.unscaled)
-    limits = {} if raw else {"vmin": min(0, np.nanmin(scores)), "vmax": max(1, np.nanmax(scores))}
-    image = axes.imshow(scores, cmap="viridis", aspect="auto", **limits)
-    figure.colorbar(image, label="return" if raw else "score")
+    image = axes.imshow(scores, cmap="viridis", aspect="auto", vmin=0, vmax=1)
+    label = "score" + ", with the best return as 1 where there is no high" * (None in results.high)
+    figure.colorbar(image, label=label, extend="both")
     axes.set(xlabel="evaluated on", ylabel="after training on")
     if max(scores.shape) <= _MOST_LABELS:
         axes.set_xticks(range(len(names)), names, rotation=30, ha="right", parse_math=False)

@@ -7,7 +7,7 @@ import numpy as np
 from clrl.evaluation import references
 from clrl.evaluation.catalog import USERS_PROBES
 from clrl.evaluation.metrics import known, retention_metrics
-from clrl.runs.records.curves import PROBES, Curve, read_evaluations, read_training
+from clrl.runs.records.curves import PLASTICITY_LOSSES, PROBES, Curve, read_evaluations, read_training
 from clrl.runs.storage.results import Results
 from clrl.runs.stored_run import Run
 
@@ -83,5 +83,5 @@ def cost_metrics(results: Results) -> Metrics:
 
 
 def probe_metrics(training: dict[str, Curve]) -> Metrics:
-    names = [*PROBES, *(name for name in training if name.startswith(USERS_PROBES))]
+    names = [*PLASTICITY_LOSSES, *PROBES, *(name for name in training if name.startswith(USERS_PROBES))]
     return {name: known(training[name].values[-1]) if name in training else None for name in names}

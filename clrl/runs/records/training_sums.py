@@ -2,46 +2,52 @@
 
 from collections.abc import Sequence
 
-from clrl.envs.vector.vector_env import RolloutMetrics
+import numpy as np
 
-_EPISODES, _RETURN, _LENGTH, _STEPS, _REWARD, _REPORTS, _SUCCESSES = range(_WIDTH := 7)
+from clrl.common.state import State
+from clrl.envs.vector.vector_env import RolloutMetrics
 
 
 class TrainingSums:
-    def __init__(self, saved: dict[int, list[float]] | None = None) -> None:
-        # Checkpoints of the first release hold only the first three sums.
-        self.sums = {task: [*sums, *[0] * (_WIDTH - len(sums))] for task, sums in (saved or {}).items()}
+    """Each env counts once, with its latest episodes, or the short episodes that end first would pass for all."""
 
-    def add(self, play: RolloutMetrics) -> None:
-        sums = self.sums.setdefault(play.task.index, [0] * _WIDTH)
-        sums[_STEPS] += play.steps
-        sums[_REWARD] += play.reward
-        for total, length, success, _ in play.episodes:
-            sums[_EPISODES] += 1
-            sums[_RETURN] += total
-            sums[_LENGTH] += length
-            sums[_REPORTS] += success is not None
-            sums[_SUCCESSES] += success or 0
+    def __init__(self, saved: dict[int, State]) -> None:
+        self.sums = saved
+        """By task. `envs` holds each env's episodes as (return, length, success), and `fresh` the rows that are new."""
+
+    def add(self, rollout: RolloutMetrics) -> None:
+        if rollout.task.index not in self.sums:
+            envs: list[list[tuple[float, int, float | None]]] = [[] for _ in range(rollout.n_envs)]
+            self.sums[rollout.task.index] = {"steps": 0, "reward": 0.0, "envs": envs, "fresh": []}
+        sums = self.sums[rollout.task.index]
+        sums["steps"] += rollout.steps
+        sums["reward"] += rollout.reward
+        for episode in rollout.episodes:
+            if episode.row not in sums["fresh"]:
+                sums["fresh"].append(episode.row)
+                sums["envs"][episode.row] = []
+            sums["envs"][episode.row].append((episode.total, episode.length, episode.success))
 
     def take_means(self, tags: Sequence[str] | None) -> dict[str, float]:
         """By TensorBoard tag: over all tasks, and for each if they have tags."""
-        means: dict[str, float] = {}
-        if tags is not None:
-            for task, sums in self.sums.items():
-                means |= {f"train/{tags[task]}/{name}": mean for name, mean in _means(sums).items()}
-        if self.sums:
-            overall = _means([sum(column) for column in zip(*self.sums.values(), strict=True)])
-            means |= {f"train/{name}": mean for name, mean in overall.items() if name != "length"}
-        self.sums = {}
+        means = {f"train/{name}": mean for name, mean in _means([*self.sums.values()]).items() if name != "length"}
+        for task, sums in self.sums.items():
+            if tags is not None:
+                means |= {f"train/{tags[task]}/{name}": v for name, v in _means([sums]).items() if name != "unfinished"}
+            sums |= {"steps": 0, "reward": 0.0, "fresh": []}
         return means
 
 
-def _means(sums: Sequence[float]) -> dict[str, float]:
-    means: dict[str, float] = {}
-    if episodes := sums[_EPISODES]:
-        means |= {"return": sums[_RETURN] / episodes, "length": sums[_LENGTH] / episodes}
-    if sums[_REPORTS]:
-        means["success"] = sums[_SUCCESSES] / episodes
-    if sums[_STEPS]:
-        means["reward_per_step"] = sums[_REWARD] / sums[_STEPS]
+def _means(tasks: list[State]) -> dict[str, float]:
+    envs = [episodes for sums in tasks for episodes in sums["envs"]]
+    if not (steps := sum(sums["steps"] for sums in tasks)):
+        return {}
+    means = {"reward_per_step": sum(sums["reward"] for sums in tasks) / steps}
+    if not all(envs):
+        return means | {"unfinished": envs.count([]) / len(envs)}
+    if any(sums["fresh"] for sums in tasks):
+        by_env = [np.nan_to_num(np.array(episodes, float)).mean(0) for episodes in envs]
+        means |= zip(("return", "length", "success"), np.mean(by_env, 0).tolist(), strict=True)
+        if all(success is None for episodes in envs for *_, success in episodes):
+            del means["success"]
     return means

@@ -9,15 +9,16 @@ import io
 import os
 import re
 import time
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from itertools import groupby
 from pathlib import Path
 from typing import Any
 
 from tensorboard.compat.proto.event_pb2 import Event, SessionLog
-from tensorboard.compat.proto.summary_pb2 import Summary
+from tensorboard.compat.proto.summary_pb2 import Summary, SummaryMetadata
 from tensorboard.summary.writer.record_writer import RecordWriter
 
+from clrl.migrations.records import NEWER_COLUMNS
 from clrl.runs.storage.folder import RunFolder, sync
 
 EVALUATION_COLUMNS = (
@@ -70,10 +71,16 @@ def read_rows(path: Path, columns: Sequence[str]) -> list[list[str]]:
     """The rows below a table's header that have all their cells."""
     if not path.exists():
         return []
-    # The first release had no column for success.
-    widths = {len(columns), len(columns) - ("success" in columns)}
     with path.open(newline="", encoding="utf-8", errors="replace") as file:
-        return [row for row in csv.reader(file) if len(row) in widths and row[0].isdecimal()]
+        width = _width(path, columns)
+        return [row for row in csv.reader(file) if len(row) == width and row[0].isdecimal()]
+
+
+def _width(table: Path, columns: Sequence[str]) -> int:
+    """A table goes on with the columns that it was begun with."""
+    with table.open("rb") as file:
+        header = file.readline().decode(errors="replace")
+    return sum(name in header or name not in NEWER_COLUMNS for name in columns)
 
 
 def _last_step(table: Path) -> int:
@@ -81,28 +88,39 @@ def _last_step(table: Path) -> int:
     return int(step) if step.isdigit() else 0
 
 
+def _points(folder: RunFolder) -> Iterator[tuple[int, dict[str, float]]]:
+    for step, rows in groupby(read_rows(folder.scalars, SCALAR_COLUMNS), key=lambda row: int(row[0])):
+        yield step, {tag: float(value) for _, tag, value in rows}
+
+
 class Logs:
-    def __init__(self, folder: RunFolder, lengths: Mapping[str, int]) -> None:
-        """`lengths` comes from the checkpoint that the run continues from, and is empty for a new run."""
-        self._folder = folder
+    def __init__(self, folder: RunFolder, lengths: Mapping[str, int], describe: Callable[[str], str | None]) -> None:
+        """`lengths` are a checkpoint's, or empty for a new run. A tag with no description stays out of TensorBoard."""
+        self._folder, self._describe = folder, describe
+        self._is_shown: dict[str, bool] = {}
         stamps = [int(path.name.split(".")[3]) for path in self._event_files()]
+        sizes = {path.name: path.stat().st_size for path in self._files()}
+        self.has_new_events = not lengths or any(
+            name.startswith(_EVENTS) and sizes.get(name, 0) < length for name, length in lengths.items()
+        )
+        """The events begin anew. Curves that were lost from them are written again from scalars.csv."""
         for path in self._files():
-            if path.name not in lengths:
+            if path.name not in lengths or (self.has_new_events and path.name.startswith(_EVENTS)):
                 path.unlink()
-            elif path.stat().st_size > lengths[path.name]:
+            elif sizes[path.name] > lengths[path.name]:
                 os.truncate(path, lengths[path.name])
         for path, columns in ((folder.evaluations, EVALUATION_COLUMNS), (folder.scalars, SCALAR_COLUMNS)):
             if not path.exists():
                 _append_rows(path, [columns])
-        with folder.evaluations.open("rb") as file:
-            # A table that the first release began has no column for success.
-            self._episode_width = file.readline().count(b",") + 1
+        self._episode_width = _width(folder.evaluations, EVALUATION_COLUMNS)
         # A new file under a later name: a running TensorBoard reads files in order, and never rereads one.
         self._events = folder.path / f"{_EVENTS}{max([int(time.time()), *(stamp + 1 for stamp in stamps)])}.clrl"
         self._event(Event(wall_time=time.time(), file_version="brain.Event:2"))
         # It tells a running TensorBoard to forget what it has read from this step on.
-        first = _last_step(folder.scalars) + 1 if lengths else 0
+        first = 0 if self.has_new_events else _last_step(folder.scalars) + 1
         self._event(Event(wall_time=time.time(), step=first, session_log=SessionLog(status=SessionLog.START)))
+        for step, values in _points(folder) if self.has_new_events else ():
+            self._show(step, values)
 
     def _event_files(self) -> list[Path]:
         return sorted(self._folder.path.glob(f"{_EVENTS}*.clrl"))
@@ -117,10 +135,26 @@ class Logs:
         _append(self._events, record.getvalue())
 
     def summary(self, step: int, summary: Summary) -> None:
+        for value in summary.value:
+            if value.HasField("image") or value.metadata.plugin_data.plugin_name == "text":
+                value.metadata.summary_description = self._describe(value.tag) or ""
+        self._event(Event(wall_time=time.time(), step=step, summary=summary))
+
+    def _show(self, step: int, values: Mapping[str, float]) -> None:
+        summary = Summary()
+        for tag, value in values.items():
+            # TensorBoard reads a tag's description from its first point.
+            if tag not in self._is_shown:
+                self._is_shown[tag] = (description := self._describe(tag)) is not None
+                if description is not None:
+                    metadata = SummaryMetadata(summary_description=description, plugin_data={"plugin_name": "scalars"})
+                    summary.value.add(tag=tag, simple_value=value, metadata=metadata)
+            elif self._is_shown[tag]:
+                summary.value.add(tag=tag, simple_value=value)
         self._event(Event(wall_time=time.time(), step=step, summary=summary))
 
     def scalars(self, step: int, values: Mapping[str, float]) -> None:
-        self.summary(step, Summary(value=[Summary.Value(tag=tag, simple_value=v) for tag, v in values.items()]))
+        self._show(step, values)
         _append_rows(self._folder.scalars, ((step, csv_text(tag), float(value)) for tag, value in values.items()))
 
     def episodes(self, rows: Iterable[Sequence[Any]]) -> None:
@@ -129,8 +163,8 @@ class Logs:
     def copy_from(self, other: RunFolder) -> None:
         """Take over another run's episodes and curves, but for its final metrics."""
         self.episodes([*row, ""] for row in read_rows(other.evaluations, EVALUATION_COLUMNS))
-        for step, rows in groupby(read_rows(other.scalars, SCALAR_COLUMNS), key=lambda row: int(row[0])):
-            self.scalars(step, {tag: float(value) for _, tag, value in rows if not tag.startswith("metrics/")})
+        for step, values in _points(other):
+            self.scalars(step, {tag: value for tag, value in values.items() if not tag.startswith("metrics/")})
 
     def lengths(self) -> dict[str, int]:
         files = self._files()

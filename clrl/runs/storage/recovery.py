@@ -56,7 +56,7 @@ def _has_row_end(path: Path, length: int) -> bool:
 
 def _cut_to_whole_steps(path: Path, columns: tuple[str, ...], limit: int) -> int:
     """Returns the first step that is dropped. A part of an evaluation would pass for the whole of it."""
-    rows = read_rows(path, columns)
+    rows = [[*row, ""][: len(columns)] for row in read_rows(path, columns)]
     first = min(int(rows[-1][0]), limit) if rows else 0
     with replacing(path) as partial, partial.open("w", newline="", encoding="utf-8") as file:
         csv.writer(file).writerows([columns, *(row for row in rows if int(row[0]) < first)])

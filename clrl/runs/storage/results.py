@@ -19,7 +19,7 @@ from clrl.tasks.config import Ramp
 Entries = list[float | None]
 """One number for each task, or None where there is none."""
 # These follow from the other fields. They are written for people who open the file, and are never read.
-_DERIVED = ("scores", "score_scale", "score_note", "isolated_forgetting", "null_reasons")
+_DERIVED = ("scores", "score_scale", "score_note", "isolated_forgetting", "null_reasons", "learned", "retention")
 _MOST_NAMED = 3
 
 
@@ -43,7 +43,16 @@ class Results(BaseModel):
     standard_errors: list[Row] | None = None
     metrics: dict[str, float | None] = {}
     """A writer gives only those that do not follow from the returns."""
-    retention: Entries = []
+    random: Entries = []
+    """What a random policy earned where the visit of `learned_at` ended, or else the latest visit."""
+    untrained: Entries = []
+    """The same for the untrained weights."""
+    baseline: Entries = []
+    """The higher of those two, and the zero of retention."""
+    learned_at: list[int | None] = []
+    """The row after the latest visit that learned each task."""
+    episode_rows: int | None = None
+    """How many rows evaluations.csv was given."""
     physics: list[State] = []
     parameters: list[State] = []
     ramps: list[dict[str, Ramp]] = []
@@ -65,6 +74,10 @@ class Results(BaseModel):
             raise ValueError("a row of returns names a task that is not in tasks")
         if any(len(row) != count for row in rows if isinstance(row, list)):
             raise ValueError(f"low, high and each row of returns must have an entry for each of the {count} tasks")
+        if len(self.baseline) != len(self.learned_at) or len(self.baseline) not in (0, count):
+            raise ValueError(f"baseline and learned_at must have an entry for each of the {count} tasks")
+        if any(not 0 <= row < len(self.returns) for row in filter(None, self.learned_at)):
+            raise ValueError("learned_at names a row that is not in returns")
         if any(not 0 <= task < count for tasks in self.order for task in tasks):
             raise ValueError("order names a task that is not in tasks")
         if self.status == "complete" and not self.has_every_row:
@@ -85,6 +98,20 @@ class Results(BaseModel):
     def last_rows(self) -> dict[int, int]:
         """For each trained task, the row of `returns` after its last visit."""
         return formulas.last_rows(self.order)
+
+    @cached_property
+    def learned(self) -> list[bool | None]:
+        """None for a task that was not judged."""
+        judged = zip(self.baseline, self.learned_at, strict=True)
+        return [None if baseline is None else row is not None for baseline, row in judged] or [None] * len(self.tasks)
+
+    @cached_property
+    def retention(self) -> Entries:
+        shares: Entries = [None] * len(self.tasks)
+        for task, (baseline, row) in enumerate(zip(self.baseline, self.learned_at, strict=True)):
+            if self.has_every_row and row and baseline is not None and (learned := self.row(row)[task]) > baseline:
+                shares[task] = known(formulas.retention(learned, self.row(-1)[task], baseline))
+        return shares
 
     @cached_property
     def unscaled(self) -> list[str]:
@@ -161,6 +188,8 @@ class Results(BaseModel):
             "format_version": FORMAT_VERSION,
             **self.model_dump(exclude_unset=True),
             "scores": [*map(_stored, scores, is_compact)],
+            "learned": self.learned,
+            "retention": self.retention,
             "score_scale": "raw" if self.unscaled else "normalized",
             "score_note": self.score_note,
             "metrics": self.all_metrics(),

@@ -10,6 +10,7 @@ import numpy as np
 
 from clrl.common.errors import ConfigError
 from clrl.evaluation.metrics import normalized
+from clrl.migrations.records import NEWER_COLUMNS
 from clrl.runs.storage.folder import RunFolder
 from clrl.runs.storage.results import Results
 
@@ -26,22 +27,27 @@ def packed(path: Path) -> Path:
 
 def read_episodes(folder: RunFolder, results: Results) -> "pd.DataFrame":
     table = read_table(folder.evaluations, ("step", "boundary", "task_index", "return", "capped"))
-    if results.status == "complete" and folder.checkpoints.is_dir():
-        found = table[table["boundary"] == 1]["step"].nunique() if len(table) else 0
-        if (missing := len(results.returns) - len(results.empty_rows) - found) > 0:
-            _log.warning("%s is damaged: it lacks %d of the evaluations at boundaries.", folder.evaluations, missing)
+    if has_lost_rows(table, results):
+        _log.warning("%s has lost rows, so the run has no learning curves and no areas.", folder.evaluations)
     # A run in progress writes its first episodes before its first results.
     if table.empty or not results.tasks:
         return table.iloc[:0]
     if not table["task_index"].between(0, len(results.tasks) - 1).all():
         raise ConfigError(f"{folder.evaluations}: is damaged: it names a task that {folder.results.name} lacks")
+    table = table.assign(**{name: np.nan for name in NEWER_COLUMNS if name not in table})
     # The file guards names against spreadsheets, and pandas would read some as numbers.
     table["task"] = [results.tasks[index] for index in table["task_index"]]
-    if "success" not in table:
-        table["success"] = np.nan
     if "score" not in table:
         table.insert(list(table).index("return") + 1, "score", scores_of(table, results))
     return table.astype({"boundary": bool, "capped": bool})
+
+
+def has_lost_rows(episodes: "pd.DataFrame", results: Results) -> bool:
+    """Only a finished run can tell. One that did not count its rows still knows what its boundaries played."""
+    if results.status != "complete" or episodes.empty:
+        return results.status == "complete" and bool(results.episode_rows)
+    played = episodes[episodes["boundary"] == 1].groupby(["step", "task_index"]).ngroups
+    return len(episodes) < (results.episode_rows or 0) or played < np.isfinite(results.matrix()).sum()
 
 
 def measured(episodes: "pd.DataFrame", results: Results) -> "pd.Series":
@@ -49,7 +55,10 @@ def measured(episodes: "pd.DataFrame", results: Results) -> "pd.Series":
     by_success = [task for task, measure in enumerate(results.measures) if measure == "success"]
     if not by_success:
         return episodes["return"]
-    return episodes["success"].fillna(0).where(episodes["task_index"].isin(by_success), episodes["return"])
+    evaluation = [episodes[name] for name in ("step", "boundary", "task_index")]
+    is_known = (episodes["success"].notna() | ~episodes["capped"].astype(bool)).groupby(evaluation).transform("any")
+    success = episodes["success"].fillna(0).where(is_known)
+    return success.where(episodes["task_index"].isin(by_success), episodes["return"])
 
 
 def scores_of(episodes: "pd.DataFrame", results: Results) -> np.ndarray:

@@ -1,0 +1,184 @@
+"""Learning is judged against a random policy and the untrained agent, on the very task."""
+
+import gymnasium as gym
+import numpy as np
+import pytest
+from scipy import stats
+
+import clrl
+from clrl.cli.retention import print_retention
+from clrl.evaluation import baselines
+from clrl.evaluation.episodes import Estimate, estimate
+from tests.helpers import toy
+
+pytestmark = pytest.mark.usefixtures("no_pictures")
+LEARNS = {"learning_rate": 1e-2, "gamma": 0.1, "n_epochs": 1, "n_steps": 16, "batch_size": 32, "ent_coef": 0.3}
+
+
+class Cue(gym.Env):
+    """Eight steps. The action that matches the cue pays 1, or the other one does, or neither does but by luck."""
+
+    observation_space, action_space = gym.spaces.Box(-1, 1, (1,)), gym.spaces.Discrete(2)
+
+    def __init__(self, rule=1):
+        self.rule = rule
+
+    def reset(self, *, seed=None, options=None):
+        super().reset(seed=seed)
+        self.time = 0
+        return self._cue(), {}
+
+    def _cue(self):
+        self.cue = self.np_random.choice([-1, 1])
+        return np.array([self.cue], np.float32)
+
+    def step(self, action):
+        self.time += 1
+        paid = (2 * action - 1) * self.cue * self.rule > 0 if self.rule else self.np_random.random() < 0.5
+        return self._cue(), float(paid), self.time == 8, False, {"success": paid} if self.time == 8 else {}
+
+
+class Days(Cue):
+    """Each reset moves on to the next of ten days, whatever the seed. A step pays the day's number."""
+
+    day = -1
+
+    def reset(self, *, seed=None, options=None):
+        self.day = (self.day + 1) % 10
+        return super().reset(seed=seed)
+
+    def step(self, action):
+        observation, _, *rest = super().step(action)
+        return observation, float(self.day), *rest
+
+
+for kind in (Cue, Days):
+    if f"{kind.__name__}-v0" not in gym.registry:
+        gym.register(f"{kind.__name__}-v0", entry_point=f"{__name__}:{kind.__name__}")
+
+
+def cue(name, rule=1, **more):
+    return {"env": f"{__name__}:Cue-v0", "name": name, "low": 0, "high": 8, "kwargs": {"rule": rule}} | more
+
+
+def config(*tasks, steps=640, order=(), agent="ppo", settings=LEARNS, **more):
+    sequence = {"steps_per_task": steps, "tasks": list(tasks), "hide_identity": True, "order": list(order)}
+    return toy(agent, settings=settings, sequence=sequence, **{"evaluation": {"episodes": 6}} | more)
+
+
+def curve(run, tag):
+    return run.scalars[run.scalars["tag"] == tag].set_index("step")["value"]
+
+
+def test_the_test_is_students_with_the_smaller_samples_freedom():
+    needed = stats.t.isf(0.001, 4) * 5
+    assert baselines.is_clearly_above(Estimate(1.01 * needed, 3, 5), Estimate(0, 4, 30))
+    assert not baselines.is_clearly_above(Estimate(0.99 * needed, 3, 5), Estimate(0, 4, 30))
+    assert not baselines.is_clearly_above(Estimate(100, 0, 1), Estimate(0, 0, 30))
+
+
+@pytest.mark.parametrize(
+    ("gain", "episodes", "least", "most"), [(0, 1, 0, 0.003), (0, 3, 0, 0.003), (0, 10, 0, 0.003), (1.5, 10, 0.9, 1)]
+)
+def test_chance_is_seldom_taken_for_learning_and_a_real_gain_seldom_missed(gain, episodes, least, most):
+    rng, learned = np.random.default_rng(100), []
+    for agent, random, untrained in rng.normal(size=(1000, 3, 30)):
+        verdict = baselines.judge(
+            estimate(gain + agent[:episodes]),
+            episodes,
+            0,
+            lambda count, agent=agent: estimate(gain + agent[:count]),
+            lambda count, both=(random, untrained): (estimate(both[0][: max(count, 10)]), estimate(both[1][:count])),
+        )
+        learned.append(verdict.learned)
+    assert least <= np.mean(learned) <= most
+
+
+@pytest.mark.parametrize(("span", "learned"), [(0, True), (19, True), (21, False)])
+def test_a_sure_gain_must_be_a_twentieth_of_the_range(span, learned):
+    verdict = baselines.judge(Estimate(3, 0, 5), 5, span, None, lambda _: (Estimate(1, 0, 10), Estimate(2, 0, 5)))
+    assert verdict == (1, 2, 2, learned)
+
+
+@pytest.fixture(scope="module")
+def returning(tmp_path_factory):
+    order = ["a", "b", {"task": "a", "steps": 4}]
+    run = config(cue("a"), cue("b", -1, steps=1920), order=order, evaluation={"episodes": 6, "every": 320})
+    return clrl.train(run, tmp_path_factory.mktemp("returning"))
+
+
+def test_retention_counts_from_the_baseline_and_from_the_visit_that_learned(returning):
+    results = returning.results
+    assert results["learned"] == [True, True] and results["learned_at"] == [1, 2] and results["low"] == [0, 0]
+    assert results["baseline"] == np.maximum(results["random"], results["untrained"]).tolist()
+    assert results["baseline"] == pytest.approx([4, 4], abs=1)
+    (_, learned, _, final), baseline = np.array(results["returns"])[:, 0], results["baseline"][0]
+    assert results["retention"][0] == pytest.approx((final - baseline) / (learned - baseline))
+    assert results["retention"][0] < 0 and not results["warnings"]
+
+
+def test_the_retention_curve_starts_when_the_task_is_learned_and_ends_at_the_results(returning):
+    for task, (name, start) in enumerate({"a": 640, "b": 2560}.items()):
+        returns, baseline = curve(returning, f"eval/{name}/return").loc[start:], returning.results["baseline"][task]
+        shares = curve(returning, f"retention/{name}")
+        np.testing.assert_allclose(shares, (returns - baseline) / (returns[start] - baseline))
+        assert shares.index[0] == start and shares.iloc[-1] == pytest.approx(returning.results["retention"][task])
+
+
+def test_the_terminal_prints_the_measured_random_policy_and_not_low(returning, capsys):
+    print_retention(returning)
+    header, _, first = (line.split() for line in capsys.readouterr().out.splitlines()[:3])
+    assert header[:3] == ["task", "random", "untrained"]
+    assert float(first[1]) == pytest.approx(returning.results["random"][0], abs=0.01)
+
+
+RAMP = {"env": "CartPole-v1", "name": "a", "high": 100, "parameters": {"force_mag": {"from": 30, "to": 1}}}
+STILL = {
+    "a low under chance": config(cue("a", low=-100), steps=64),
+    "a coin toss": config(cue("a", 0, measure="success", high=1), steps=64),
+    "a ramp": config(RAMP, steps=64),
+    "a lucky greedy network": config(cue("a"), cue("b", -1), steps=16, agent="dqn", settings={}),
+    "statistics that move": config(
+        {"env": "CartPole-v1", "low": 0, "high": 20}, steps=64, agent="dqn", settings={"normalize_observations": True}
+    ),
+    "one life": config(cue("a", measure="training_reward"), steps=320),
+    "a joint run": config(cue("a"), cue("b"), steps=32),
+}
+STILL["a joint run"]["sequence"]["joint"] = True
+
+
+@pytest.mark.parametrize("name", STILL)
+def test_at_a_learning_rate_of_0_nothing_is_learned(name, out):
+    run = clrl.train(STILL[name], out(), overrides=["agent.learning_rate=0"])
+    results = run.results
+    assert not any(results["learned"]) and set(results["retention"]) == {None}
+    assert not run.scalars["tag"].str.startswith("retention/").any()
+    if name == "a ramp":
+        assert results["low"] == results["random"] and abs(results["scores"][-1][0]) < 0.25
+    elif name != "one life":
+        assert results["untrained"] == results["returns"][-1] or name == "a lucky greedy network"
+        assert all(learned is False for learned in results["learned"])
+
+
+def test_a_task_that_a_continued_run_learns_loses_its_warning(out):
+    parent = clrl.train(config(cue("a"), steps=4), out())
+    assert "never learned" in parent.results["warnings"][0]
+    child = clrl.train(config(cue("a"), continue_from=str(parent.path)), out())
+    assert child.results["learned"] == [True] and not child.results["warnings"]
+
+
+def test_skill_that_a_run_starts_with_is_not_taken_for_the_untrained_agents(out):
+    first = clrl.train(config(cue("a")), out())
+    results = clrl.train(config(cue("a"), steps=4, init_from=str(first.path)), out()).results
+    assert results["learned"] == [True] and results["untrained"] == first.results["untrained"]
+
+
+def test_an_evaluation_plays_successive_episodes_of_an_env_that_remembers_them(out):
+    run = clrl.train(config({"env": f"{__name__}:Days-v0"}, steps=4, evaluation={"episodes": 10}), out())
+    assert run.evaluations["return"].tolist() == [8 * day for day in range(10)] * 2
+
+
+def test_a_success_that_no_episode_lived_to_report_is_null(out):
+    run = clrl.train(config(cue("a", measure="success", high=1), steps=4, evaluation={"max_episode_steps": 3}), out())
+    assert run.results["returns"] == [[None], [None]] and run.metrics["final_score"] is None
+    assert run.results["learned"] == [None] and run.evaluations["score"].isna().all()
