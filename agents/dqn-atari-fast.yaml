@@ -14,4 +14,4 @@ learning_starts: 2k
 target_update_interval: 2k
 exploration_fraction: 0.15
 exploration_final_eps: 0.02
-boundary: {optimizer: reset}
+boundary: {optimizer: reset_unless_trac}

@@ -2,6 +2,7 @@ description: PPO with the settings of Dohare et al. 2024, for Ant
 algorithm: ppo
 net_arch: [256, 256]
 init: lecun_uniform
+first_fan_in: 111  # Their Ant-v3 has 84 more inputs, which are zero.
 task_identity: none
 n_envs: 1
 n_steps: 2048

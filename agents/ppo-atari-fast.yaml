@@ -13,4 +13,4 @@ gamma: 0.98
 gae_lambda: 0.9
 ent_coef: 0.01
 normalize_advantage: rollout
-boundary: {optimizer: reset}
+boundary: {optimizer: reset_unless_trac}

@@ -8,4 +8,4 @@ batch_size: 128
 learning_starts: 10k
 train_freq: 50
 gradient_steps: 50
-boundary: {optimizer: reset, replay_buffer: clear}
+boundary: {optimizer: reset_unless_trac, replay_buffer: clear}

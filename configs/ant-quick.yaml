@@ -8,6 +8,5 @@ agent:
   betas: [0.99, 0.99]
   # At 1e-3, a long visit to the lowest friction often ends with the ant standing still.
   weight_decay: 2e-4
-methods:
-  continual_backprop: {maturity: 1000}
+methods: [continual_backprop]
 evaluation: {episodes: 5}

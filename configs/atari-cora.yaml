@@ -1,5 +1,5 @@
-description: PPO on six Atari games over five cycles (Powers et al. 2022)
+description: PPO with one head on six Atari games over five cycles (Powers et al. 2022)
 sequence: atari-cora
-agent: ppo-atari
-evaluation: {episodes: 10, every: 250k}
+agent: {preset: ppo-atari, task_identity: none}
+evaluation: {episodes: 10, every: 250k, greedy: true}
 checkpoint: {every: 1M}

@@ -1,17 +1,24 @@
-description: Pong partly forgotten under Breakout and kept by pseudo-rehearsal, and Ant under changing friction
+description: Pong lost under Qbert and kept by pseudo-rehearsal, and Ant under changing friction
 sequence:
   preset: atari-quick
-  tasks: [{env: pong, steps: 200k}, {env: breakout, steps: 100k}]
-agent: ppo-atari-fast
-evaluation: {episodes: 10, every: 0}
+  tasks: [{env: pong, steps: 220k}, {env: qbert, steps: 100k}]
+# Both games share one head, which makes the forgetting quick and complete. With the preset's two, it is slow.
+agent: {preset: ppo-atari-fast, task_identity: input}
+evaluation: {episodes: 12, every: 0}
 shared_visits: 1
 variants:
   fine-tuning: {}
+  pseudo-rehearsal: {methods: [pseudo_rehearsal]}
   continual backprop + L2:
-    sequence: ant-quick
-    agent: {preset: ppo-ant-fast, betas: [0.99, 0.99], weight_decay: 1e-3}
-    methods: {continual_backprop: {maturity: 1000}}
+    sequence: {preset: ant-quick, steps_per_task: 300k}
+    agent:
+      preset: ppo-ant-fast
+      gamma: 0.99
+      gae_lambda: 0.9
+      learning_rate_end_factor: 0.2
+      betas: [0.99, 0.99]
+      weight_decay: 2e-4
+    methods: [continual_backprop]
+    evaluation.episodes: 5
     shared_visits: 0
-  pseudo-rehearsal:
-    methods: {pseudo_rehearsal: {strength: 0.5, generator: tiles}}
 seeds: 1

@@ -11,13 +11,5 @@ agent:
   learning_rate_end_factor: 0.15
   gamma: 0.98
   gae_lambda: 0.9
-methods:
-  pseudo_rehearsal:
-    generator: gaussian
-    strength: 5
-    tasks_per_update: 8
-    batch_size: 32
-    pool_size: 256
-    relabel: false
-  continual_backprop: {replacement_rate: 3e-4}
+methods: [pseudo_rehearsal, continual_backprop]
 evaluation: {episodes: 8, every: 0, tasks: current, full_every: 20}

@@ -8,6 +8,7 @@ from clrl.migrations.sections import fill
 
 _RESETS = {"only": None, "moments": "typical", "reset_targets": True}
 _RAN_WITH: dict[str, State] = {
+    "ewc": {"q_values": "values"},
     "si": {"normalize": False},
     "mas": {"normalize": False},
     "pseudo_rehearsal": {"relabel": True, "weighting": "fixed"},
@@ -33,8 +34,8 @@ def upgrade_checkpoint(state: State) -> None:
             elif name == "continual_backprop":
                 own["means"] = {}
             elif name == "redo":
-                # Without `unresponsive`, only the row of magnitudes is read.
-                own["sums"] = {layer: sums.repeat(4, 1) for layer, sums in own.pop("activity", {}).items()}
+                # Without `unresponsive`, only the magnitudes are read.
+                own["sums"] = {layer: [sums] * 4 for layer, sums in own.pop("activity", {}).items()}
                 own["visit_start"] = 0
 
 

@@ -33,7 +33,7 @@ def test_a_replaced_unit_adds_nothing_to_any_output(network):
 
 
 def test_continual_backprop_follows_its_definition_in_actor_and_critic():
-    settings = {"replacement_rate": 0.025, "maturity": 2, "decay": 0.9}
+    settings = {"replacement_rate": 0.025, "maturity": 2, "decay": 0.9, "max_utility": None}
     learner = build(toy("ppo", {"continual_backprop": settings}, settings={"activation_fn": "tanh"})).learner
     scramble(learner)
     method, towers = learner.methods["continual_backprop"], learner.network.towers
@@ -122,9 +122,9 @@ def test_only_is_refused_where_one_trunk_serves_all(agent, env):
         build(toy(agent, {"continual_backprop": {"only": "critic"}}, env=env))
 
 
-@pytest.mark.parametrize("moments", ["keep", "zero"])
-def test_a_reset_can_keep_or_zero_adams_moments_and_spare_the_target(moments):
-    experiment = build(toy("dqn", {"redo": {"moments": moments, "reset_targets": False}}))
+@pytest.mark.parametrize(("settings", "moments"), [({"moments": "keep"}, "keep"), ({}, "zero")])
+def test_redo_zeroes_adams_moments_unless_told_to_keep_them_and_spares_the_target(settings, moments):
+    experiment = build(toy("dqn", {"redo": settings}))
     learner, target = experiment.learner, experiment.agent.target.parameters.digest()
     nudge(learner)
     before = {key: learner.optimizer.state_dict()[key].clone() for key in ("mean", "square")}
@@ -163,7 +163,10 @@ def test_resets_reach_the_target_network_but_not_a_teacher():
 
 
 def test_units_that_another_method_finds_important_are_spared():
-    methods = {"ewc": {}, "continual_backprop": {"replacement_rate": 1, "maturity": 0, "protect": 0.25}}
+    methods = {
+        "ewc": {},
+        "continual_backprop": {"replacement_rate": 1, "maturity": 0, "max_utility": None, "protect": 0.25},
+    }
     learner = build(toy("dqn", methods)).learner
     method, importance = learner.methods["continual_backprop"], torch.zeros_like(learner.parameters.values)
     learner.parameters.view(importance, method.layers["trunk.dense1"].weight)[:] = torch.arange(16.0)[:, None]
@@ -194,15 +197,15 @@ def test_redo_judges_units_on_enough_of_the_latest_batches(states, batches):
     for update in range(4):
         prediction = learner.infer(random_states(learner, 16), 0)
         prediction.activations = {"trunk.dense1": torch.cat((torch.eye(4)[update], torch.ones(12))).expand(16, -1)}
-        learner._step, learner.updates = Step([(0, prediction)]), update + 1
-        learner.apply(method.after_step(learner._step))
+        learner.step, learner.updates = Step([(0, prediction)]), update + 1
+        learner.apply(method.after_step(learner.step))
     assert (weight != before).any(1).nonzero().ravel().tolist() == list(range(4 - batches))
 
 
 @pytest.mark.parametrize(("activation", "bias"), [("tanh", 50), ("tanh", -50), ("elu", -50), ("sigmoid", 50)])
 def test_redo_resets_the_saturated_units_that_the_probe_counts_and_keeps_the_outputs(activation, bias):
     agent = {"net_arch": [16], "activation_fn": activation}
-    learner = build(toy("dqn", {"redo": {"every": 2, "unresponsive": True}}, settings=agent)).learner
+    learner = build(toy("dqn", {"redo": {"every": 2}}, settings=agent)).learner
     (units,), states = learner.network.units(), random_states(learner, 256)
     units.biases[0].data[:12] = bias
     before = outputs(learner, states)
@@ -214,20 +217,24 @@ def test_redo_resets_the_saturated_units_that_the_probe_counts_and_keeps_the_out
 
 
 def test_redo_looks_sooner_at_the_start_of_each_visit():
-    learner = build(toy("dqn", {"redo": {"earliest": 100}})).learner
+    learner = build(toy("dqn", {"redo": {}})).learner
     method, prediction = learner.methods["redo"], learner.infer(random_states(learner, 256), 0)
     prediction.activations["trunk.dense1"][:, 0] = 0
-    learner._step, learner.updates = Step([(0, prediction)]), 7
+    learner.step, learner.updates = Step([(0, prediction)]), 7
     method.task_start(Visit(0, 1, is_last=False))
     due = []
     for update in range(1, 3100):
         learner.updates += 1
-        due += [update] if method.after_step(learner._step) else []
+        due += [update] if method.after_step(learner.step) else []
     assert due == [125, 250, 500, 1000, 2000, 3000]
 
 
 def test_a_reset_survives_a_shrink_in_the_same_update_and_renews_the_units_age():
-    methods = {"redo": {"every": 1, "tau": 0}, "shrink_perturb": {"every": 1}, "continual_backprop": {}}
+    methods = {
+        "redo": {"every": 1, "tau": 0, "unresponsive": False},
+        "shrink_perturb": {"every": 1},
+        "continual_backprop": {},
+    }
     learner = build(toy("dqn", methods)).learner
     first, second = learner.network.hidden_layers()
     first.bias.data[3] = -100
@@ -237,7 +244,9 @@ def test_a_reset_survives_a_shrink_in_the_same_update_and_renews_the_units_age()
 
 
 def test_a_unit_that_cannot_be_redrawn_is_not_cut_off():
-    learner = build(toy("dqn", {"continual_backprop": {"replacement_rate": 1, "maturity": 0}})).learner
+    learner = build(
+        toy("dqn", {"continual_backprop": {"replacement_rate": 1, "maturity": 0, "max_utility": None}})
+    ).learner
     method, frozen = learner.methods["continual_backprop"], learner.network.hidden_layers()[0]
     method.mobility = lambda: 1 - learner.parameters.mask(frozen.parameters())
     nudge(learner)

@@ -2,6 +2,7 @@ import numpy as np
 import pytest
 import torch
 
+import clrl
 from clrl.learning.method import Edit, Visit
 from clrl.methods.parts.fisher import diagonal_fisher
 from tests.helpers import IMAGE, build, nudge, random_experience, random_states, scramble, toy
@@ -62,6 +63,23 @@ def test_the_fisher_equals_a_per_sample_loop_at_any_batch_size(variant, network)
         torch.testing.assert_close(fisher, expected, atol=1e-6 * expected.max().item(), rtol=1e-3)
 
 
+def test_q_values_count_by_their_gaps_whatever_their_unit_and_offset():
+    learner = build(toy("dqn")).learner
+    scramble(learner, 0.1)
+    states, (head, _) = random_states(learner, 7), learner.network.towers["trunk"].heads["q"]
+    q_values = learner.network(states, 0).outputs["q"].raw
+    policies = torch.distributions.Categorical(logits=q_values / q_values.detach().numpy().std(1).mean())
+    pairs = zip(policies.probs.flatten().tolist(), policies.logits.flatten(), strict=True)
+    expected = sum(p * learner.gradient_of(log_p).square() for p, log_p in pairs) / 7
+    torch.testing.assert_close(
+        diagonal_fisher(learner, 0, states, None, None, q_values="gaps"), expected, rtol=1e-3, atol=1e-4
+    )
+    head.weight.data.mul_(10), head.bias.data.mul_(10).add_(5)
+    hidden = learner.parameters.mask(head.parameters()) == 0
+    rescaled = diagonal_fisher(learner, 0, states, None, None, q_values="gaps")
+    torch.testing.assert_close(rescaled[hidden], expected[hidden], rtol=1e-3, atol=1e-4)
+
+
 def test_the_batched_variant_squares_each_minibatchs_mean_gradient():
     learner = build(NETWORKS["categorical"]).learner
     scramble(learner)
@@ -96,7 +114,8 @@ def test_ewc_equals_the_sum_of_its_tasks_penalties(online):
     fishers, anchors = [], []
     for task in (0, 1):
         states, anchor = finish_task(learner, task)
-        fishers.append(diagonal_fisher(learner, task, states, None, None))
+        fisher = diagonal_fisher(learner, task, states, None, None)
+        fishers.append(100 * fisher / fisher.sum())
         anchors.append(anchor)
     scramble(learner, seed=9)
     weights = learner.parameters.values.clone().requires_grad_()
@@ -114,6 +133,28 @@ def test_ewc_waits_for_a_minimum_of_play_and_can_normalise():
     assert importance[importance > 0].mean().item() == pytest.approx(1)
 
 
+@pytest.mark.parametrize("name", ["ewc", "si", "mas"])
+@pytest.mark.parametrize(("agent", "env"), [("ppo", None), ("dqn", None), ("ppo", IMAGE)])
+def test_each_task_adds_a_hundred_whatever_the_agent_and_the_network(name, agent, env):
+    learner = build(toy(agent, [name], env=env)).learner
+    for task in (0, 1):
+        nudge(learner, task)
+        finish_task(learner, task)
+        assert learner.methods[name].importance().sum().item() == pytest.approx(100 * (task + 1), rel=1e-4)
+
+
+def test_a_subclass_of_ewc_can_measure_importance_its_own_way():
+    class Even(clrl.EWC):
+        def measure(self, task, states, actions):
+            return torch.ones_like(self.weights)
+
+    learner = build(toy()).learner
+    learner.attach("even", Even(Even.settings_type(strength=2), learner, np.random.default_rng(0)))
+    finish_task(learner, 0)
+    learner.parameters.values += 1
+    torch.testing.assert_close(found := penalty_gradient(learner), torch.full_like(found, 200 / len(found)))
+
+
 def test_each_tensors_importance_can_have_a_norm_of_one():
     learner = build(toy("ppo", {"ewc": {"normalize": "tensors"}}, settings={"task_identity": "none"})).learner
     states, _ = finish_task(learner, 0)
@@ -125,7 +166,7 @@ def test_each_tensors_importance_can_have_a_norm_of_one():
 
 
 def test_mas_is_the_mean_absolute_gradient_of_the_squared_output():
-    learner = build(toy("dqn", {"mas": {"strength": 2}}, env=IMAGE)).learner
+    learner = build(toy("dqn", {"mas": {"strength": 2, "normalize": False}}, env=IMAGE)).learner
     states, anchor = finish_task(learner, 0)
     norms = (learner.network(state[None], 0).outputs["q"].raw.square().sum() for state in states)
     importance = sum(learner.gradient_of(norm).abs() for norm in norms) / 8
@@ -147,7 +188,9 @@ def test_l2_pulls_to_the_last_boundary_and_spares_untrained_heads():
 
 def test_si_integrates_the_tasks_own_gradient_along_the_steps_taken():
     # The other penalty bends the path, but must stay out of the gradient that is integrated.
-    learner = build(toy("ppo", {"si": {"strength": 3, "damping": 0.01}, "l2_init": {"strength": 5}})).learner
+    learner = build(
+        toy("ppo", {"si": {"strength": 3, "damping": 0.01, "normalize": False}, "l2_init": {"strength": 5}})
+    ).learner
     twin = build(toy("ppo", settings={"max_grad_norm": None})).learner
     values = learner.parameters.values
     start, omega = values.clone(), 0

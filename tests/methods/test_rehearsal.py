@@ -54,7 +54,7 @@ def test_distillation_matches_the_network_of_the_boundary_on_its_own_source_of_s
     old = visit(learner, 0)
     teacher, method = learner.copy(), learner.methods[name]
     new = visit(learner, 1, end=False)
-    learner._step = Step([(1, None)])
+    learner.step = Step([(1, None)])
     lesson = method.lesson(0)
     method.lesson, states = (lambda _: lesson), lesson.states
     source = (rows_among(states, new.observations), rows_among(states, old.observations))
@@ -92,7 +92,8 @@ def test_an_old_task_is_labelled_by_the_latest_teacher_or_by_its_own(relabel):
         torch.testing.assert_close(lesson.targets["policy"], wanted)
 
 
-def test_labels_cannot_be_kept_for_a_generator_that_changes():
+def test_labels_are_kept_unless_the_generator_changes():
+    assert [clrl.PseudoRehearsal.settings_type(conditional=each).relabel for each in (False, True)] == [False, True]
     with pytest.raises(clrl.ConfigError, match="Set relabel: true"):
         build(toy("ppo", {"pseudo_rehearsal": {"relabel": False, "conditional": True}}))
 
@@ -150,19 +151,8 @@ def test_tasks_that_share_a_head_share_a_pass_and_keep_their_losses(agent, ident
     ],
 )
 def test_the_automatic_generator_goes_by_the_observations(env, more, kind):
-    learner = build(toy("ppo", {"pseudo_rehearsal": {"generator": "auto", **more}}, env=env)).learner
+    learner = build(toy("ppo", {"pseudo_rehearsal": more}, env=env)).learner
     assert learner.methods["pseudo_rehearsal"].settings.generator == kind
-
-
-@pytest.mark.parametrize("kind", ["noise", "gaussian", "vae"])
-def test_a_generated_state_has_a_mask_with_a_legal_action(kind):
-    rng, layout = np.random.default_rng(0), ObservationFormat((5,), mask=3)
-    states = np.c_[rng.normal(size=(300, 2)), np.eye(3)[rng.integers(2, size=300)]].astype(np.float32)
-    bank = GeneratorBank(GeneratorSettings(generator=kind, generator_steps=2), layout, torch.device("cpu"))
-    bank.learn(0, torch.from_numpy(states), rng)
-    drawn = bank.show(0, 500, rng)
-    assert np.isin(drawn[:, 2:], (0, 1)).all() and drawn[:, 2:].any(1).all() and len(np.unique(drawn[:, 0])) > 400
-    assert drawn[:, 4].any() == (kind == "noise"), "the last action was never legal"
 
 
 def test_a_huge_latent_code_is_refused():
@@ -185,7 +175,7 @@ def test_feature_replay_freezes_the_encoder_and_continues_from_its_output():
     assert torch.equal(convolution.weight, before[0]) and not torch.equal(dense.weight, before[1])
 
 
-@pytest.mark.parametrize("kind", ["vae", "gan"])
+@pytest.mark.parametrize("kind", ["vae", pytest.param("gan", marks=pytest.mark.slow)])
 def test_a_conditional_generator_learns_each_task_and_keeps_the_earlier_one(kind):
     rng = np.random.default_rng(0)
     settings = GeneratorSettings(generator=kind, conditional=True, generator_steps=300)
@@ -242,7 +232,10 @@ def test_the_feature_loss_is_weighed_by_the_error_of_writing_the_mean_state(shap
 def test_the_feature_loss_costs_three_passes_of_the_agent_for_each_state():
     def operations(feature_weight):
         learner = build(
-            toy("ppo", {"pseudo_rehearsal": {"generator_steps": 2, "feature_weight": feature_weight}})
+            toy(
+                "ppo",
+                {"pseudo_rehearsal": {"generator": "vae", "generator_steps": 2, "feature_weight": feature_weight}},
+            )
         ).learner
         visit(learner, 0)
         return learner.costs.operations, learner.costs.forward
@@ -260,7 +253,8 @@ def test_the_feature_loss_refuses_a_network_that_shows_no_activations(monkeypatc
 @pytest.mark.parametrize("structure", ["separate", "progressive", "packnet", "hat", "xdg", "vcl"])
 def test_the_feature_loss_reaches_each_tasks_generator_through_a_structure_method(structure):
     def samples(feature_weight):
-        methods = {"pseudo_rehearsal": SMALL["pseudo_rehearsal"] | {"feature_weight": feature_weight}, structure: {}}
+        settings = SMALL["pseudo_rehearsal"] | {"generator": "vae", "feature_weight": feature_weight}
+        methods = {"pseudo_rehearsal": settings, structure: {}}
         learner = build(toy("ppo", methods, tasks=3)).learner
         for task in range(2):
             visit(learner, task)
@@ -270,6 +264,7 @@ def test_the_feature_loss_reaches_each_tasks_generator_through_a_structure_metho
         assert np.abs(guided - plain).max() > 1e-4
 
 
+@pytest.mark.slow
 def test_the_feature_loss_keeps_a_faint_sprite_that_the_agent_reads():
     def contrast(feature_weight):
         settings = {"generator_steps": 120, "generator_states": 128, "latent_size": 2, "feature_weight": feature_weight}
@@ -310,7 +305,7 @@ def test_the_dense_vae_refuses_vectors():
 
 
 GENERATIVE = {
-    "vae": ("pseudo_rehearsal", {}),
+    "auto": ("pseudo_rehearsal", {}),
     "gan": ("pseudo_rehearsal", {"generator": "gan"}),
     "features": ("pseudo_rehearsal", {"replay": "features"}),
     "conditional": ("pseudo_rehearsal", {"conditional": True}),
@@ -319,7 +314,11 @@ GENERATIVE = {
 }
 
 
-@pytest.mark.parametrize(("agent", "env"), [("ppo", None), ("dqn", IMAGE)], ids=["ppo-vectors", "dqn-images"])
+@pytest.mark.parametrize(
+    ("agent", "env"),
+    [("ppo", None), pytest.param("dqn", IMAGE, marks=pytest.mark.slow)],
+    ids=["ppo-vectors", "dqn-images"],
+)
 @pytest.mark.parametrize("case", GENERATIVE)
 def test_no_real_observation_outlives_its_task(case, agent, env, out, monkeypatch):
     """Stored rehearsal is the control: the same search does find its observations."""
@@ -342,7 +341,7 @@ def test_no_real_observation_outlives_its_task(case, agent, env, out, monkeypatc
     assert bool(leaks) == (case == "stored")
 
 
-@pytest.mark.parametrize(("case", "constant"), [("conditional", True), ("repr", True), ("vae", False)])
+@pytest.mark.parametrize(("case", "constant"), [("conditional", True), ("repr", True), ("auto", False)])
 def test_constant_storage_does_not_grow_with_the_tasks(case, constant, out):
     name, changes = GENERATIVE[case]
     sizes = []

@@ -13,7 +13,7 @@ from clrl.common.settings import Count, NonNegative, Settings
 from clrl.common.state import State
 from clrl.envs.spaces.formats import ObservationFormat
 from clrl.methods.generators.architecture import Width
-from clrl.methods.generators.base import Generator, Noise, Normal, with_valid_masks
+from clrl.methods.generators.base import Generator, Noise, Normal
 from clrl.methods.generators.feature_loss import FeatureLoss
 from clrl.methods.generators.gan import GAN, Predecessor
 from clrl.methods.generators.tiles import Tiles
@@ -27,7 +27,7 @@ _SMALLEST_SCREEN = 36
 
 
 class GeneratorSettings(Settings):
-    generator: Literal["auto", "vae", "dense_vae", "gan", "noise", "gaussian", "tiles", "curl"] = "vae"
+    generator: Literal["auto", "vae", "dense_vae", "gan", "noise", "gaussian", "tiles", "curl"] = "auto"
     """`curl` is a copy of the mixture that `task_inference: curl` keeps anyway."""
     conditional: bool = False
     """One generator for all tasks. Storage stays constant, but its errors compound."""
@@ -113,8 +113,7 @@ class GeneratorBank:
         return generator.fit({task: states} | replayed, rng, feature_loss)
 
     def sample(self, task: int, count: int, rng: np.random.Generator) -> Tensor:
-        states = self._generators[self._key(task)].sample(task, count, rng)
-        return with_valid_masks(states, self._layout).to(self._device, non_blocking=True)
+        return self._generators[self._key(task)].sample(task, count, rng).to(self._device, non_blocking=True)
 
     def show(self, task: int, count: int, rng: np.random.Generator) -> np.ndarray | None:
         return self.sample(task, count, rng).cpu().numpy() if task in self.tasks else None

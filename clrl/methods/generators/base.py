@@ -30,14 +30,6 @@ def uniform(rng: np.random.Generator, shape: tuple[int, ...], device: torch.devi
     return torch.from_numpy(rng.random(shape, np.float32)).to(device, non_blocking=True)
 
 
-def with_valid_masks(states: Tensor, layout: ObservationFormat) -> Tensor:
-    """In a generated state, an action is legal if its entry passes a half. The highest always is."""
-    if not layout.mask:
-        return states
-    rest, entries = states.split([states.shape[1] - layout.mask, layout.mask], 1)
-    return torch.cat((rest, (entries > 0.5) | (entries == entries.amax(1, keepdim=True))), 1)
-
-
 class Generator(nn.Module):
     """All that it holds is saved, so it must hold no real observation."""
 

@@ -97,6 +97,9 @@ class Distillation(Method[S]):
             tasks = self.rng.choice(tasks, settings.tasks_per_update, replace=False).tolist()
         self.lessons = [(task, self.lesson(task)) for task in tasks]
 
+    def has_fixed_shapes(self) -> bool:
+        return len(self.old_tasks()) <= self.settings.tasks_per_update
+
     def predict(self, states: Tensor, task: int) -> Prediction:
         return self.learner.predict(states, task)
 

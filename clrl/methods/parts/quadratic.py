@@ -19,7 +19,7 @@ class PenaltySettings(Settings):
 
 
 class ImportanceSettings(PenaltySettings):
-    normalize: Normalization = False
+    normalize: Normalization = "percent"
     """How each task's importances are scaled: to a sum of 100, to an L2 norm of 1 in each tensor, or to a mean of 1."""
 
 

@@ -20,9 +20,9 @@ Pieces = list[tuple[Tensor, Tensor]]
 
 class UnitResetSettings(Settings):
     only: Literal["actor", "critic"] | None = None
-    protect: Share = 0.0
+    protect: Share = 0.5
     """The share of each layer that is never reset: the units that other methods find most important."""
-    count_rehearsed: bool = False
+    count_rehearsed: bool = True
     """Judge a unit on the states that other methods rehearse too, not only on the current task's."""
     moments: Moments = "typical"
     """What becomes of the optimizer's history of a unit's weights."""

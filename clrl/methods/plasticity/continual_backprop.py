@@ -21,9 +21,9 @@ class ContinualBackpropSettings(UnitResetSettings):
     """Updates for which a new unit is safe."""
     decay: Annotated[Real, Field(ge=0, lt=1)] = 0.99
     """Of a unit's running utility, and of its running mean."""
-    max_utility: Positive | None = None
+    max_utility: Positive | None = 0.25
     """A unit is spared if its utility is above this share of its layer's mean."""
-    fold_mean: bool = False
+    fold_mean: bool = True
     """Add what a replaced unit contributed on average to the next layer's bias."""
 
 

@@ -7,6 +7,7 @@ from torch import Tensor
 from clrl.common.settings import Count, Share
 from clrl.learning.learner import Learner
 from clrl.learning.method import Edit, Step, Visit
+from clrl.learning.optimizers.base import Moments
 from clrl.methods.parts.unit_reset import UnitReset, UnitResetSettings, magnitudes, unit_means
 from clrl.nets.activations import response_if_known
 from clrl.nets.network import Units
@@ -18,14 +19,16 @@ _RARELY = 0.01
 class ReDoSettings(UnitResetSettings):
     tau: Share = 0.1
     """A unit is dormant if its mean |activation| is at most this share of its layer's."""
-    unresponsive: bool = False
+    unresponsive: bool = True
     """So is one that hardly ever follows its input. A saturated tanh or ELU has a large |activation|."""
     every: Count = 1000
     """In updates."""
-    earliest: Count | None = None
+    earliest: Count | None = 100
     """Early in a visit, the interval is halved until it nears this, so that a short visit has resets too."""
-    states: Count = 1
+    states: Count = 256
     """Units are judged on as many of the latest batches as it takes to hold this many states."""
+    moments: Moments = "zero"
+    reset_targets: bool = False
 
 
 class ReDo(UnitReset[ReDoSettings]):
@@ -35,7 +38,7 @@ class ReDo(UnitReset[ReDoSettings]):
 
     def __init__(self, settings: ReDoSettings, learner: Learner, rng: np.random.Generator) -> None:
         super().__init__(settings, learner, rng)
-        self._sums: dict[str, Tensor] = {}
+        self._sums: dict[str, list[Tensor]] = {}
         self._visit_start = 0
 
     def task_start(self, visit: Visit) -> None:
@@ -55,7 +58,8 @@ class ReDo(UnitReset[ReDoSettings]):
             return []
         for name, units in self.layers.items():
             if (activations := self.activations(step, name)) is not None:
-                self._sums[name] = _measures(units, activations) + self._sums.get(name, 0)
+                measures = _measures(units, activations)
+                self._sums[name] = list(map(torch.add, self._sums[name], measures)) if name in self._sums else measures
         return [] if updates_left else self._reset_dormant()
 
     def _reset_dormant(self) -> list[Edit]:
@@ -70,9 +74,9 @@ class ReDo(UnitReset[ReDoSettings]):
         return self.reset(chosen, means if any(each.any() for each in means.values()) else None)
 
 
-def _measures(units: Units, activations: Tensor) -> Tensor:
-    """A row each of ones, which count the batches, and of the units' |outputs|, responses and outputs."""
+def _measures(units: Units, activations: Tensor) -> list[Tensor]:
+    """For each unit, a 1 that counts the batch, and its mean |output|, response and output."""
     signal, response = units.signal(activations), response_if_known(units.activation)
     ones = torch.ones(units.size, device=signal.device)
     responding = ones if response is None else unit_means(response.responding(signal).float())
-    return torch.stack((ones, magnitudes(units, activations), responding, unit_means(signal)))
+    return [ones, magnitudes(units, activations), responding, unit_means(signal)]

@@ -8,18 +8,19 @@ from torch import Tensor
 from clrl.common.settings import Count, NonNegative, Share, Whole
 from clrl.learning.learner import Learner
 from clrl.learning.method import Visit
-from clrl.methods.parts.fisher import Variant, diagonal_fisher
+from clrl.methods.parts.fisher import QReading, Variant, diagonal_fisher
 from clrl.methods.parts.quadratic import normalized
 from clrl.methods.parts.sampled import SampledPenalty, SampledPenaltySettings
 
 
 class EWCSettings(SampledPenaltySettings):
-    strength: NonNegative = 10.0
+    strength: NonNegative = 5.0
     online: bool = False
     """Keep one anchor, at the latest boundary, rather than one for each task."""
     decay: Share = 0.95
     """Online only: the factor on the old Fisher at each boundary."""
     fisher: Variant = "exact"
+    q_values: QReading = "gaps"
     batch_size: Count = 64
     """Changes the result of the `batched` Fisher only."""
     min_steps: Whole = 0
@@ -40,7 +41,8 @@ class EWC(SampledPenalty[EWCSettings]):
 
     def measure(self, task: int, states: Tensor, actions: Tensor) -> Tensor:
         """How much each weight matters to `task`, as a flat vector."""
-        options = self.settings.fisher, self.settings.value_weight, self.settings.batch_size
+        settings = self.settings
+        options = settings.fisher, settings.value_weight, settings.batch_size, settings.q_values
         return diagonal_fisher(self.learner, task, states, actions, self.rng, *options)
 
     def consolidate(self, visit: Visit, states: Tensor, actions: Tensor) -> None:

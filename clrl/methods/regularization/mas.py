@@ -11,7 +11,7 @@ from clrl.nets.outputs import Outputs
 
 
 class MASSettings(SampledPenaltySettings):
-    strength: NonNegative = 0.1
+    strength: NonNegative = 3.0
 
 
 class MemoryAwareSynapses(SampledPenalty[MASSettings]):

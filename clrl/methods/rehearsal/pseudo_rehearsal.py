@@ -4,7 +4,7 @@ from functools import partial
 from typing import Literal, Self
 
 import numpy as np
-from pydantic import model_validator
+from pydantic import Field, model_validator
 from torch import Tensor
 
 from clrl.common.seeding import draw_seed, stream
@@ -14,7 +14,7 @@ from clrl.learning.method import Need, Visit
 from clrl.methods.generators.bank import GeneratorBank, GeneratorSettings, generator_for
 from clrl.methods.generators.feature_loss import FeatureLoss
 from clrl.methods.inference.inferrer import INFERRER
-from clrl.methods.parts.distillation import DistillationSettings, Lesson
+from clrl.methods.parts.distillation import DistillationSettings, Lesson, Weighting
 from clrl.methods.parts.features import FeatureSpace
 from clrl.methods.parts.teacher import TeacherDistillation
 from clrl.nets.network import Prediction
@@ -22,12 +22,16 @@ from clrl.nets.standard import head_numbers
 
 
 class PseudoRehearsalSettings(GeneratorSettings, DistillationSettings):
+    strength: NonNegative = 0.5
+    weighting: Weighting = "root"
+    batch_size: Count = 32
+    tasks_per_update: Count = 8
     replay: Literal["observations", "features"] = "observations"
     """What is generated. `features` freezes the encoder after the first task."""
-    pool_size: Count = 1024
+    pool_size: Count = 4096
     """States are generated and labelled this many at a time for each task."""
-    relabel: bool = True
-    """If false, a task keeps one pool and the labels from its own end, so that teachers' errors cannot add up."""
+    relabel: bool = Field(default_factory=lambda given: given["conditional"] or given["generator"] == "curl")
+    """Have the latest teacher label new pools. Its errors add up, so by default only a shared generator does this."""
     pool_reuse: Count = 8
     """Under `relabel`, how often a generated state is rehearsed, on average, before the pool is replaced."""
     feature_weight: NonNegative = 0.0
@@ -106,6 +110,9 @@ class PseudoRehearsal(TeacherDistillation[PseudoRehearsalSettings]):
             # Q-values are compared in units of their own task's gaps.
             passes = lessons if "q" in self.learner.blueprint.kinds().values() else [Lesson.joined(lessons)]
             self.lessons = [(0, lesson) for lesson in passes]
+
+    def has_fixed_shapes(self) -> bool:
+        return self._tasks_are_alike or super().has_fixed_shapes()
 
     def lesson(self, task: int) -> Lesson:
         settings, uses = self.settings, self._pool_uses.get(task)
