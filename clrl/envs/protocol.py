@@ -1,13 +1,13 @@
 """What training and evaluation need of many copies of one task."""
 
+import math
 from collections.abc import Mapping
-from typing import Protocol
+from typing import Any, NamedTuple, Protocol
 
 import numpy as np
+from gymnasium.spaces import Box
 
 from clrl.common.state import State
-from clrl.envs.vector.shard import EnvBuffers
-from clrl.envs.vector.vector_env import RolloutMetrics
 from clrl.tasks.task import Task
 
 
@@ -18,7 +18,7 @@ class Envs(Protocol):
     size: int
     steps: int
     """Steps begun so far, summed over the copies."""
-    buffers: EnvBuffers
+    buffers: "EnvBuffers"
     """The latest observations, rewards and flags, which the next step overwrites."""
 
     def reset(self, seeds: Mapping[int, int]) -> None:
@@ -30,10 +30,14 @@ class Envs(Protocol):
     def receive(self) -> np.ndarray:
         """Finish that step, and return the rows whose episode ended."""
 
+    def step(self, actions: np.ndarray, rows: list[int] | None = None) -> np.ndarray:
+        self.send(actions, rows)
+        return self.receive()
+
     def success(self, row: int) -> float | None:
         """What the episode that took the row's last step has reported, if anything."""
 
-    def take_metrics(self) -> RolloutMetrics:
+    def take_metrics(self) -> "RolloutMetrics":
         """Of the steps since the last call."""
 
     def state_dict(self) -> State | None:
@@ -43,3 +47,71 @@ class Envs(Protocol):
         """Continue the saved episodes."""
 
     def close(self) -> None: ...
+
+
+class Finished(NamedTuple):
+    total: float
+    """The raw return."""
+    length: int
+    success: float | None
+    row: int
+    """Which of the envs played it."""
+
+
+class RolloutMetrics(NamedTuple):
+    """A stretch of training on one task."""
+
+    task: Task
+    steps: int
+    reward: float
+    """The sum of the raw rewards."""
+    episodes: list[Finished]
+    n_envs: int
+
+
+class EnvBuffers:
+    """A row for each env, laid out in one block of memory that can be shared between processes."""
+
+    observations: np.ndarray
+    """What to act on next. After an episode's end, the first observation of the next."""
+    final_observations: np.ndarray
+    """What the last step led to. Only filled in rows whose episode ended."""
+    actions: np.ndarray
+    rewards: np.ndarray
+    terminated: np.ndarray
+    truncated: np.ndarray
+    life_lost: np.ndarray
+    """The return ends here for learning, whether or not the episode goes on."""
+    success: np.ndarray
+    """What the episode that took the last step has reported so far: 1, 0, or NaN for nothing."""
+    progress: np.ndarray
+    """How far along its ramps each env is to take its next step."""
+
+    def __init__(self, task: Task, size: int, memory: Any) -> None:
+        offset = 0
+        for name, (shape, dtype) in _columns(task).items():
+            setattr(self, name, np.ndarray((size, *shape), dtype, memory, offset))
+            offset += _aligned(size, shape, dtype)
+
+    @staticmethod
+    def nbytes(task: Task, size: int) -> int:
+        return sum(_aligned(size, shape, dtype) for shape, dtype in _columns(task).values())
+
+
+def _columns(task: Task) -> dict[str, tuple[tuple[int, ...], str]]:
+    observation = (task.observations.shape, task.observations.dtype)
+    return {
+        "observations": observation,
+        "final_observations": observation,
+        "actions": (task.actions.shape or (), "float32" if isinstance(task.actions, Box) else "int64"),
+        "rewards": ((), "float64"),
+        "terminated": ((), "bool"),
+        "truncated": ((), "bool"),
+        "life_lost": ((), "bool"),
+        "success": ((), "float64"),
+        "progress": ((), "float64"),
+    }
+
+
+def _aligned(size: int, shape: tuple[int, ...], dtype: str) -> int:
+    return -(-size * math.prod(shape) * np.dtype(dtype).itemsize // 64) * 64

@@ -1,49 +1,61 @@
-"""From a task's config to a gymnasium env."""
+"""From what was asked for to a gymnasium env."""
 
-from collections.abc import Mapping
+import inspect
+import sys
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass, field, replace
-from typing import Any
+from functools import cached_property
+from typing import Any, Self
 
 import gymnasium as gym
-from gymnasium.envs.registration import EnvSpec, find_highest_version, parse_env_id
+import numpy as np
+from gymnasium.envs.registration import EnvSpec, find_highest_version, load_env_creator, parse_env_id
 
 from clrl.common.errors import ConfigError, located, unknown
 from clrl.common.imports import import_module
 from clrl.envs import wrappers
+from clrl.envs.config import EnvConfig, Ramp, unpacked
 from clrl.envs.datasets import tasks as datasets
+from clrl.envs.global_rngs import Generators, seeded_entropy
+from clrl.envs.parameters import Tuned, as_arguments, derived_values, pinned
+from clrl.envs.snapshots import layers
 from clrl.envs.suites import atari, optional
-from clrl.tasks.config import Ramp, TaskConfig
-from clrl.tasks.parameters import Tuned, value_at
+from clrl.envs.user_vectors import OneCopy
 
 
 @dataclass(frozen=True)
 class Recipe:
-    """All that is needed to build one task's env, here or in a worker process."""
+    """A config with its names looked up and its values drawn: all that builds an env, here or in a worker process."""
 
+    config: EnvConfig
     source: EnvSpec | str
     """A gymnasium spec, or the name of an Atari ROM."""
+    wrappers: tuple[type[gym.Wrapper], ...]
     kwargs: dict[str, Any]
-    wrappers: tuple[tuple[type[gym.Wrapper], dict[str, Any]], ...]
-    physics: dict[str, float]
-    max_episode_steps: int | None
+    """With the classes that were dealt, or the options that a game's id stands for."""
+    physics: dict[str, float] = field(default_factory=dict)
     parameters: dict[str, float] = field(default_factory=dict)
-    physics_ramps: dict[str, Ramp] = field(default_factory=dict)
-    parameter_ramps: dict[str, Ramp] = field(default_factory=dict)
+    seed: int = 0
+    """Decides whatever the constructor draws, such as a layout."""
     progress: float = 0.0
     """How far along its ramps the env is built."""
+    derived: dict[str, np.ndarray] = field(default_factory=dict)
+    """What the constructor derives from ramped parameters, along the ramp."""
 
-    @property
+    @cached_property
     def ramps(self) -> dict[str, Ramp]:
-        return self.physics_ramps | self.parameter_ramps
+        asked, held = self.config.physics.by_name() | self.config.parameters, self.physics | self.parameters
+        return {name: value for name, value in asked.items() if isinstance(value, Ramp) and name not in held}
 
     def values(self) -> dict[str, float]:
         """The physics and the parameters, with each ramp at its present value."""
-        ramped = {name: value_at(ramp, self.progress) for name, ramp in self.ramps.items()}
-        return self.physics | self.parameters | ramped
+        return self.physics | self.parameters | {name: ramp.at(self.progress) for name, ramp in self.ramps.items()}
 
     @property
     def time_limit(self) -> int | None:
-        return self.max_episode_steps or (None if isinstance(self.source, str) else self.source.max_episode_steps)
+        own = None if isinstance(self.source, str) else self.source.max_episode_steps
+        return self.config.max_episode_steps or own
 
     @property
     def game(self) -> str | None:
@@ -58,7 +70,7 @@ class Recipe:
 
     def dataset(self) -> datasets.Classification:
         assert self.dataset_name is not None
-        return datasets.Classification(self.dataset_name, **self.kwargs)
+        return datasets.Classification(self.dataset_name, **unpacked(self.kwargs))
 
     @property
     def env_id(self) -> str:
@@ -66,7 +78,7 @@ class Recipe:
 
     @property
     def frame_stack(self) -> int:
-        untouched = all(issubclass(kind, gym.ActionWrapper | gym.RewardWrapper) for kind, _ in self.wrappers)
+        untouched = all(issubclass(kind, gym.ActionWrapper | gym.RewardWrapper) for kind in self.wrappers)
         return atari.FRAME_STACK if self.game and untouched else 1
 
     @property
@@ -78,73 +90,141 @@ class Recipe:
     def _is_stock_mujoco(self) -> bool:
         return not isinstance(self.source, str) and "gymnasium.envs.mujoco" in str(self.source.entry_point)
 
-    def build(self, render_mode: str | None = None) -> gym.Env:
-        env = self.build_bare(render_mode)
-        if self.physics or self._is_stock_mujoco:
-            # Imported here because MuJoCo takes a while to load and picks its renderer on import.
-            from clrl.envs.suites.mujoco import LeanAnt, Physics
+    def with_derived_values(self) -> Self:
+        if not (self.ramps.keys() & self._pins().keys()):
+            return self
+        return replace(self, derived=derived_values(lambda at: replace(self, progress=at).build_bare(), self._pins()))
 
-            if self.physics:
-                Physics(env).change(self.physics)
-            # A user's wrapper may read the `info` that the lean step leaves out, and a parameter may undo its fit.
-            if LeanAnt.fits(env) and not (self.wrappers or self.parameters or self.parameter_ramps):
-                env = LeanAnt(env)
-        if not isinstance(self.source, str):
-            env = optional.adapted(env, self.source, bool(self.ramps))
-        if self.time_limit is not None:
-            env = gym.wrappers.TimeLimit(env, self.time_limit)
-        for kind, kwargs in self.wrappers:
-            env = wrappers.wrap(env, kind, kwargs)
-        if self.parameters or self.ramps:
-            env = Tuned(env, self.parameters | self.parameter_ramps, self.physics_ramps, self.progress)
-        return env
+    def _pins(self) -> dict[str, float]:
+        names = self.config.parameters if self.config.wants("derived_values") else ()
+        return {name: value for name, value in self.values().items() if name in names}
 
-    def build_bare(self, render_mode: str | None = None) -> gym.Env:
+    @contextmanager
+    def _constructing(self, generators: Generators | None = None) -> Iterator[None]:
+        with generators or Generators(self.seed), seeded_entropy(self.seed), pinned(self._pins()):
+            yield
+
+    def build(self, render_mode: str | None = None, generators: Generators | None = None) -> gym.Env:
+        """`generators`, which must come from the recipe's seed, show afterwards whether it drew from them."""
+        with self._constructing(generators):
+            env = self._make(render_mode)
+            env, move_physics = self._with_physics(env)
+            if not isinstance(self.source, str):
+                env = optional.adapted(env, self.source, bool(self.ramps))
+            env = self._wrapped(env)
+        if not (self.parameters or self.ramps):
+            return env
+        parameters = {name: (self.parameters | self.ramps)[name] for name in self.config.parameters}
+        return Tuned(env, parameters, self.derived, move_physics, self.progress)
+
+    def build_bare(self) -> gym.Env:
         """The env as its author wrote it."""
+        with self._constructing():
+            return self._make(None)
+
+    def build_vector(self, size: int) -> gym.vector.VectorEnv:
+        with self._constructing():
+            envs = self._make_vector(size, unpacked(self.kwargs))
+        self._lift_limits(list(layers(envs)), self.config.max_episode_steps)
+        return envs
+
+    def _make(self, render_mode: str | None) -> gym.Env:
         if isinstance(self.source, str):
             return atari.AtariGame(self.source, atari.AtariOptions.parse(self.kwargs, "kwargs"), render_mode)
-        kwargs = self.kwargs if render_mode is None else self.kwargs | {"render_mode": render_mode}
+        kwargs = unpacked(self.kwargs) | ({} if render_mode is None else {"render_mode": render_mode})
+        if self.config.vector:
+            return OneCopy(self._make_vector(1, kwargs))
+        entry: Any = self.source.entry_point
+        constructor = entry if callable(entry) else load_env_creator(entry)
+        kwargs = wrappers.with_tuples(constructor, kwargs) | as_arguments(constructor, self._pins())
         bare = replace(self.source, order_enforce=False, max_episode_steps=None)
-        return gym.make(bare, disable_env_checker=True, **kwargs)
+        with optional.quiet_loading():
+            return gym.make(bare, disable_env_checker=True, **kwargs)
+
+    def _make_vector(self, size: int, kwargs: dict[str, Any]) -> gym.vector.VectorEnv:
+        assert isinstance(self.source, EnvSpec)
+        # An id's own limit is an argument of its vector entry point.
+        limit = self.source.max_episode_steps and self.time_limit
+        envs = gym.make_vec(replace(self.source, max_episode_steps=limit), size, **kwargs)
+        if envs.num_envs != size:
+            raise ConfigError(f"it was asked for num_envs={size}, and holds {envs.num_envs} envs")
+        return envs
+
+    def _with_physics(self, env: gym.Env) -> tuple[gym.Env, Callable[[float], None] | None]:
+        """Also gives a function that moves any ramped physics."""
+        names = self.config.physics.by_name().keys() | self.physics.keys()
+        if not (names or self._is_stock_mujoco):
+            return env, None
+        # Imported here because MuJoCo takes a while to load and picks its renderer on import.
+        from clrl.envs.suites.mujoco import LeanAnt, Physics
+
+        move = None
+        if names:
+            physics, ramps = Physics(env, names), {name: self.ramps[name] for name in names & self.ramps.keys()}
+            physics.change(self.physics)
+            if ramps:
+
+                def move(progress: float) -> None:
+                    physics.change(self.physics | {name: ramp.at(progress) for name, ramp in ramps.items()})
+
+        # A user's wrapper may read the `info` that the lean step leaves out, and a parameter may undo its fit.
+        is_lean = LeanAnt.fits(env) and not (self.wrappers or self.config.parameters)
+        return LeanAnt(env) if is_lean else env, move
+
+    def _wrapped(self, env: gym.Env) -> gym.Env:
+        self._lift_limits(list(layers(env)), self.config.max_episode_steps)
+        if self.time_limit is not None:
+            env = gym.wrappers.TimeLimit(env, self.time_limit)
+        for kind, config in zip(self.wrappers, self.config.wrappers, strict=True):
+            inside = list(layers(env))
+            env = wrappers.wrap(env, kind, unpacked(config.kwargs))
+            if isinstance(env, gym.wrappers.TimeLimit) and self.config.wants("longer_limits"):
+                if env._max_episode_steps > (self.config.max_episode_steps or sys.maxsize):
+                    raise ConfigError("wrappers: the task's max_episode_steps ends episodes before this time limit")
+                self._lift_limits(inside, not self.config.max_episode_steps)
+        return env
+
+    def _lift_limits(self, inside: list[Any], is_replaced: object) -> None:
+        """A time limit that the task gives replaces those within it, which could otherwise only be shortened."""
+        for layer in inside if is_replaced and self.config.wants("longer_limits") else ():
+            if isinstance(layer, gym.wrappers.TimeLimit):
+                layer._max_episode_steps = sys.maxsize
 
 
-def make_recipe(
-    config: TaskConfig, physics: Mapping[str, float], parameters: Mapping[str, float] | None = None
-) -> Recipe:
-    """`physics` and `parameters` are the values that were drawn for this task."""
+def make_recipe(config: EnvConfig, physics: dict[str, float] | None = None) -> Recipe:
+    """Its values are yet to be drawn."""
     with located("env"):
-        source = _find_source(config.env.strip())
-    if "max_episode_steps" in config.kwargs:
-        raise ConfigError("kwargs.max_episode_steps: set max_episode_steps on the task itself")
+        source, implied = _find_source(config.env.strip(), config.vector)
     with located("wrappers"):
-        layers = tuple((wrappers.find_wrapper(wrapper.name), dict(wrapper.kwargs)) for wrapper in config.wrappers)
-    physics_ramps, parameter_ramps = (
-        {name: value for name, value in values if isinstance(value, Ramp)}
-        for values in (config.physics, config.parameters.items())
-    )
-    kwargs, limit, parameters = dict(config.kwargs), config.max_episode_steps, dict(parameters or {})
-    return Recipe(source, kwargs, layers, dict(physics), limit, parameters, physics_ramps, parameter_ramps)
+        kinds = tuple(wrappers.find_wrapper(wrapper.name) for wrapper in config.wrappers)
+    recipe = Recipe(config, source, kinds, implied | config.kwargs, physics or {})
+    for key in ("vector", "reset_options") if recipe.game or recipe.dataset_name else ():
+        if getattr(config, key):
+            raise ConfigError(f"{key}: does not apply to {'an Atari game' if recipe.game else 'a data set'}")
+    return recipe
 
 
-def _find_source(name: str) -> EnvSpec | str:
+def _find_source(name: str, is_vector: bool) -> tuple[EnvSpec | str, dict[str, Any]]:
+    """Also gives the kwargs that the name stands for."""
     module, _, env_id = name.rpartition(":")
-    if module:
-        import_module(module)
+    function = getattr(import_module(module), env_id, None) if module else None
     optional.register_suite(env_id)
     spec = _find_spec(env_id)
+    if is_vector and spec is None and callable(function):
+        if "num_envs" not in inspect.signature(function).parameters:
+            raise ConfigError(f"with vector: true, {name!r} must take the argument num_envs")
+        return EnvSpec(env_id, vector_entry_point=function), {}
     if spec is not None and "ale_py" not in str(spec.entry_point):
-        return spec
-    if game := atari.find_game(env_id):
+        if spec.entry_point is None and not is_vector:
+            raise ConfigError(f"{name!r} is registered as a vector env alone. Add vector: true.")
+        return spec, {}
+    if game := atari.read_id(env_id):
         return game
-    if (stem := env_id.partition("-ram")[0]) != env_id and (game := atari.find_game(stem)):
-        raise ConfigError(f"for {name!r}, write {game!r} with kwargs: {{obs_type: ram}}")
     if spec is None and (dataset := datasets.find_dataset(name)):
-        return dataset
-    if spec is not None:
-        game = spec.kwargs["game"]
-        raise ConfigError(f"{name!r} implies other preprocessing than clrl's. Write {game!r}, with any kwargs.")
+        return dataset, {}
     ids = [key for key, each in gym.registry.items() if "ale_py" not in str(each.entry_point) or "ALE/" in key]
-    raise ConfigError(unknown("env or game", env_id, [*ids, *atari.games().values(), "mnist"]))
+    advice = " For a function that makes a vector env, add vector: true." if inspect.isfunction(function) else ""
+    raise ConfigError(unknown("env or game", env_id, [*ids, *atari.games().values(), "mnist"]) + advice)
 
 
 def _find_spec(env_id: str) -> EnvSpec | None:

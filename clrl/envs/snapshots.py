@@ -6,8 +6,10 @@ from collections.abc import Iterator
 from typing import Any, Protocol, runtime_checkable
 
 import gymnasium as gym
+from gymnasium.vector import SyncVectorEnv, VectorWrapper
 
 from clrl.common.state import State
+from clrl.envs.user_vectors import OneCopy
 
 
 @runtime_checkable
@@ -26,12 +28,14 @@ class SavesItsEnv(gym.Wrapper):
 # What changes during an episode, for classes that do not offer their state themselves.
 _ATTRIBUTES: dict[str, tuple[str, ...]] = {
     "CartPoleEnv": ("state", "steps_beyond_terminated"),
+    "CartPoleVectorEnv": ("state", "steps", "prev_done"),
     "AcrobotEnv": ("state",),
     "PendulumEnv": ("state", "last_u"),
     "MountainCarEnv": ("state",),
     "Continuous_MountainCarEnv": ("state",),
     "FrozenLakeEnv": ("s", "lastaction"),
     "CliffWalkingEnv": ("s", "lastaction"),
+    "TaxiEnv": ("s", "lastaction", "fickle_step"),
     "TimeLimit": ("_elapsed_steps",),
     # A step that ends an episode early leaves older frames in the buffer.
     "MaxAndSkipObservation": ("_obs_buffer",),
@@ -46,6 +50,7 @@ _ATTRIBUTES: dict[str, tuple[str, ...]] = {
         *("ClipAction", "RescaleAction", "ClipReward", "DtypeObservation", "FilterObservation"),
         *("FlattenObservation", "GrayscaleObservation", "RescaleObservation", "ReshapeObservation"),
         *("ResizeObservation", "DiscretizeAction", "DiscretizeObservation"),
+        *("OneCopy", "SyncVectorEnv", "PassiveEnvChecker"),
     ),
     (),
 )
@@ -57,10 +62,13 @@ _STATELESS_IN_MINIGRID = (
 _MUJOCO = "gymnasium.envs.mujoco."
 
 
-def layers(env: gym.Env) -> Iterator[Any]:
+def layers(env: Any) -> Iterator[Any]:
+    """An env or a vector env, and then all that lies within it."""
     yield env
-    if isinstance(env, gym.Wrapper) and not isinstance(env, SavesItsEnv):
+    if isinstance(env, gym.Wrapper | VectorWrapper | OneCopy) and not isinstance(env, SavesItsEnv):
         yield from layers(env.env)
+    for each in env.envs if isinstance(env, SyncVectorEnv) else ():
+        yield from layers(each)
 
 
 def _attributes(layer: gym.Env) -> tuple[str, ...] | None:
@@ -73,7 +81,7 @@ def _attributes(layer: gym.Env) -> tuple[str, ...] | None:
     return _ATTRIBUTES.get(kind.__name__) if kind.__module__.startswith(("gymnasium.", "clrl.")) else None
 
 
-def unsaveable_part(env: gym.Env) -> str | None:
+def unsaveable_part(env: Any) -> str | None:
     """The name of the first env or wrapper class whose state cannot be saved."""
     for layer in layers(env):
         if not isinstance(layer, Stateful) and _attributes(layer) is None:
@@ -81,11 +89,11 @@ def unsaveable_part(env: gym.Env) -> str | None:
     return None
 
 
-def save_env(env: gym.Env) -> list[State]:
+def save_env(env: Any) -> list[State]:
     return [copy.deepcopy(_save_layer(layer)) for layer in layers(env)]
 
 
-def restore_env(env: gym.Env, states: list[State]) -> None:
+def restore_env(env: Any, states: list[State]) -> None:
     """Restore into an env that was built the same way and has been reset."""
     for layer, state in zip(layers(env), copy.deepcopy(states), strict=True):
         if "rng" in state:
@@ -103,7 +111,8 @@ def restore_env(env: gym.Env, states: list[State]) -> None:
 
 
 def _save_layer(layer: Any) -> State:
-    state: State = {} if isinstance(layer, gym.Wrapper) else {"rng": layer.np_random.bit_generator.state}
+    borrows_rng = isinstance(layer, gym.Wrapper | VectorWrapper | SyncVectorEnv)
+    state: State = {} if borrows_rng else {"rng": layer.np_random.bit_generator.state}
     if isinstance(layer, Stateful):
         return state | {"own": layer.state_dict()}
     if type(layer).__module__.startswith(_MUJOCO):

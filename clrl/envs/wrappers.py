@@ -1,6 +1,7 @@
 """Wrappers that a sequence file can name, and those that it must not."""
 
-from collections.abc import Sequence
+import inspect
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import gymnasium as gym
@@ -9,7 +10,7 @@ import numpy as np
 from clrl.common.errors import ConfigError, unknown
 from clrl.common.imports import import_subclass
 from clrl.common.state import State
-from clrl.envs.checks.faults import with_place
+from clrl.envs.errors import with_place
 from clrl.envs.suites.atari import AtariGame
 
 
@@ -26,6 +27,10 @@ class SelectActions(gym.ActionWrapper):
 
     def action(self, action: int) -> Any:
         return self._actions[action]
+
+    def select(self, mask: Any) -> np.ndarray:
+        """The env's mask of legal actions, for the listed ones."""
+        return np.asarray(mask)[np.asarray(self._actions) - self.env.action_space.start]  # type: ignore[attr-defined]
 
 
 class ArrangeObservation(gym.ObservationWrapper):
@@ -99,12 +104,23 @@ def _refuse_falsifying(name: str) -> None:
         raise ConfigError(f"{name} would also act during evaluation, and falsify the scores. Set {setting} instead.")
 
 
+def with_tuples(function: Callable[..., Any], kwargs: State) -> State:
+    """YAML has no tuples, so a list becomes one where the function's annotation or its default asks for that."""
+    wanted = {
+        name
+        for name, each in inspect.signature(function).parameters.items()
+        if isinstance(each.default, tuple) or "tuple" in str(each.annotation).lower()
+        if "list" not in str(each.annotation).lower()
+    }
+    return {key: tuple(value) if key in wanted and isinstance(value, list) else value for key, value in kwargs.items()}
+
+
 def wrap(env: gym.Env, kind: type[gym.Wrapper], kwargs: State) -> gym.Env:
     options = _GAME_OPTIONS.get(kind.__name__)
     if options and kind.__module__.startswith(_LIBRARIES) and isinstance(env.unwrapped, AtariGame):
         raise ConfigError(f"wrappers: a game is already preprocessed. In place of {kind.__name__}, set {options}.")
     try:
-        return kind(env, **kwargs)
+        return kind(env, **with_tuples(kind.__init__, kwargs))
     except Exception as error:
         advice = ""
         if isinstance(env.observation_space, gym.spaces.Dict) and kind is gym.wrappers.FlattenObservation:

@@ -4,6 +4,7 @@ from collections import Counter
 from collections.abc import Mapping
 from typing import Literal
 
+from clrl.common.errors import ConfigError
 from clrl.common.state import State
 from clrl.envs.spaces.formats import ActionSpace
 from clrl.tasks.sequence import Segment, Sequence, Task
@@ -20,6 +21,12 @@ class Schedule:
         self.tells_boundaries = not (sequence.config.hide_boundaries or sequence.config.joint)
         self.has_boundaries = self.tells_boundaries
         """Whether methods hear of any boundaries, true or inferred."""
+        for task in sequence.tasks if tells_identity else ():
+            if sequence.tasks[task.identity].config.eval_only and task.config.wants("checks"):
+                raise ConfigError(
+                    f"{task.name!r} would be evaluated under an identity that is never trained, which says nothing of "
+                    "the agent. Name a trained task in its evaluate_as, or set hide_identity: true."
+                )
         self._task_steps = Counter[int]()
         # The clocks follow the budgets, so an early end moves them on to where the next visit was to start.
         self._steps_before: list[tuple[int, int]] = []
@@ -63,8 +70,4 @@ class Schedule:
         }
 
     def warnings(self) -> list[str]:
-        untrained = (task for task in self.sequence.tasks if task.config.eval_only and task.identity == task.index)
-        return [
-            f"Task {task.name!r} is evaluated under an identity that is never trained. See evaluate_as."
-            for task in (untrained if self.tells_identity else ())
-        ]
+        return []

@@ -1,21 +1,22 @@
 """A sequence resolved for one seed: its tasks, each built and checked, and the order of training."""
 
-from collections import Counter, defaultdict
-from collections.abc import Mapping
+from collections import defaultdict
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field, replace
 from typing import Any
 
-from clrl.common.errors import ConfigError, located, unknown
-from clrl.common.seeding import derive_seed, stream
-from clrl.envs.checks.trial import Trial, try_out
-from clrl.envs.datasets.tasks import ClassDealer, check_task
-from clrl.envs.recipes import Recipe, make_recipe
+from clrl.common.errors import ConfigError, unknown
+from clrl.common.seeding import stream
 from clrl.envs.spaces import formats
-from clrl.tasks.config import SequenceConfig, TaskConfig, VisitConfig
-from clrl.tasks.parameters import draw_values
+from clrl.tasks.building import build_tasks
+from clrl.tasks.config import SequenceConfig, VisitConfig
 from clrl.tasks.task import Task
 
 MAX_SEGMENTS = 100_000
+_UNREPEATABLE = (
+    "the same seed and actions gave two different episodes, so this run cannot be repeated exactly. Call "
+    "super().reset(seed=seed) in the env's reset, and draw from self.np_random."
+)
 
 
 @dataclass(eq=False)
@@ -41,22 +42,26 @@ class Segment:
 
 class Sequence:
     def __init__(
-        self, config: SequenceConfig, seed: int, one_action_space: bool = False, timeout: float = 300.0
+        self,
+        config: SequenceConfig,
+        seed: int,
+        one_action_space: bool = False,
+        timeout: float = 300.0,
+        known: Iterable[Task] = (),
     ) -> None:
+        """`known` are the tasks of the run that this sequence goes on from, whose namesakes keep all that they drew."""
         self.config = config
-        self.notes: list[str] = []
+        tasks = build_tasks(config, seed, timeout, known)
+        self.notes = _by_remark((task.name, note) for task in tasks for note in task.notes())
         """What a run should say before it trains, such as how it reads observations."""
-        self.warnings: list[str] = []
-        """What the trial of the envs found that may make a result misleading."""
-        tasks = _build_tasks(config, seed, timeout)
-        self._report(tasks)
-        raw_spaces = {task.name: task.trial.reading.space for task in tasks}
-        self.observations = formats.common_format(raw_spaces, {task.name: task.observations for task in tasks})
-        shared = formats.common_actions({task.name: task.actions for task in tasks}) if one_action_space else None
-        tasks = [
-            replace(task, observations=self.observations, actions=task.actions if shared is None else shared)
-            for task in tasks
-        ]
+        self.warnings = _by_remark((task.name, _UNREPEATABLE) for task in tasks if not task.trial.is_repeatable)
+        raw_spaces = {task.name: task.trial.reader.space for task in tasks}
+        layout = formats.common_format(raw_spaces, {task.name: task.observations for task in tasks})
+        actions = [task.actions for task in tasks]
+        if one_action_space:
+            actions = [formats.common_actions({task.name: task.actions for task in tasks})] * len(tasks)
+        self.observations = formats.with_mask(layout, max(map(formats.mask_size, actions)) if layout.mask else 0)
+        tasks = [replace(t, observations=self.observations, actions=a) for t, a in zip(tasks, actions, strict=True)]
         self.tasks = [replace(task, identity=_identity(task, tasks)) for task in tasks]
         self.segments = _segments(config, self.tasks, seed)
         self.total_steps = sum(segment.steps for segment in self.segments)
@@ -85,78 +90,24 @@ class Sequence:
         for task in (task for task in self.tasks if task.trial.single_copy and not task.config.eval_only):
             if self.config.joint and len(self.segments[0].tasks) > 1:
                 raise ConfigError(f"joint: in {task.name!r}, {task.trial.single_copy}, so it cannot be trained jointly")
-            if n_envs > processes:
+            if n_envs > processes and not task.is_batched:
                 raise ConfigError(
                     f"in {task.name!r}, {task.trial.single_copy}, and training opens {n_envs}. Set n_envs to 1, or "
                     f"env_workers to {n_envs} if each process can have its own."
                 )
 
-    def _report(self, tasks: list[Task]) -> None:
-        """Tasks of which the same is to be said share one line."""
-        notes: dict[str, list[str]] = defaultdict(list)
-        warnings: dict[str, list[str]] = defaultdict(list)
-        for task in tasks:
-            for note in task.notes():
-                notes[note].append(task.name)
-            for warning in task.trial.warnings:
-                warnings[warning].append(task.name)
-        self.notes += [f"{_listed(names)}: {note}" for note, names in notes.items()]
-        self.warnings += [f"{_listed(names)}: {warning}" for warning, names in warnings.items()]
+
+def _by_remark(remarks: Iterable[tuple[str, str]]) -> list[str]:
+    """Tasks of which the same is to be said share one line."""
+    names = defaultdict[str, list[str]](list)
+    for name, remark in remarks:
+        names[remark].append(name)
+    return [f"{_listed(each)}: {remark}" for remark, each in names.items()]
 
 
 def _listed(names: list[str]) -> str:
     more = f" and {len(names) - 3:,} more" if len(names) > 3 else ""
     return f"Task{'s' * (len(names) > 1)} {', '.join(map(repr, names[:3]))}{more}"
-
-
-def _build_tasks(config: SequenceConfig, seed: int, timeout: float) -> list[Task]:
-    entries, dealer = [], ClassDealer(seed)
-    for position, entry in enumerate(config.tasks):
-        for number in range(entry.repeat):
-            physics = draw_values(entry.physics, seed, "physics", position, number)
-            parameters = draw_values(entry.parameters.items(), seed, "parameters", position, number)
-            with located(f"tasks.{position}"):
-                recipe = make_recipe(entry, physics, parameters)
-                if recipe.dataset_name:
-                    check_task(entry)
-                    recipe = replace(recipe, kwargs=dealer.deal(recipe.dataset_name, recipe.kwargs))
-            entries.append((position, entry, recipe))
-    names = _names([(entry, recipe) for _, entry, recipe in entries])
-    tasks = []
-    trials: dict[int, Trial] = {}
-    parameters_of: dict[str, dict[str, float]] = defaultdict(dict)
-    for index, (name, (position, entry, recipe)) in enumerate(zip(names, entries, strict=True)):
-        with located(f"tasks.{position}"):
-            if position not in trials:
-                trials[position] = try_out(recipe, entry, timeout, parameters_of[recipe.env_id])
-                parameters_of[recipe.env_id] |= recipe.parameters
-            trial = trials[position]
-            own, task_seed = trial.actions, derive_seed(seed, "task", name)
-            task = Task(index, name, entry, recipe, trial, trial.reading.format, own, index, task_seed)
-            if recipe.dataset_name:
-                # The trial met only the first of a repeated task's draws of classes.
-                recipe.dataset()
-            low, high = task.score_range()
-            if low is not None and high is not None and low >= high:
-                raise ConfigError(f"low ({low}) must be below high ({high})")
-            if task.is_scored_in_training and low is None and high is not None:
-                raise ConfigError("high: with measure: training_reward no random policy is played, so state low too")
-        tasks.append(task)
-    return tasks
-
-
-def _names(entries: list[tuple[TaskConfig, Recipe]]) -> list[str]:
-    """Tasks that would share a default name, and the copies of a repeated task, are numbered."""
-    stems = [entry.name or recipe.env_id for entry, recipe in entries]
-    totals, seen, names = Counter(stems), Counter[str](), []
-    for stem, (entry, _) in zip(stems, entries, strict=True):
-        seen[stem] += 1
-        numbered = entry.repeat > 1 or (entry.name is None and totals[stem] > 1)
-        names.append(f"{stem}-{seen[stem]}" if numbered else stem)
-    for name, count in Counter(names).items():
-        if count > 1:
-            raise ConfigError(f"tasks: two tasks are named {name!r}. To return to a task, use order or cycles.")
-    return names
 
 
 def _identity(task: Task, tasks: list[Task]) -> int:

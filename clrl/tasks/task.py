@@ -1,23 +1,20 @@
 """One task of a sequence, built and tried out."""
 
-import hashlib
-import os
 from dataclasses import dataclass, replace
-from pathlib import Path
 from typing import Any, Self
 
 import gymnasium as gym
 import numpy as np
 
+from clrl.common.errors import ConfigError
 from clrl.common.state import State
-from clrl.common.yaml_files import texts_in
 from clrl.envs.checks.trial import Trial
-from clrl.envs.datasets.examples import load_dataset
+from clrl.envs.config import SCALE
 from clrl.envs.global_rngs import Generators
 from clrl.envs.recipes import Recipe
-from clrl.envs.spaces.formats import ActionSpace, ObservationFormat, random_action
-from clrl.envs.spaces.standardized import Isolated, Standardized
-from clrl.envs.spaces.views import View, draw_view
+from clrl.envs.spaces.formats import ActionSpace, ObservationFormat, mask_size, random_action
+from clrl.envs.spaces.standardized import ActionDecoder, Isolated, ObservationEncoder, Standardized
+from clrl.envs.spaces.views import draw_view
 from clrl.envs.suites import atari
 from clrl.tasks.config import TaskConfig
 
@@ -34,7 +31,14 @@ class Task:
     identity: int
     """The task that the agent is told it is in. Only an evaluation-only task can differ from its index."""
     seed: int
-    """Decides the view, and whatever the env's constructor draws from a global generator."""
+    """Decides the view, and whatever the env's constructor draws."""
+
+    def __post_init__(self) -> None:
+        if (self.trial.has_mask or self.observations.mask) and mask_size(self.actions) > self.observations.mask:
+            raise ConfigError(
+                f"{self.name!r} needs a mask of {mask_size(self.actions)} actions, and the network was built for one "
+                f"of {self.observations.mask}. To play without a mask, give the task without: [action_mask]."
+            )
 
     @property
     def own_actions(self) -> ActionSpace:
@@ -42,20 +46,13 @@ class Task:
         return self.trial.actions
 
     @property
-    def unsaveable(self) -> str | None:
-        return self.trial.unsaveable
+    def is_batched(self) -> bool:
+        """Whether one vector env of the user's holds all the copies that it is trained on."""
+        return self.config.vector and self.trial.unbatched is None
 
     @property
-    def fingerprint(self) -> str | None:
-        """A digest of its data set's examples, or of the files that its kwargs name. None if it has neither."""
-        if self.recipe.dataset_name:
-            return load_dataset(self.recipe.dataset_name).digest
-        digests = b""
-        # Unlike pathlib, this answers no for a text that is too long to be a path.
-        for path in filter(os.path.isfile, texts_in(self.config.kwargs)):
-            with Path(path).open("rb") as file:
-                digests += hashlib.file_digest(file, "sha256").digest()
-        return hashlib.sha256(digests).hexdigest() if digests else None
+    def unsaveable(self) -> str | None:
+        return self.trial.unsaveable
 
     @property
     def labels(self) -> list[int] | None:
@@ -64,20 +61,21 @@ class Task:
 
     def random_action(self, observation: np.ndarray, rng: np.random.Generator) -> Any:
         """Uniform over the actions that are legal in this observation."""
-        mask = self.observations.mask
-        legal = observation[-mask:] if mask and not observation[-mask:].all() else None
-        return random_action(self.own_actions, self.actions, rng, legal)
+        return random_action(self.own_actions, self.actions, rng, self.observations.legal(observation))
 
-    def view(self) -> View | None:
-        """Drawn anew on each call, so that a long sequence does not hold the views of all its tasks."""
-        return draw_view(self.config.view, self.trial.reading.packed, self.seed)
+    def encoder(self) -> ObservationEncoder:
+        """The view is drawn anew on each call, so that a long sequence does not hold those of all its tasks."""
+        reader = self.trial.reader
+        return ObservationEncoder(reader, draw_view(self.config.view, reader.packed, self.seed), self.observations)
+
+    def decoder(self) -> ActionDecoder:
+        return ActionDecoder(self.trial.env_actions, self.own_actions, self.actions)
 
     def make_env(self, render_mode: str | None = None) -> gym.Env:
-        shown = (self.trial.reading, self.view(), self.observations, self.actions)
-        if not self.trial.draws_globally:
-            return Standardized(self.recipe.build(render_mode), *shown)
-        with Generators(self.seed) as generators:
-            return Isolated(generators, self.recipe.build(render_mode), *shown)
+        generators = Generators(self.seed)
+        env = self.recipe.build(render_mode, generators)
+        shown = (env, self.encoder(), self.decoder(), self.trial.has_mask, self.config.reset_options)
+        return Isolated(generators, *shown) if self.trial.draws_globally else Standardized(*shown)
 
     def at(self, progress: float) -> Self:
         """This task with its ramps held at that share of the way."""
@@ -87,9 +85,11 @@ class Task:
         """A task's entry that gives this very task in another sequence with the same seed."""
         config = self.config.model_dump(mode="json")
         # Episodes and the view follow from the name, but a drawn value from the task's place in the list.
+        physics = config["physics"]
+        for name, value in self.recipe.physics.items():
+            (physics["scale"] if name.startswith(SCALE) else physics)[name.removeprefix(SCALE)] = value
         drawn = {
-            "kwargs": self.recipe.kwargs,
-            "physics": config["physics"] | self.recipe.physics,
+            "kwargs": self.recipe.kwargs if self.recipe.dataset_name else config["kwargs"],
             "parameters": config["parameters"] | self.recipe.parameters,
         }
         return config | drawn | {"name": self.name, "repeat": 1, "steps": None}
@@ -105,7 +105,7 @@ class Task:
         config, kwargs = self.config, self.config.kwargs
         low, high = (0.0, 1.0) if config.measure == "success" or self.recipe.dataset_name else (None, None)
         # The table holds only for a game's default mode and its own rewards.
-        rewarded = any(issubclass(kind, gym.RewardWrapper) for kind, _ in self.recipe.wrappers)
+        rewarded = any(issubclass(kind, gym.RewardWrapper) for kind in self.recipe.wrappers)
         if self.recipe.game and low is None and not (kwargs.get("mode") or kwargs.get("difficulty") or rewarded):
             low, high = atari.reference_scores().get(self.recipe.game, (None, None))
         return low if config.low is None else config.low, high if config.high is None else config.high
@@ -126,7 +126,13 @@ class Task:
 
     def notes(self) -> list[str]:
         """What a run says of this task before it trains."""
-        notes = [self.trial.reading.describe()]
+        notes = [self.trial.reader.describe()]
+        if self.trial.has_mask:
+            notes.append("the agent chooses only among the actions that the env's mask allows.")
+        if self.trial.rescales_actions:
+            notes.append(f"the agent acts from -1 to 1, which is mapped onto {self.trial.env_actions}.")
+        if self.trial.unbatched:
+            notes.append(f"each copy is a vector env of its own, with num_envs=1, since {self.trial.unbatched}.")
         if self.recipe.dataset_name:
             notes.append(self.recipe.dataset().describe())
         if self.is_scored_in_training:

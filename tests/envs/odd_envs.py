@@ -153,6 +153,43 @@ class Goal(gym.Env):
         self.position, self.goal = state["position"], state["goal"]
 
 
-for name, limit in {"GlobalDraws": 7, "Rig": None, "Tide": None, "Goal": 6}.items():
+class Jobs(gym.Env):
+    """Each job is done once, and doing one again raises. The first that is left pays. `source` gives the mask."""
+
+    COUNT = 4
+    action_space = Discrete(COUNT)
+
+    def __init__(self, source="info"):
+        self.source, left = source, Box(0, 1, (self.COUNT,))
+        self.observation_space = Dict(left=left, action_mask=left) if source == "entry" else left
+        if source == "method":
+            self.action_masks = lambda: self.left > 0
+
+    def reset(self, *, seed=None, options=None):
+        super().reset(seed=seed)
+        self.left = np.ones(self.COUNT, np.float32)
+        return self._observe()
+
+    def step(self, action):
+        if not self.left[action]:
+            raise ValueError(f"job {action} is done")
+        reward = float(action == self.left.argmax())
+        self.left[action] = 0
+        observation, info = self._observe()
+        return observation, reward, not self.left.any(), False, info
+
+    def _observe(self):
+        left = self.left.copy()
+        observation = {"left": left, "action_mask": left} if self.source == "entry" else left
+        return observation, {"action_mask": left.astype(np.int8)} if self.source == "info" else {}
+
+    def state_dict(self):
+        return {"left": self.left}
+
+    def load_state_dict(self, state):
+        self.left = state["left"]
+
+
+for name, limit in {"Jobs": None, "GlobalDraws": 7, "Rig": None, "Tide": None, "Goal": 6}.items():
     if f"{name}-v0" not in gym.registry:
         gym.register(f"{name}-v0", f"{__name__}:{name}", max_episode_steps=limit)

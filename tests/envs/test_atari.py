@@ -5,7 +5,9 @@ import pytest
 
 from clrl import ConfigError
 from clrl.envs.snapshots import restore_env, save_env
+from clrl.envs.suites import atari
 from clrl.envs.suites.atari import LIFE_LOST, AtariGame, AtariOptions, find_game, reference_scores
+from tests.envs.odd_envs import sequence_of
 
 
 def play(env, steps, seed):
@@ -46,9 +48,9 @@ def test_actions_stick_for_a_quarter_of_the_frames():
         def __init__(self, ale):
             self.ale, self.played = ale, []
 
-        def act(self, action):
+        def act(self, action, strength):
             self.played.append(action)
-            return self.ale.act(action)
+            return self.ale.act(action, strength)
 
         def __getattr__(self, name):
             return getattr(self.ale, name)
@@ -139,3 +141,56 @@ def test_ram_observations_are_the_memory_of_the_console_and_restore_exactly():
     second.reset(seed=5)
     restore_env(second, save_env(first))
     assert play(second, 50, seed=1) == play(first, 50, seed=1)
+
+
+@pytest.mark.parametrize("name", ["PongNoFrameskip-v4", "PongNoFrameskip-v0", "Pong-v4", "Pong-v0"])
+def test_an_older_id_keeps_its_own_settings_and_is_preprocessed_once(name):
+    gym.register_envs(ale_py)
+    own, env = gym.spec(name).kwargs, sequence_of(name).tasks[0].make_env()
+    game = env.unwrapped
+    assert (env.action_space.n, env.observation_space.shape) == (6, (4, 84, 84))
+    assert game.options.repeat_action_probability == own["repeat_action_probability"]
+    env.reset(seed=0)
+    frames = [env.step(0) and game.ale.getFrameNumber() for _ in range(30)]
+    assert set(np.diff(frames)) == ({4} if own["frameskip"] == 1 else set(range(*own["frameskip"])))
+
+
+def test_an_id_for_the_consoles_memory_gives_it():
+    assert sequence_of("ALE/Pong-ram-v5", "Pong-ramNoFrameskip-v4").observations.shape == (128,)
+
+
+@pytest.mark.parametrize("game", ["pong", "ms_pacman"])
+def test_continuous_actions_play_as_those_of_ale(game):
+    gym.register_envs(ale_py)
+    options = {"repeat_action_probability": 0, "obs_type": "ram", "continuous": True}
+    ours, plain = AtariGame(game, AtariOptions(**options)), ale_py.AtariEnv(game, full_action_space=True, **options)
+    assert ours.action_space == plain.action_space
+    ours.reset(seed=0), plain.reset(seed=0)
+    plain.ale.restoreState(ours.ale.cloneState(include_rng=True))
+    ours.action_space.seed(0)
+    for action in (ours.action_space.sample() for _ in range(150)):
+        np.testing.assert_array_equal(ours.step(action)[0], plain.step(action)[0])
+
+
+def test_a_sticky_continuous_action_is_saved():
+    first, second = (AtariGame("pong", AtariOptions(continuous=True, repeat_action_probability=0.9)) for _ in range(2))
+    first.reset(seed=0), second.reset(seed=1)
+    for _ in range(8):
+        first.step(np.float32([0.6, 0, 0]))
+    restore_env(second, save_env(first))
+    for _ in range(5):
+        assert len({env.step(np.float32([1, 3, 0]))[0].tobytes() for env in (first, second)}) == 1
+
+
+# These two keep state outside the emulator's snapshot.
+@pytest.mark.parametrize("game", ["qbert", "tetris"])
+def test_a_reused_emulator_plays_as_a_new_one(game, monkeypatch):
+    monkeypatch.setattr(atari, "_IDLE", atari.deque())
+    used = AtariGame(game, AtariOptions())
+    used.reset(seed=1)
+    opening = play(used, 150, seed=2)
+    used.close(), used.close()
+    reused, new = (AtariGame(game, AtariOptions()) for _ in range(2))
+    assert reused.ale is used.ale and new.ale is not used.ale
+    reused.reset(seed=1)
+    assert play(reused, 150, seed=2) == opening

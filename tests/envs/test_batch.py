@@ -1,5 +1,8 @@
 import os
+import sys
+import time
 
+import gymnasium as gym
 import numpy as np
 import pytest
 
@@ -20,10 +23,9 @@ def opened(task, pool, size=3, first_seed=0):
 
 
 def play(envs, steps):
-    space, trace = envs.task.actions, []
-    space.seed(0)
+    rng, trace = np.random.default_rng(0), []
     for _ in range(steps):
-        ended = envs.step(np.array([space.sample() for _ in range(envs.size)]))
+        ended = envs.step(np.array([envs.task.random_action(row, rng) for row in envs.buffers.observations]))
         trace.append((envs.buffers.observations.tobytes(), envs.buffers.rewards.tolist(), ended.tolist()))
     return trace
 
@@ -51,7 +53,15 @@ STICKY = [{"name": "StickyAction", "kwargs": {"repeat_action_probability": 0.5}}
 MUJOCO = ["Ant", "HalfCheetah", "Hopper", "Humanoid", "HumanoidStandup", "InvertedPendulum", "InvertedDoublePendulum"]
 MUJOCO += ["Pusher", "Reacher", "Swimmer", "Walker2d"]
 MINATAR = ["Asterix", "Breakout", "Freeway", "Seaquest", "SpaceInvaders"]
-CLASSIC = ["CartPole-v1", "Acrobot-v1", "Pendulum-v1", "MountainCar-v0", "MountainCarContinuous-v0", "FrozenLake-v1"]
+CLASSIC = [
+    "CartPole-v1",
+    "Acrobot-v1",
+    "Pendulum-v1",
+    "MountainCar-v0",
+    "MountainCarContinuous-v0",
+    "FrozenLake-v1",
+    "Taxi",
+]
 
 
 @pytest.mark.parametrize(
@@ -105,3 +115,40 @@ def test_frames_that_a_skipping_wrapper_holds_are_saved():
             restored = opened(skipping, pool, first_seed=50)
             restored.load_state_dict(original.state_dict())
             assert play(restored, 3) == play(original, 3)
+
+
+class GivesUp(gym.Wrapper):
+    """Past the steps of a trial, and in any process but `spared`, it exits or hangs when it is closed."""
+
+    def __init__(self, env, hangs=False, spared=None):
+        super().__init__(env)
+        self.hangs, self.steps = hangs, -np.inf if spared == os.getpid() else 0
+
+    def step(self, action):
+        self.steps += 1
+        return sys.exit() if self.steps > 20 and not self.hangs else self.env.step(action)
+
+    def close(self):
+        time.sleep(60 * (self.hangs and self.steps > 20))
+
+
+def giving_up(processes, hangs):
+    kwargs = {"hangs": hangs, "spared": os.getpid() if processes > 1 else None}
+    return task("CartPole-v1", wrappers=[{"name": f"{__name__}:GivesUp", "kwargs": kwargs}])
+
+
+@pytest.mark.parametrize("processes", [1, pytest.param(2, marks=pytest.mark.slow)])
+def test_an_env_that_calls_exit_is_an_error(processes):
+    with EnvPool(processes) as pool, pytest.raises(EnvError, match=r"'CartPole-v1': the env called sys\.exit"):
+        play(opened(giving_up(processes, hangs=False), pool), 25)
+
+
+@pytest.mark.parametrize("processes", [1, pytest.param(2, marks=pytest.mark.slow)])
+def test_an_env_that_hangs_in_close_is_named_and_the_run_goes_on(processes):
+    with EnvPool(processes, timeout=2) as pool:
+        envs = opened(giving_up(processes, hangs=True), pool)
+        before = play(envs, 25)
+        envs.close()
+        assert play(opened(envs.task, pool), 25) == before
+    (warning,) = pool.warnings
+    assert "could not be closed" in warning and "in close" in warning

@@ -7,6 +7,7 @@ import http.server
 import threading
 
 import numpy as np
+import pandas as pd
 import pytest
 
 from clrl.common.errors import ConfigError
@@ -119,6 +120,8 @@ X, Y = np.ones((4, 2)), np.array([0, 1, 0, 1])
         ({"train": (X * np.nan, Y), "test": (X, Y)}, "hold NaN"),
         ({"train": (X, Y), "test": (X.astype(np.uint8), Y)}, "the test inputs uint8"),
         ({"train": (X, Y), "test": (X, Y + 1)}, "the label 2 has test examples and no training"),
+        ({"train": (np.ma.masked_equal(X, 1), Y), "test": (X, Y)}, "masked array has missing values"),
+        ({"train": (pd.DataFrame(X), Y), "test": (pd.DataFrame(X, columns=[1, 2]), Y)}, "columns differ"),
         ({"train": Augmented(), "test": (X, Y)}, "Drop any random transform"),
     ],
 )
@@ -145,6 +148,21 @@ def test_a_faulty_task_is_refused(changes, message):
         sequence_of(task=changes)
 
 
+def test_a_test_sets_columns_are_read_by_name(monkeypatch):
+    frame = pd.DataFrame({"a": [1, 2, 3, 4], "b": [5, 6, 7, 8]})
+    monkeypatch.setattr(toy_data, "table", {"train": (frame, Y), "test": (frame[["b", "a"]], Y)}, raising=False)
+    assert load_dataset("tests.toy_data:table").test.inputs[0].tolist() == [1, 5]
+
+
+def test_a_digest_follows_the_examples_and_their_split(monkeypatch):
+    def fingerprint(train, test):
+        monkeypatch.setattr(toy_data, "own", {"train": train, "test": test}, raising=False)
+        return load_dataset("tests.toy_data:own").digest
+
+    sets = [((X, Y), (X, Y)), ((X, Y), (2 * X, Y)), ((X, 1 - Y), (X, Y)), ((X[:2], Y[:2]), (X, Y))]
+    assert len({fingerprint(*each) for each in sets}) == 4 and fingerprint(*sets[0]) == fingerprint((1 * X, Y), (X, Y))
+
+
 @pytest.fixture
 def mirror(tmp_path, monkeypatch):
     """An empty folder that a local server offers in the mirror's place. CLRL_DATA is `data` beside it."""
@@ -153,6 +171,7 @@ def mirror(tmp_path, monkeypatch):
     handler = functools.partial(http.server.SimpleHTTPRequestHandler, directory=served)
     with http.server.HTTPServer(("127.0.0.1", 0), handler) as server:
         threading.Thread(target=server.serve_forever, args=(0.01,)).start()
+        monkeypatch.setattr("pooch.core.time.sleep", lambda _: None)
         monkeypatch.setenv("no_proxy", "127.0.0.1")
         monkeypatch.setenv("CLRL_DATA", str(tmp_path / "data"))
         monkeypatch.setattr(mnist, "_MIRROR", f"http://127.0.0.1:{server.server_port}/")
@@ -185,6 +204,14 @@ def test_mnist_is_downloaded_only_with_the_right_checksums(mirror, monkeypatch):
         monkeypatch.setitem(mnist._CHECKSUMS, name[:-3], f"md5:{hashlib.md5(content).hexdigest()}")
     assert load_dataset("mnist").classes == list(range(10))
     assert {path.name: path.read_bytes() for path in folder.iterdir()} == files
+
+
+def test_a_download_that_fails_once_is_tried_again(mirror, monkeypatch):
+    files = idx_files()
+    for name, content in files.items():
+        monkeypatch.setitem(mnist._CHECKSUMS, name[:-3], f"md5:{hashlib.md5(content).hexdigest()}")
+    monkeypatch.setattr("pooch.core.time.sleep", lambda _: write(mirror, files))
+    assert load_dataset("mnist").classes == list(range(10))
 
 
 def test_a_failed_download_says_which_files_to_put_where(mirror):

@@ -40,8 +40,8 @@ def test_vectors_are_packed_as_gymnasium_flattens_them(space):
     np.testing.assert_array_equal(observation, np.float32(gym.spaces.flatten(space, shown)))
 
 
-def test_an_image_beside_a_vector_is_scaled_and_text_is_dropped_with_a_note():
-    plan, shown, observation = seen(Dict(arm=Box(-1, 1, (2,)), camera=PICTURE, mission=Text(5)))
+def test_an_image_beside_a_vector_is_scaled_and_constant_text_is_dropped_with_a_note():
+    plan, shown, observation = seen(Dict(arm=Box(-1, 1, (2,)), camera=PICTURE, mission=Text(1, charset="a")))
     assert plan.observations.packed_image == (3, 6, 6)
     np.testing.assert_allclose(observation, np.append(shown["camera"].transpose(2, 0, 1) / 255, shown["arm"]))
     assert "'mission' is dropped" in plan.notes[0] and "6×6 with 3 channels, divided by 255" in plan.notes[0]
@@ -61,21 +61,37 @@ def test_packed_images_and_vectors_are_padded_apart():
     np.testing.assert_array_equal(observation, [*shown["image"].ravel(), *[0] * 16, *shown["vector"], 0, 0])
 
 
-def test_a_float_image_is_warned_of_and_a_setting_scales_it():
-    space = Box(0, 255, (10, 10, 1), np.float32)
-    plan, *_ = seen(space)
-    assert "not scaled" in plan.notes[0] and "observations.divide_by" in plan.warnings[0]
-    plan, shown, observation = seen(space, observations={"divide_by": 255})
+def test_a_float_image_is_divided_by_its_bound():
+    _, shown, observation = seen(Box(0, 255, (10, 10, 1), np.float32))
     np.testing.assert_allclose(observation, shown.transpose(2, 0, 1) / 255)
-    assert not plan.warnings and not seen(Box(0, 1, (10, 10, 1)))[0].warnings
+    for space, keys in [
+        (Box(0, 1, (1, 9, 9)), {}),
+        (Box(0, 255, (1, 9, 9)), {"without": ["image_detection", "checks"]}),
+    ]:
+        _, shown, observation = seen(space, **keys)
+        np.testing.assert_array_equal(observation, shown)
 
 
-def test_a_stack_of_colour_frames_is_warned_of_and_a_setting_makes_it_an_image():
-    space = Box(0, 255, (4, 8, 8, 3), np.uint8)
-    assert "observations.layout to channels_last" in seen(space)[0].warnings[0]
-    plan, shown, observation = seen(space, observations={"layout": "channels_last"})
-    assert observation.shape == (12, 8, 8) and plan.observations.peak == 255 and not plan.warnings
+@pytest.mark.parametrize(
+    ("space", "value"), [(Box(-np.inf, np.inf, (1, 5, 5)), 200), (Box(0, 255, (1, 5, 5), np.uint8), 7)], ids=str
+)
+def test_an_image_of_unknown_scale_is_refused_until_it_is_given_one(space, value):
+    class Plain(Echo):
+        def _show(self):
+            return np.full(space.shape, value, space.dtype)
+
+    env = register(Plain, observations=space)
+    with pytest.raises(ConfigError, match=f"reached.* {value} .*observations.divide_by"):
+        sequence_of(env)
+    (task,) = sequence_of({"env": env, "observations": {"divide_by": value}}).tasks
+    assert (task.make_env().reset(seed=0)[0] == 1).all()
+
+
+def test_a_stack_of_colour_frames_is_an_image():
+    plan, shown, observation = seen(Box(0, 255, (4, 8, 8, 3), np.uint8))
+    assert observation.shape == (12, 8, 8) and plan.observations.peak == 255
     np.testing.assert_array_equal(observation[3 * 2 + 1], shown[2, :, :, 1])
+    assert seen(Box(0, 255, (4, 3, 8, 8), np.uint8))[2].shape == (12, 8, 8)
 
 
 @pytest.mark.parametrize(
@@ -84,6 +100,7 @@ def test_a_stack_of_colour_frames_is_warned_of_and_a_setting_makes_it_an_image()
         (Tuple((PICTURE, Box(0, 255, (5, 5), np.uint8))), {}, "'0' and '1' differ in size"),
         (Box(0, 1, (3,)), {"observations": {"layout": "channels_last"}}, "no box of two or more axes"),
         (Discrete(3), {"observations": {"divide_by": 2}}, "no box to divide"),
+        (Dict(arm=Box(0, 1, (2,)), order=Text(5)), {}, "cannot read 'order', which varies"),
         (PICTURE, {"view": "linear"}, "observations.layout: vector"),
     ],
 )
@@ -115,3 +132,24 @@ def test_actions_arrive_as_the_spaces_own_samples_do(space):
             envs.step(np.array([random_action(task.own_actions, task.actions, rng)]))
             given = envs._shard.envs[0].unwrapped.given
             assert given in space and (type(given), given.dtype, given.shape) == (type(like), like.dtype, like.shape)
+
+
+def given(space, action, **keys):
+    env = sequence_of({"env": register(Echo, actions=space), **keys}).tasks[0].make_env()
+    env.reset(seed=0)
+    env.step(np.float32(action))
+    return env.action_space, env.unwrapped.given
+
+
+def test_actions_far_from_the_unit_box_are_mapped_from_it():
+    space = Box(np.float32([16, -1000, 0]), np.float32([28, 1000, np.inf]))
+    shown, action = given(space, [0.5, -3, 7])
+    assert shown == Box(np.float32([-1, -1, 0]), np.float32([1, 1, np.inf])) and action.tolist() == [25, -1000, 7]
+    assert given(space, [17, 2, 3], without=["action_scaling"])[1].tolist() == [17, 2, 3]
+    assert given(Box(-3, 3, (1,)), [2])[1].tolist() == [2]
+
+
+@pytest.mark.parametrize("bound", [0.3, 0.001])
+def test_rounding_to_float32_takes_no_action_out_of_its_space(bound):
+    space = Box(-bound, bound, (1,), np.float64)
+    assert float(np.float32(bound)) > bound and given(space, given(space, [0])[0].high)[1].tolist() == [bound]

@@ -31,11 +31,22 @@ def test_an_episode_continues_exactly_from_its_saved_state(package, env, steps):
         assert play(restored, 30) == play(original, 30)
 
 
-def test_minigrid_needs_no_wrapper_and_its_codes_are_noticed():
+def test_a_mission_that_varies_is_refused_unless_the_task_reads_it_or_drops_it():
+    pytest.importorskip("minigrid")
+    with pytest.raises(ConfigError, match="cannot read 'mission', which varies"):
+        sequence_of("MiniGrid-Fetch-5x5-N2-v0")
+    without = {"name": "FilterObservation", "kwargs": {"filter_keys": ["image", "direction"]}}
+    for wrapper, size in [(without, 147 + 4), ("minigrid.wrappers:FlatObsWrapper", 147 + 28 * 96)]:
+        assert sequence_of({"env": "MiniGrid-Fetch-5x5-N2-v0", "wrappers": [wrapper]}).observations.shape == (size,)
+
+
+def test_minigrid_needs_no_wrapper_and_its_codes_are_divided_by_the_largest():
     pytest.importorskip("minigrid")
     plan = sequence_of(f"minigrid:{EMPTY}")
     assert plan.observations.packed_image == (3, 7, 7) and "'mission' is dropped" in plan.notes[0]
-    assert "codes rather than brightness" in plan.warnings[0]
+    env = plan.tasks[0].make_env()
+    observation, codes = env.reset(seed=0)[0], env.unwrapped.gen_obs()["image"]
+    assert (observation[:147] * 10).round().tolist() == codes.transpose(2, 0, 1).ravel().tolist()
     with pytest.raises(ConfigError, match="Remove it: clrl packs a Dict by itself"):
         sequence_of({"env": EMPTY, "wrappers": ["FlattenObservation"]})
 

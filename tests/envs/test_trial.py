@@ -1,4 +1,4 @@
-"""What is refused, or warned of, before training."""
+"""What is found or refused before training."""
 
 import random
 
@@ -9,10 +9,10 @@ from gymnasium.spaces import Box, Dict, Discrete, Text
 import clrl
 from clrl import ConfigError
 from clrl.common.state import join_state, split_state
-from clrl.envs.vector.vector_env import EnvPool, VectorEnv
+from clrl.envs.vector.vector_env import EnvError, EnvPool, VectorEnv
 from tests.envs.odd_envs import Echo, Rig, register, sequence_of
 from tests.envs.test_batch import opened, play
-from tests.helpers import toy
+from tests.helpers import build, toy
 
 SB3 = "stable_baselines3.common.atari_wrappers"
 
@@ -93,6 +93,10 @@ def test_an_observation_must_fit_its_space(space, shown, message):
         (f"{SB3}:WarpFrame", "kwargs.screen_size"),
         (f"{SB3}:AtariWrapper", "already preprocessed"),
         ("AtariPreprocessing", "already preprocessed"),
+        (f"{SB3}:MaxAndSkipEnv", "a step lasts 16"),
+        ({"name": "FrameStackObservation", "kwargs": {"stack_size": 4}}, "already stacks"),
+        ({"name": "StickyAction", "kwargs": {"repeat_action_probability": 0.25}}, "already sticky"),
+        ("tests.envs.odd_envs:EndsWithALife", "before the game is over"),
         ("minigrid.wrappers.FlatObsWrapper", "write 'minigrid.wrappers:FlatObsWrapper'"),
     ],
 )
@@ -101,32 +105,31 @@ def test_a_wrapper_that_does_not_fit_is_refused_with_what_to_write(wrapper, advi
         sequence_of({"env": "breakout", "wrappers": [wrapper]})
 
 
-@pytest.mark.parametrize("name", ["ALE/Pong-ram-v5", "Pong-ramNoFrameskip-v4"])
-def test_an_id_for_the_consoles_memory_leads_to_the_option(name):
-    with pytest.raises(ConfigError, match=r"'pong'.*obs_type: ram"):
-        sequence_of(name)
-
-
-def test_a_wrapper_of_ones_own_that_ends_a_game_early_is_noticed():
-    task = sequence_of({"env": "breakout", "wrappers": ["tests.envs.odd_envs:EndsWithALife"]}).tasks[0]
-    with EnvPool() as pool:
-        play(opened(task, pool, 1), 200)
-    assert len(pool.warnings) == 1 and "before the game is over" in pool.warnings[0]
+def test_a_wrapper_may_skip_frames_where_the_game_does_not():
+    env = (
+        sequence_of({"env": "pong", "kwargs": {"frameskip": 1}, "wrappers": [f"{SB3}:MaxAndSkipEnv"]})
+        .tasks[0]
+        .make_env()
+    )
+    env.reset(seed=0)
+    assert np.diff([env.step(0) and env.unwrapped.ale.getFrameNumber() for _ in range(2)]) == 4
 
 
 @pytest.mark.parametrize(
     ("env", "name", "is_idle"),
     [
-        *((env, "friction", True) for env in ("Swimmer-v5", "Reacher-v5", "InvertedPendulum-v5")),
-        *((env, "gravity", True) for env in ("Swimmer-v5", "Reacher-v5")),
+        ("InvertedPendulum-v5", "friction", True),
+        ("Reacher-v5", "gravity", True),
         *(("Hopper-v5", name, False) for name in ("friction", "gravity", "mass")),
         ("Ant-v5", "friction", False),
-        ("Swimmer-v5", "mass", False),
     ],
 )
-def test_physics_without_effect_is_warned_of(env, name, is_idle):
-    warnings = sequence_of({"env": env, "physics": {name: 0.5}}).warnings
-    assert [f"physics.{name} seems to have no effect" in warning for warning in warnings] == [True] * is_idle
+def test_physics_without_effect_is_refused(env, name, is_idle):
+    task = {"env": env, "physics": {name: 0.5}}
+    if is_idle:
+        with pytest.raises(ConfigError, match=f"physics.{name} has no effect"):
+            sequence_of(task)
+    assert sequence_of(task | {"without": ["checks"] * is_idle}).tasks[0].recipe.physics == {name: 0.5}
 
 
 STIFF_CART = """<mujoco><option timestep="0.02"/><worldbody><body>
@@ -135,13 +138,31 @@ STIFF_CART = """<mujoco><option timestep="0.02"/><worldbody><body>
 </body></worldbody><actuator><position joint="rail" kp="1e8" ctrlrange="-1 1"/></actuator></mujoco>"""
 
 
-def test_an_unstable_simulation_is_warned_of_in_the_trial_and_in_play(tmp_path, monkeypatch):
+def test_an_unstable_simulation_is_refused_in_the_trial_and_stops_a_run(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     (tmp_path / "cart.xml").write_text(STIFF_CART)
-    plan = sequence_of({"env": "InvertedPendulum-v5", "kwargs": {"xml_file": "./cart.xml"}, "max_episode_steps": 5})
+    with pytest.raises(ConfigError, match="unstable"):
+        sequence_of({"env": "InvertedPendulum-v5", "kwargs": {"xml_file": "./cart.xml"}})
     with EnvPool() as pool:
-        play(opened(plan.tasks[0], pool), 6)
-    assert pool.warnings == plan.warnings and "unstable" in plan.warnings[0]
+        envs = opened(sequence_of("HalfCheetah-v5").tasks[0], pool)
+        envs._shard.envs[1].unwrapped.data.qvel[:] = 1e12
+        play(envs, 2)
+        # As when an evaluation cuts an episode off.
+        with pytest.raises(EnvError, match="'HalfCheetah-v5': the simulation was unstable"):
+            envs.reset({1: 0})
+
+
+def test_loading_a_model_prints_nothing(capfd):
+    sequence_of("HalfCheetah-v5").tasks[0].make_env()
+    assert capfd.readouterr() == ("", "")
+
+
+def test_an_identity_that_is_never_trained_is_refused():
+    tasks = ["CartPole-v1", {"env": "CartPole-v0", "eval_only": True}]
+    with pytest.raises(ConfigError, match=r"never trained.*evaluate_as"):
+        build(toy(sequence={"tasks": tasks}))
+    tasks[1]["evaluate_as"] = "CartPole-v1"
+    assert build(toy(sequence={"tasks": tasks})).sequence.tasks[1].identity == 0
 
 
 @pytest.mark.parametrize(("exclusive", "reason"), [(True, "already connected"), (False, "change each other's state")])

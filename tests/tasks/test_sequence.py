@@ -93,7 +93,7 @@ def test_spaces_that_cannot_share_are_both_named(second, spaces):
 
 
 @pytest.mark.filterwarnings("ignore::UserWarning")
-@pytest.mark.parametrize("name", ["classic-mix", "ant-friction-mini", "atari-mini", "minatar"])
+@pytest.mark.parametrize("name", ["classic-mix", "ant-quick", "atari-quick", "minatar"])
 def test_a_sequence_is_an_ordinary_env(name):
     env = clrl.SequenceEnv(name)
     check_env(env, skip_render_check=True)

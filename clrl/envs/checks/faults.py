@@ -2,16 +2,17 @@
 
 import inspect
 import sys
-import traceback
-from collections.abc import Iterator
-from pathlib import Path
+from collections.abc import Mapping
+from contextlib import suppress
+from functools import reduce
+from operator import getitem
 from typing import Any
 
 import gymnasium as gym
 import numpy as np
 
 from clrl.common.errors import ConfigError
-from clrl.envs.spaces.observations import Part, Reading
+from clrl.envs.spaces.observations import ObservationReader, Part, Path
 from clrl.envs.suites.atari import AtariGame
 
 _API = (
@@ -20,13 +21,8 @@ _API = (
 )
 # Photographs and renderings pass this somewhere. Codes for the objects of a grid seldom do.
 _DIMMEST_PICTURE = 16
-
-
-def with_place(error: BaseException) -> str:
-    """An error with the line that raised it, since a message such as `KeyError: 0` says little alone."""
-    frame = traceback.extract_tb(error.__traceback__)[-1]
-    what = f"{type(error).__name__}: {error}" if str(error) else type(error).__name__
-    return f"{what} (in {frame.name}, at line {frame.lineno} of {Path(frame.filename).name})"
+_BRIGHTEST_PICTURE = 2**16
+_LARGEST_MINIGRID_CODE = 10.0
 
 
 def check_api(env: gym.Env, action: Any) -> None:
@@ -45,10 +41,12 @@ def check_api(env: gym.Env, action: Any) -> None:
 class Checked(gym.Wrapper):
     """Refuses whatever `reset` and `step` return that training would misread, and keeps each part's largest value."""
 
-    def __init__(self, env: gym.Env, reading: Reading) -> None:
+    def __init__(self, env: gym.Env, reader: ObservationReader) -> None:
         super().__init__(env)
-        self._reading = reading
-        self.largest = dict.fromkeys((part.path for part in reading.parts), 0.0)
+        self._reader = reader
+        self._largest = dict.fromkeys((part.path for part in reader.parts), 0.0)
+        self.unread: dict[Path, set[str]] = {path: set() for path in reader.dropped}
+        """The values of each entry that a network cannot read."""
 
     def reset(self, *, seed: int | None = None, options: Any = None) -> Any:
         first = self.env.reset(seed=seed, options=options)
@@ -73,7 +71,7 @@ class Checked(gym.Wrapper):
         return observation, reward, terminated, truncated, info
 
     def _check_observation(self, observation: Any, call: str) -> None:
-        for part in self._reading.parts:
+        for part in self._reader.parts:
             try:
                 part.read(observation)
                 value = part.value_in(observation).astype(np.float64)
@@ -83,52 +81,62 @@ class Checked(gym.Wrapper):
                 raise ConfigError(f"after its {call}, {part.name} holds NaN, or a number too large for float32")
             if part.is_bytes and (value != value.clip(0, 255).round()).any():
                 raise ConfigError(f"after its {call}, {part.name} holds values that are not {part.space.dtype}")
-            self.largest[part.path] = max(self.largest[part.path], float(np.abs(value).max(initial=0)))
+            self._largest[part.path] = max(self._largest[part.path], float(np.abs(value).max(initial=0)))
+        for path, values in self.unread.items():
+            with suppress(LookupError):
+                values.add(repr(reduce(getitem, path, observation)))
 
-    def score_warnings(self) -> Iterator[str]:
-        """Where the default reading is probably not the one that the env's author meant."""
-        for part in self._reading.parts:
-            if isinstance(part.space, gym.spaces.Box):
-                yield from _doubts(part, self._reading, self.largest[part.path])
+    def image_divisors(self) -> dict[Path, float]:
+        """For the images that the usual rule would scale wrongly, where the right scale is known."""
+        divisors = {}
+        for part in self._images():
+            largest, bound = self._largest[part.path], float(part.space.high.max())
+            if _is_dim(part, largest) and _is_minigrid(self.unwrapped):
+                divisors[part.path] = _LARGEST_MINIGRID_CODE if largest > 1 else 1.0
+            elif not part.is_bytes and _DIMMEST_PICTURE < bound <= _BRIGHTEST_PICTURE and not 0 < largest <= 1:
+                divisors[part.path] = bound
+        return divisors
+
+    def check_images(self, divisors: Mapping[Path, float]) -> None:
+        """Refuses an image whose scale can only be guessed, since a network may not learn from a wrong one."""
+        for part in (part for part in self._images() if part.path not in divisors):
+            largest = self._largest[part.path]
+            if _is_dim(part, largest):
+                raise ConfigError(
+                    f"{part.name} is declared as bytes up to 255, and reached only {largest:.0f} in a trial. Set the "
+                    "task's observations.divide_by to the largest code if they are codes, or to 255 for a dark picture."
+                )
+            if part.divisor == 1 and largest > _DIMMEST_PICTURE:
+                raise ConfigError(
+                    f"{part.name} is an image of {part.space.dtype} that reached {largest:.0f} in a trial, and has no "
+                    "bound to scale it by. Set the task's observations.divide_by, to 255 for example, or to 1."
+                )
+
+    def _images(self) -> list[Part]:
+        return [part for part in self._reader.parts if part.is_image and self._reader.config.divide_by is None]
 
 
-def _doubts(part: Part, reading: Reading, largest: float) -> Iterator[str]:
-    shape, config = part.space.shape, reading.config
-    if config.layout == "auto" and len(shape) > 3:
-        layout = "channels_last" if shape[-1] <= shape[-3] else "channels_first"
-        yield (
-            f"{part.name} has shape {shape}, and is flattened. If it is a stack of images, set the task's "
-            f"observations.layout to {layout}, and a CNN reads their channels together."
-        )
-    if config.divide_by is not None or not part.is_image:
-        return
-    if part.divisor == 1 and largest > _DIMMEST_PICTURE:
-        yield (
-            f"{part.name} is an image of {part.space.dtype} with values up to {largest:.0f}, and only bytes are "
-            "scaled. A network may not learn from it. Set the task's observations.divide_by, for example to 255."
-        )
-    if part.divisor == 255 and 0 < largest <= _DIMMEST_PICTURE:
-        yield (
-            f"{part.name} is divided by its bound of 255, but its values reached only {largest:.0f} in a trial. If "
-            "they are codes rather than brightness, set the task's observations.divide_by, for example to "
-            f"{largest:.0f}."
-        )
+def _is_dim(part: Part, largest: float) -> bool:
+    return part.is_bytes and part.divisor == 255 and 0 < largest <= _DIMMEST_PICTURE
 
 
-def episode_findings(unwrapped: Any, terminated: bool) -> list[str]:
-    """What went wrong in the present episode without raising an error."""
-    if isinstance(unwrapped, AtariGame) and terminated and not unwrapped.ale.game_over():
-        return [
-            "a wrapper ends episodes before the game is over, so their returns cannot be compared with whole-game "
-            "scores. To end the return at a lost life for learning only, set kwargs.terminal_on_life_loss."
-        ]
-    mujoco = sys.modules.get("mujoco")
-    if mujoco is not None and isinstance(data := getattr(unwrapped, "data", None), mujoco.MjData):
+def _is_minigrid(env: gym.Env) -> bool:
+    return any(kind.__module__.startswith("minigrid.") for kind in type(env).__mro__)
+
+
+def check_episode(unwrapped: Any, terminated: bool) -> None:
+    """Refuses what went wrong in the present episode without raising an error."""
+    if isinstance(unwrapped, AtariGame):
+        if terminated and not unwrapped.ale.game_over():
+            raise ConfigError(
+                "a wrapper ends episodes before the game is over, so a part of a game would be scored as a whole one. "
+                "To end the return at a lost life for learning only, set kwargs.terminal_on_life_loss instead."
+            )
+    elif "mujoco" in sys.modules:
         from clrl.envs.suites.mujoco import has_diverged
 
-        if has_diverged(data):
-            return [
-                "the simulation was unstable, and MuJoCo silently put it back to its starting state. The returns "
-                "mean little. Use a smaller timestep, softer actuators or milder physics."
-            ]
-    return []
+        if has_diverged(unwrapped):
+            raise ConfigError(
+                "the simulation was unstable, and MuJoCo silently put it back to its starting state, so its returns "
+                "mean nothing. Use a smaller timestep, softer actuators or milder physics."
+            )

@@ -1,108 +1,66 @@
 """A short trial of each env before training, so that a fault in a late task does not wait hours."""
 
-from collections.abc import Iterator, Mapping
 from contextlib import closing, suppress
-from dataclasses import dataclass, replace
-from typing import Any
+from dataclasses import dataclass
 
 import gymnasium as gym
-import numpy as np
 
 from clrl.common.errors import ConfigError, located
 from clrl.common.state import split_state
-from clrl.envs.checks.faults import Checked, check_api, episode_findings, with_place
+from clrl.envs.checks.copies import Copies, compare_copies
+from clrl.envs.checks.effects import check_effects
+from clrl.envs.checks.faults import check_api
+from clrl.envs.checks.player import STEPS, RandomPlayer
 from clrl.envs.checks.watchdog import Watchdog
+from clrl.envs.errors import FAILURES, with_place
 from clrl.envs.global_rngs import Generators
 from clrl.envs.recipes import Recipe
 from clrl.envs.snapshots import save_env, unsaveable_part
-from clrl.envs.spaces.formats import ActionSpace, flat_actions, random_action
-from clrl.envs.spaces.observations import Reading
-from clrl.envs.spaces.standardized import Isolated
-from clrl.tasks.config import TaskConfig
+from clrl.envs.spaces.formats import ActionSpace
+from clrl.envs.spaces.observations import ObservationReader, entry_name
+from clrl.envs.suites.atari import AtariGame
+from clrl.envs.user_vectors import OneCopy
 
-_STEPS = 16
-_STEPS_FOR_AN_EFFECT = 100
 _STEPS_FOR_AN_EPISODE = 2000
-# Copies of these packages' envs are known to be repeatable and independent.
-_TRUSTED = ("gymnasium.", "clrl.", "minatar.", "minigrid.", "metaworld.")
+_RESETS = 20
+_LEAVE_EPISODES_ALONE = (gym.ObservationWrapper, gym.ActionWrapper, gym.RewardWrapper, gym.wrappers.TimeLimit)
 
 
 @dataclass(frozen=True)
 class Trial:
-    reading: Reading
+    """What was found by building an env and playing it."""
+
+    reader: ObservationReader
+    env_actions: gym.Space
     actions: ActionSpace
-    unsaveable: str | None = None
+    """As the agent would see them if this were its only task."""
+    rescales_actions: bool
+    has_mask: bool
+    unsaveable: str | None
     """The class that stops this env's state from being saved, if any."""
-    draws_globally: bool = False
-    single_copy: str | None = None
-    """Why only one copy of the env can be open at a time, if so."""
-    has_episodes: bool = True
+    draws_globally: bool
+    has_episodes: bool
     """Only looked into where the task's measure depends on it."""
-    warnings: tuple[str, ...] = ()
-    remembers_episodes: bool = False
+    unbatched: str | None
+    """Why a user's vector env has to be built once for each copy, if so."""
+    single_copy: str | None
+    """Why only one copy of the env can be open at a time, if so."""
+    remembers_episodes: bool
     """Whether an episode depends on how many came before it, whatever its seed."""
+    is_repeatable: bool
+
+    @property
+    def reading(self) -> ObservationReader:
+        return self.reader
 
 
-class _Player:
-    """Plays one copy of an env with random actions. Players with the same seed choose the same ones."""
-
-    def __init__(self, recipe: Recipe, config: TaskConfig, watchdog: Watchdog, seed: int = 0) -> None:
-        self._watchdog, self._seed, self._rng = watchdog, seed, np.random.default_rng(seed)
-        self._generators = generators = Generators(seed)
-        self._untouched = generators.fingerprint()
-        with watchdog, generators:
-            self.raw = recipe.build()
-        self._drew_at_first = generators.fingerprint() != self._untouched
-        try:
-            self.reading = Reading(self.raw.observation_space, config.observations, config.view, recipe.frame_stack)
-            self.actions = flat_actions(self.raw.action_space)
-        except Exception:
-            self.close()
-            raise
-        self.checked = Checked(self.raw, self.reading)
-        self._env = Isolated(generators, self.checked, self.reading, None, self.reading.packed, self.actions)
-        self.trace: list[np.ndarray] = []
-        self.findings: list[str] = []
-        self.episodes = 0
-        self.reported_success = False
-
-    def play(self, steps: int) -> None:
-        for _ in range(steps):
-            with self._watchdog:
-                self._step()
-
-    def _step(self) -> None:
-        if not self.trace:
-            self.trace.append(self._env.reset(seed=self._seed)[0].flatten())
-        action = np.asarray(random_action(self.actions, self.actions, self._rng), self.actions.dtype)[()]
-        observation, reward, terminated, truncated, info = self._env.step(action)
-        if len(self.trace) <= _STEPS_FOR_AN_EFFECT:
-            self.trace.append(np.append(observation, [float(reward), bool(terminated), bool(truncated)]))
-        self.reported_success |= any((info or {}).get(key) is not None for key in ("success", "is_success"))
-        self.findings += episode_findings(self.raw.unwrapped, terminated)
-        if terminated or truncated:
-            self.episodes += 1
-            self._env.reset()
-
-    def drew_globally(self) -> bool:
-        return self._drew_at_first or self._generators.fingerprint() != self._untouched
-
-    def saw_the_same_as(self, other: "_Player") -> bool:
-        pairs = zip(self.trace, other.trace, strict=False)
-        return all(np.allclose(ours, theirs, rtol=1e-6, atol=1e-9) for ours, theirs in pairs)
-
-    def close(self) -> None:
-        self.raw.close()
-
-
-def try_out(recipe: Recipe, config: TaskConfig, timeout: float, elsewhere: Mapping[str, float]) -> Trial:
-    """`elsewhere` has the values that another task of the same env gives its parameters."""
+def try_out(recipe: Recipe, measure: str, timeout: float) -> Trial:
     with closing(Watchdog(timeout)) as watchdog:
         try:
-            return _Examiner(recipe, config, watchdog, elsewhere).trial()
+            return _trial(recipe, measure, watchdog)
         except ConfigError:
             raise
-        except Exception as error:
+        except FAILURES as error:
             with located(f"{recipe.env_id!r} does not work"):
                 if not isinstance(error, TimeoutError):
                     with watchdog:
@@ -113,7 +71,7 @@ def try_out(recipe: Recipe, config: TaskConfig, timeout: float, elsewhere: Mappi
 def _look_for_the_old_api(recipe: Recipe) -> None:
     """Under a wrapper, such an env fails with an error that names only the wrapper."""
     refusal = None
-    with suppress(Exception), Generators(0), closing(recipe.build_bare()) as env:
+    with suppress(*FAILURES), Generators(0), closing(recipe.build_bare()) as env:
         try:
             check_api(env, env.action_space.sample())
         except ConfigError as error:
@@ -122,105 +80,103 @@ def _look_for_the_old_api(recipe: Recipe) -> None:
         raise refusal
 
 
-class _Examiner:
-    def __init__(self, recipe: Recipe, config: TaskConfig, watchdog: Watchdog, elsewhere: Mapping[str, float]) -> None:
-        self._recipe, self._config, self._watchdog, self._elsewhere = recipe, config, watchdog, elsewhere
-
-    def _open(self, recipe: Recipe | None = None, seed: int = 0) -> closing[_Player]:
-        return closing(_Player(recipe or self._recipe, self._config, self._watchdog, seed))
-
-    def _played(self, recipe: Recipe, steps: int) -> _Player:
-        with self._open(recipe) as player:
-            player.play(steps)
-        return player
-
-    def trial(self) -> Trial:
-        with self._open() as first, located(f"{self._recipe.env_id!r} does not work"):
-            first.play(_STEPS)
-            if (unsaveable := unsaveable_part(first.raw)) is None:
-                split_state(save_env(first.raw), [])
-            has_episodes = self._look_for_the_measure(first)
-        warnings = [*dict.fromkeys(first.findings), *first.checked.score_warnings(), *self._idle_values()]
-        single_copy = None
-        if not all(type(layer).__module__.startswith(_TRUSTED) for layer in _layers(first.raw)):
-            single_copy = self._try_two_copies(first, warnings)
-        return Trial(
-            first.reading, first.actions, unsaveable, first.drew_globally(), single_copy, has_episodes, tuple(warnings)
-        )
-
-    def _look_for_the_measure(self, player: _Player) -> bool:
-        """Whether the env has episodes. Refuses one that has no success to be measured by."""
-        measure, limited = self._config.measure, bool(self._recipe.time_limit or self._recipe.game)
-        if measure == "return" or (measure == "training_reward" and limited):
-            return True
-        for _ in range(_STEPS_FOR_AN_EPISODE):
-            if player.episodes or (measure == "success" and player.reported_success):
-                break
-            player.play(1)
-        if measure == "success" and player.episodes and not player.reported_success:
-            raise ConfigError(
-                "measure: success needs info['success'] or info['is_success'], and a whole episode gave neither. "
-                "A failed episode must report it too, as False."
-            )
-        return player.episodes > 0
-
-    def _try_two_copies(self, alone: _Player, warnings: list[str]) -> str | None:
-        """Why a second copy cannot be open beside the first, if it cannot."""
-        reason: str | None
-        with self._open() as beside:
-            try:
-                with self._open(seed=1) as other:
-                    for _ in range(_STEPS):
-                        beside.play(1)
-                        other.play(1)
-            except Exception as error:
-                reason = f"a second copy of the env fails with {with_place(error)}"
+def _trial(recipe: Recipe, measure: str, watchdog: Watchdog) -> Trial:
+    config = recipe.config
+    with RandomPlayer(recipe, watchdog) as first, located(f"{recipe.env_id!r} does not work"):
+        alone = list(first.restart().play(STEPS).trace)
+        if (unsaveable := unsaveable_part(first.raw)) is None:
+            split_state(save_env(first.raw), [])
+        has_episodes = _look_for_the_measure(recipe, measure, first)
+        draws_globally = first.drew_globally()
+        divisors = first.checked.image_divisors() if config.wants("image_detection") else {}
+        if config.wants("checks"):
+            _check_unread_entries(first)
+            if isinstance(game := first.raw.unwrapped, AtariGame):
+                _check_game_wrappers(recipe, game, first)
             else:
-                reason = None if beside.saw_the_same_as(alone) else "copies of the env change each other's state"
-        if reason is None:
-            return None
-        # A fault that a lone copy has too is the env's own, and refuses it.
-        with self._open(seed=1) as other:
-            other.play(_STEPS)
-        if reason.startswith("a second") or self._played(self._recipe, _STEPS).saw_the_same_as(alone):
-            return reason
-        warnings.append(
-            "the same seed and actions gave two different episodes, so this run cannot be repeated exactly. Call "
-            "super().reset(seed=seed) in the env's reset, and draw from self.np_random."
+                first.checked.check_images(divisors)
+    copies = Copies() if first.is_trusted else compare_copies(recipe, alone, watchdog)
+    if config.wants("checks"):
+        check_effects(recipe, first, watchdog)
+    return Trial(
+        ObservationReader(first.raw.observation_space, config, recipe.frame_stack, first.looks_for_mask, divisors),
+        first.raw.action_space,
+        first.actions,
+        first.rescales_actions,
+        first.has_mask,
+        unsaveable,
+        draws_globally,
+        has_episodes,
+        _try_a_batch(recipe, bare, watchdog) if isinstance(bare := first.raw.unwrapped, OneCopy) else None,
+        copies.single_copy,
+        copies.remember_episodes and config.wants("successive_episodes"),
+        copies.are_repeatable,
+    )
+
+
+def _look_for_the_measure(recipe: Recipe, measure: str, player: RandomPlayer) -> bool:
+    """Whether the env has episodes. Refuses one that has no success to be measured by."""
+    if measure == "return" or (measure == "training_reward" and (recipe.time_limit or recipe.game)):
+        return True
+    for _ in range(_STEPS_FOR_AN_EPISODE):
+        if player.episodes or (measure == "success" and player.reported_success):
+            break
+        player.play(1)
+    if measure == "success" and player.episodes and not player.reported_success:
+        raise ConfigError(
+            "measure: success needs info['success'] or info['is_success'], and a whole episode gave neither. "
+            "A failed episode must report it too, as False."
         )
-        return None
-
-    def _idle_values(self) -> Iterator[str]:
-        """Tasks that differ only in a value without effect are one task, and show no forgetting."""
-        recipe = self._recipe
-        for section, values in (("physics", dict(self._config.physics)), ("parameters", self._config.parameters)):
-            for name, value in values.items():
-                if value is None:
-                    continue
-                ends = first, last = value.ends
-                if first == last:
-                    # A user's env may refuse any value but those that the user gave.
-                    ends = (first / 4, first * 4) if section == "physics" else (self._elsewhere.get(name, first), first)
-                if section == "parameters" and ends[0] == ends[1]:
-                    continue
-                one, other = (self._played(_holding(recipe, section, name, end), _STEPS_FOR_AN_EFFECT) for end in ends)
-                if one.saw_the_same_as(other):
-                    yield (
-                        f"{section}.{name} seems to have no effect: at {ends[0]:g} and at {ends[1]:g}, "
-                        f"{_STEPS_FOR_AN_EFFECT} random steps gave the same observations and rewards. Tasks that "
-                        "differ only in it are the same task."
-                    )
+    return player.episodes > 0
 
 
-def _holding(recipe: Recipe, section: str, name: str, value: float) -> Recipe:
-    """The recipe with one value held constant."""
-    changes: dict[str, Any] = {section: getattr(recipe, section) | {name: value}}
-    for field in ("physics_ramps", "parameter_ramps"):
-        changes[field] = {key: ramp for key, ramp in getattr(recipe, field).items() if key != name}
-    return replace(recipe, **changes)
+def _check_unread_entries(player: RandomPlayer) -> None:
+    """One that varies may say what is to be done, as a mission does."""
+    for seed in range(1, _RESETS) if player.checked.unread else ():
+        player.restart(seed)
+    for path, values in player.checked.unread.items():
+        if len(values) > 1:
+            raise ConfigError(
+                f"a network cannot read {entry_name(path)}, which varies ({', '.join(sorted(values)[:2]):.120}), so "
+                "the agent would not see all that it may need. Turn it into numbers in a wrapper, such as "
+                "minigrid.wrappers:FlatObsWrapper for a mission, or drop it with the wrapper FilterObservation."
+            )
 
 
-def _layers(env: gym.Env) -> Iterator[gym.Env]:
-    yield env
-    if isinstance(env, gym.Wrapper):
-        yield from _layers(env.env)
+def _check_game_wrappers(recipe: Recipe, game: AtariGame, player: RandomPlayer) -> None:
+    """Refuses wrappers that do once more what a game does by itself, or that cut a game short."""
+    if not recipe.wrappers:
+        return
+    episodes, start = player.restart().episodes, game.ale.getFrameNumber()
+    player.play(1)
+    frames = game.ale.getFrameNumber() - start if player.episodes == episodes else 0
+    if frames > 4 and "frameskip" not in recipe.config.kwargs:
+        raise ConfigError(
+            f"wrappers: a game skips frames by itself, and with these a step lasts {frames}. Remove the wrapper that "
+            "skips, or set kwargs.frameskip to 1."
+        )
+    if len(player.raw.observation_space.shape or ()) > 3:
+        raise ConfigError("wrappers: a game already stacks four frames, so remove the wrapper that stacks them again")
+    sticks = game.options.repeat_action_probability and "repeat_action_probability" not in recipe.config.kwargs
+    if sticks and any("Sticky" in kind.__name__ for kind in recipe.wrappers):
+        raise ConfigError("wrappers: a game's actions are already sticky. Set kwargs.repeat_action_probability.")
+    if not all(issubclass(kind, _LEAVE_EPISODES_ALONE) for kind in recipe.wrappers):
+        lives = game.ale.lives()
+        for _ in range(_STEPS_FOR_AN_EPISODE if lives else 0):
+            if player.play(1).episodes > episodes or game.ale.lives() < lives:
+                break
+
+
+def _try_a_batch(recipe: Recipe, copy: OneCopy, watchdog: Watchdog) -> str | None:
+    """Why the vector env cannot be stepped as one batch, if it cannot."""
+    config, rows = recipe.config, copy.rows
+    if config.wrappers or recipe.values():
+        return "wrappers, physics and parameters act on single envs"
+    if not (rows.resets_singly or rows.resets_at_once):
+        return "under AutoresetMode.NEXT_STEP an env spends a step on its reset, unlike under SAME_STEP or DISABLED"
+    has_own_limit = getattr(recipe.source, "max_episode_steps", None)
+    if not rows.resets_singly and (config.reset_options or (config.max_episode_steps and not has_own_limit)):
+        return "reset_options and max_episode_steps need AutoresetMode.DISABLED"
+    with watchdog, Generators(0), closing(recipe.build_vector(2)) as envs:
+        envs.reset(seed=0)
+    return None

@@ -7,40 +7,27 @@ import numpy as np
 from clrl.common.errors import RunError
 from clrl.common.seeding import stream
 from clrl.common.state import State
-from clrl.envs.spaces.views import View
-from clrl.envs.vector.vector_env import RolloutMetrics
+from clrl.envs.protocol import RolloutMetrics
 from clrl.tasks.sequence import Segment
 from clrl.tasks.task import Task
 
 _TEST_BATCH = 512
 
 
-def _shown(task: Task, view: View | None, inputs: np.ndarray) -> np.ndarray:
-    """What `Standardized` makes of one input, for many."""
-    reading = task.trial.reading
-    (part,) = reading.parts
-    values = (np.moveaxis(inputs, -1, -3) if part.channels_last else inputs).reshape(-1, *part.shape)
-    if reading.packed.dtype != "uint8":
-        values = np.divide(values, part.divisor, dtype=np.float32)
-    shown = np.zeros((len(values), *task.observations.shape), task.observations.dtype)
-    shown[:, : reading.format.shape[0]] = values if view is None else view(values)
-    return shown
-
-
 def held_out_batches(task: Task) -> Iterator[tuple[np.ndarray, np.ndarray]]:
-    examples, view = task.recipe.dataset().test, task.view()
+    examples, encoder = task.recipe.dataset().test, task.encoder()
     for start in range(0, len(examples), _TEST_BATCH):
         inputs, labels = examples[start : start + _TEST_BATCH]
-        yield _shown(task, view, inputs), labels
+        yield encoder.encode_all(inputs), labels
 
 
 class ExampleStream:
-    """Passes through a task's training examples, each in a new order. It stands where an `VectorEnv` would."""
+    """Passes through a task's training examples, each in a new order. It stands where `Envs` would."""
 
     def __init__(self, task: Task, size: int, segment: Segment, seed: int) -> None:
         self.task, self.size = task, size
         self.steps = 0
-        self._examples, self._view = task.recipe.dataset().train, task.view()
+        self._examples, self._encoder = task.recipe.dataset().train, task.encoder()
         self._names = (seed, "examples", task.index, segment.start)
         # The first pass is the partial one, so that a visit ends on a whole pass for methods to choose from.
         self._position = -segment.steps % len(self._examples)
@@ -57,7 +44,7 @@ class ExampleStream:
             self._position += len(parts[-1])
         self.steps += count
         inputs, labels = self._examples[np.concatenate(parts)]
-        return _shown(self.task, self._view, inputs), labels
+        return self._encoder.encode_all(inputs), labels
 
     def take_metrics(self) -> RolloutMetrics:
         """Nothing is played. The agent logs how many examples it got right."""

@@ -64,7 +64,7 @@ def _checked(raw_train: Any, raw_test: Any) -> Dataset:
     with located("train"):
         train = _examples(raw_train)
     with located("test"):
-        test = _examples(raw_test)
+        test = _examples(_in_columns_of(raw_train, raw_test))
     kinds = [f"{each.inputs.dtype} of shape {each.inputs.shape[1:]}" for each in (train, test)]
     if kinds[0] != kinds[1]:
         raise ConfigError(f"the training inputs are {kinds[0]}, and the test inputs {kinds[1]}")
@@ -73,10 +73,29 @@ def _checked(raw_train: Any, raw_test: Any) -> Dataset:
     return Dataset(train, test, np.unique(train.labels).tolist())
 
 
+def _is_pair(split: Any) -> bool:
+    return isinstance(split, tuple | list) and len(split) == 2
+
+
+def _in_columns_of(train: Any, test: Any) -> Any:
+    """DataFrames are read by the names of their columns, in the order of the training set's."""
+    if not all(_is_pair(split) and hasattr(split[0], "columns") for split in (train, test)):
+        return test
+    names, own = list(train[0].columns), list(test[0].columns)
+    if odd := set(names) ^ set(own):
+        raise ConfigError(f"its columns differ from the training set's, in {sorted(map(str, odd))!r:.80}")
+    return test if names == own else (test[0][names], test[1])
+
+
+def _array(values: Any) -> np.ndarray:
+    if np.ma.isMaskedArray(values) and np.ma.is_masked(values):
+        raise ConfigError("a masked array has missing values, which a network cannot read. Fill them with .filled().")
+    return np.asarray(values)
+
+
 def _examples(split: Any) -> Examples:
     try:
-        is_pair = isinstance(split, tuple | list) and len(split) == 2
-        inputs, labels = map(np.asarray, split if is_pair else _read_items(split))
+        inputs, labels = map(_array, split if _is_pair(split) else _read_items(split))
     except ConfigError:
         raise
     except Exception as error:
@@ -104,4 +123,4 @@ def _read_items(dataset: Any) -> tuple[np.ndarray, np.ndarray]:
         raise ConfigError(
             "reading an item twice gave two different inputs, and each is read only once. Drop any random transform."
         )
-    return np.stack([np.asarray(each) for each in inputs]), np.stack([np.asarray(each) for each in labels])
+    return np.stack([_array(each) for each in inputs]), np.stack([_array(each) for each in labels])

@@ -20,6 +20,7 @@ _CHECKSUMS = {
     "t10k-labels-idx1-ubyte": "md5:ec29112dd5afa0611ce80d1b7f02629c",
 }
 """Of the packed files."""
+_RETRIES = 2
 Splits = dict[str, tuple[np.ndarray, np.ndarray]]
 
 
@@ -42,7 +43,8 @@ def _file(folder: Path, name: str) -> Path:
 
     _log.info("Downloading %s.gz into %s", name, folder)
     try:
-        return Path(pooch.retrieve(f"{_MIRROR}{name}.gz", _CHECKSUMS[name], f"{name}.gz", folder))
+        files = pooch.create(folder, _MIRROR, registry={f"{name}.gz": _CHECKSUMS[name]}, retry_if_failed=_RETRIES)
+        return Path(files.fetch(f"{name}.gz"))
     except (OSError, ValueError) as error:
         raise ConfigError(
             f"{name} is not in {folder}, and downloading it failed ({type(error).__name__}: {error!s:.200}). "

@@ -1,7 +1,7 @@
 """A task on a data set: which classes it has, what they are called, and the task as a gymnasium env."""
 
 from collections import defaultdict
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from functools import cached_property
 from typing import Annotated, Any, Literal
 
@@ -14,8 +14,8 @@ from clrl.common.errors import ConfigError
 from clrl.common.seeding import stream
 from clrl.common.settings import Count, Settings, Whole
 from clrl.common.state import State
+from clrl.envs.config import unpacked
 from clrl.envs.datasets.examples import MNIST, Examples, load_dataset, names_dataset
-from clrl.tasks.config import TaskConfig
 
 ENTRY_POINT = f"{__name__}:Classification"
 
@@ -36,25 +36,20 @@ def find_dataset(name: str) -> EnvSpec | None:
     return EnvSpec(source.rpartition(":")[2], ENTRY_POINT, kwargs={"source": source})
 
 
-def check_task(config: TaskConfig) -> None:
-    """Examples reach the agent in batches, which these settings cannot act on."""
-    plain = TaskConfig(env=config.env)
-    for key in ("wrappers", "physics", "parameters", "measure", "max_episode_steps"):
-        if getattr(config, key) != getattr(plain, key):
-            raise ConfigError(f"{key}: does not apply to a data set")
-
-
 class ClassDealer:
     """Hands out each data set's classes in an order that follows from the seed, so that no two tasks draw the same."""
 
     def __init__(self, seed: int) -> None:
         self._seed = seed
-        self._dealt: dict[str, int] = defaultdict(int)
+        self._dealt: dict[str, set[int]] = defaultdict(set)
         self._draws: dict[str, bool] = {}
+
+    def withhold(self, source: str, classes: Iterable[int]) -> None:
+        self._dealt[source].update(classes)
 
     def deal(self, source: str, kwargs: Mapping[str, Any]) -> dict[str, Any]:
         """A task's kwargs, with any number of classes replaced by the classes themselves."""
-        count = DataOptions.parse(kwargs, "kwargs").classes
+        count = DataOptions.parse(unpacked(kwargs), "kwargs").classes
         classes = load_dataset(source).classes
         if count and self._draws.setdefault(source, isinstance(count, int)) != isinstance(count, int):
             raise ConfigError(
@@ -62,11 +57,15 @@ class ClassDealer:
             )
         if not isinstance(count, int):
             return dict(kwargs)
-        first, self._dealt[source] = self._dealt[source], self._dealt[source] + count
-        if first + count > len(classes):
-            raise ConfigError(f"kwargs.classes: the tasks draw more classes than the {len(classes):,} of {source}")
-        order = stream(self._seed, "classes").permutation(classes)
-        return {**kwargs, "classes": order[first : first + count].tolist()}
+        order = stream(self._seed, "classes").permutation(classes).tolist()
+        drawn = [label for label in order if label not in self._dealt[source]][:count]
+        if len(drawn) < count:
+            raise ConfigError(
+                f"kwargs.classes: the tasks draw more classes than the {len(classes):,} of {source}. To meet a class "
+                "again, list each task's."
+            )
+        self.withhold(source, drawn)
+        return {**kwargs, "classes": drawn}
 
 
 class Subset:

@@ -46,6 +46,10 @@ class ObservationFormat:
     def nbytes(self) -> int:
         return math.prod(self.shape) * np.dtype(self.dtype).itemsize
 
+    def legal(self, observation: np.ndarray) -> np.ndarray | None:
+        """An observation's mask, unless it allows every action."""
+        return observation[-self.mask :] if self.mask and not observation[-self.mask :].all() else None
+
     def space(self) -> Box:
         if self.dtype == "uint8":
             return Box(0, int(self.peak), self.shape, np.uint8)
@@ -54,6 +58,9 @@ class ObservationFormat:
 
 def common_format(spaces: Mapping[str, gym.Space], formats: Mapping[str, ObservationFormat]) -> ObservationFormat:
     """The format that holds every task's observations: vectors and channels are padded with zeros."""
+    if mask := max(each.mask for each in formats.values()):
+        unmasked = {name: _as_vector(each, 0) for name, each in formats.items()}
+        return _as_vector(common_format(spaces, unmasked), mask)
     (first_name, first), *others = formats.items()
     for name, other in others:
         if _what_must_match(other) != _what_must_match(first):
@@ -68,6 +75,16 @@ def common_format(spaces: Mapping[str, gym.Space], formats: Mapping[str, Observa
     shape = (max(each.shape[0] for each in formats.values()), *first.shape[1:])
     frame_stack = first.frame_stack if len(set(formats.values())) == 1 else 1
     return ObservationFormat(shape, first.dtype, first.peak, frame_stack)
+
+
+def _as_vector(layout: ObservationFormat, mask: int) -> ObservationFormat:
+    image = layout.shape if layout.is_image else layout.packed_image
+    return ObservationFormat((math.prod(layout.shape) - layout.mask + mask,), packed_image=image, mask=mask)
+
+
+def with_mask(layout: ObservationFormat, size: int) -> ObservationFormat:
+    """A float vector with room for a mask, if it has a size. An image is scaled, and packed into the front."""
+    return _as_vector(layout, size) if size else layout
 
 
 def _what_must_match(layout: ObservationFormat) -> tuple[object, ...]:
@@ -99,6 +116,21 @@ def _bound(values: np.ndarray) -> np.ndarray:
     return np.where(np.abs(values) >= np.finfo(np.float32).max, np.copysign(np.inf, values), values).astype(np.float32)
 
 
+def needs_scaling(space: ActionSpace) -> bool:
+    """Whether a policy that starts with a mean of 0 and a spread of 1 would fit some bounded dimension badly."""
+    if not isinstance(space, Box):
+        return False
+    low, high = (bound[space.bounded_below & space.bounded_above] for bound in (space.low, space.high))
+    fits = (low <= 0) & (high >= 0) & (high - low >= 0.5) & (high - low <= 8)
+    return bool((~fits & (low < high)).any())
+
+
+def unit_actions(space: Any) -> Box:
+    """The box with each bounded dimension running from -1 to 1."""
+    bounded = space.bounded_below & space.bounded_above
+    return Box(np.where(bounded, np.float32(-1), space.low), np.where(bounded, np.float32(1), space.high))
+
+
 def common_actions(spaces: Mapping[str, ActionSpace]) -> ActionSpace:
     """One action space for all tasks, padded to the largest."""
     (first_name, first), *others = spaces.items()
@@ -125,6 +157,10 @@ def common_actions(spaces: Mapping[str, ActionSpace]) -> ActionSpace:
 def action_size(space: ActionSpace) -> int:
     """The outputs that a head needs: one for each choice, or for each dimension of a box."""
     return int(gym.spaces.flatdim(space))
+
+
+def mask_size(space: ActionSpace) -> int:
+    return 0 if isinstance(space, Box) else action_size(space)
 
 
 def choice_counts(space: Any) -> list[int]:

@@ -1,8 +1,8 @@
 """How an env's observations are read: as a vector, as an image, or as both packed into one vector."""
 
 import math
-from collections.abc import Iterator
-from dataclasses import dataclass
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass, replace
 from typing import Any
 
 import gymnasium as gym
@@ -10,9 +10,10 @@ import numpy as np
 from gymnasium.spaces import Box, Dict, Discrete, MultiBinary, MultiDiscrete, Tuple
 
 from clrl.common.errors import ConfigError
+from clrl.envs.config import EnvConfig, ObservationsConfig
 from clrl.envs.spaces.formats import ObservationFormat, refuse_old_gym
 from clrl.envs.spaces.views import viewed_format
-from clrl.tasks.config import ObservationsConfig, ViewConfig
+from clrl.envs.user_vectors import MASK
 
 Path = tuple[str | int, ...]
 
@@ -21,7 +22,7 @@ def _sizes(shape: tuple[int, ...]) -> str:
     return "×".join(map(str, shape))
 
 
-def _name(path: Path) -> str:
+def entry_name(path: Path) -> str:
     return repr(".".join(map(str, path))) if path else "the observation"
 
 
@@ -40,7 +41,7 @@ class Part:
 
     @property
     def name(self) -> str:
-        return _name(self.path)
+        return entry_name(self.path)
 
     @property
     def is_image(self) -> bool:
@@ -52,6 +53,8 @@ class Part:
                 observation = observation[key]
         except (LookupError, TypeError):
             raise ValueError(f"the observation lacks {self.name}, which its space declares") from None
+        if isinstance(observation, np.ma.MaskedArray) and np.ma.is_masked(observation):
+            raise ValueError(f"{self.name} is a masked array with missing values. Fill them with .filled().")
         value = np.asarray(observation)
         # One number may come bare or in an array.
         if value.shape != self.space.shape and not value.size == 1 == math.prod(self.space.shape):
@@ -91,12 +94,14 @@ def _leaves(space: gym.Space, path: Path = ()) -> Iterator[tuple[Path, gym.Space
         yield path, space
 
 
-def _part(path: Path, space: Any, config: ObservationsConfig) -> Part:
+def _part(path: Path, space: Any, config: ObservationsConfig, detects_stacks: bool) -> Part:
     if isinstance(space, Discrete | MultiDiscrete):
         return Part(path, space, (gym.spaces.flatdim(space),))
     shape, layout, pixels = space.shape, config.layout, space.dtype in (np.uint8, np.bool_)
     if layout == "auto" and (len(shape) == 3 or (len(shape) == 2 and pixels)):
         layout = "channels_first" if shape[0] < min(shape[1:]) else "channels_last"
+    if layout == "auto" and len(shape) > 3 and detects_stacks:
+        layout = "channels_first" if shape[-3] < min(shape[-2:]) else "channels_last"
     if layout in ("auto", "vector") or len(shape) < 2:
         return Part(path, space, (math.prod(shape),), divisor=config.divide_by or 1.0)
     last = layout == "channels_last" and len(shape) > 2
@@ -106,24 +111,24 @@ def _part(path: Path, space: Any, config: ObservationsConfig) -> Part:
     return Part(path, space, (math.prod(shape) // math.prod(sides), *sides), last, divisor, is_bytes)
 
 
-class Reading:
+class ObservationReader:
     def __init__(
-        self,
-        space: gym.Space,
-        config: ObservationsConfig | None = None,
-        view: ViewConfig | None = None,
-        frame_stack: int = 1,
+        self, space: gym.Space, config: EnvConfig, frame_stack: int, has_mask: bool, divisors: Mapping[Path, float]
     ) -> None:
-        self.space, self.config, self._view = space, config or ObservationsConfig(), view
+        """`divisors` are for images whose values have shown that the usual scale is wrong."""
+        self.space, self.config, self._view = space, config.observations, config.view
         readable = Box | Discrete | MultiDiscrete | MultiBinary
-        leaves = list(_leaves(space))
-        self._dropped = [path for path, leaf in leaves if not isinstance(leaf, readable)]
-        parts = [_part(path, leaf, self.config) for path, leaf in leaves if isinstance(leaf, readable)]
+        leaves = [leaf for leaf in _leaves(space) if not (has_mask and leaf[0] == (MASK,))]
+        self.dropped = [path for path, leaf in leaves if not isinstance(leaf, readable)]
+        detects = config.wants("image_detection")
+        parts = [_part(path, leaf, self.config, detects) for path, leaf in leaves if isinstance(leaf, readable)]
+        self._divisors = divisors
+        parts = [replace(p, divisor=divisors[p.path], is_bytes=False) if p.path in divisors else p for p in parts]
         self.parts = sorted(parts, key=lambda part: not part.is_image)
         self._check()
         self.packed = self._pack(frame_stack)
         """Before any view."""
-        self.format = viewed_format(view, self.packed)
+        self.format = viewed_format(config.view, self.packed)
         self._scales = self.packed.dtype != "uint8" and any(part.divisor != 1 for part in parts)
         first = self.parts[0]
         as_given = not (first.path or first.channels_last or self._scales) and isinstance(space, Box)
@@ -162,7 +167,8 @@ class Reading:
     @property
     def is_plain(self) -> bool:
         """Whether this is one Box or Discrete, read as it would be without any setting."""
-        return isinstance(self.space, Box | Discrete) and self.config == ObservationsConfig() and self._view is None
+        is_usual = self.config == ObservationsConfig() and self._view is None and not self._divisors
+        return is_usual and isinstance(self.space, Box | Discrete) and len(self.space.shape) < 4
 
     def read(self, observation: Any) -> np.ndarray:
         if type(observation) is np.ndarray and observation.shape == self._shape_as_given:
@@ -173,9 +179,17 @@ class Reading:
         packed = np.concatenate(values, axis=None, dtype=self.packed.dtype, casting="unsafe")
         return packed.reshape(self.packed.shape)
 
+    def read_all(self, observations: np.ndarray) -> np.ndarray:
+        """Of a space that is one box."""
+        (part,) = self.parts
+        values = (np.moveaxis(observations, -1, -3) if part.channels_last else observations).reshape(-1, *part.shape)
+        return (
+            np.divide(values, part.divisor, dtype=np.float32) if self._scales else np.asarray(values, self.packed.dtype)
+        )
+
     def describe(self) -> str:
         clauses = [part.describe() for part in self.parts]
-        clauses += [f"{_name(path)} is dropped, since a network cannot read it" for path in self._dropped]
+        clauses += [f"{entry_name(path)} is dropped, since a network cannot read it" for path in self.dropped]
         if self._view is not None:
             clauses.append(f"each task then has its own random view ({self._view.kind})")
         return "; ".join(clauses) + "."

@@ -6,8 +6,8 @@ from collections.abc import Callable
 import numpy as np
 
 from clrl.common.errors import ConfigError
+from clrl.envs.config import ViewConfig
 from clrl.envs.spaces.formats import ObservationFormat
-from clrl.tasks.config import ViewConfig
 
 View = Callable[[np.ndarray], np.ndarray]
 """Changes one observation, or a batch of them."""

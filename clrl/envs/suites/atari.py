@@ -2,16 +2,18 @@
 
 import csv
 import functools
+import math
 import re
+from collections import deque
 from pathlib import Path
-from typing import Annotated, Any, ClassVar, Literal
+from typing import Annotated, Any, ClassVar, Literal, Self
 
 import ale_py
 import cv2
 import gymnasium as gym
 import numpy as np
 from ale_py import roms
-from pydantic import Field
+from pydantic import Field, model_validator
 
 from clrl.common.errors import ConfigError
 from clrl.common.settings import Count, Settings, Share, Whole
@@ -21,6 +23,8 @@ FRAME_STACK = 4
 LIFE_LOST = "clrl.life_lost"
 """The key in `info` of a step that ends the return for learning, though the game goes on."""
 _NOOP, _FIRE = 0, 1
+_IDLE: deque[tuple[object, Any, Any]] = deque(maxlen=64)
+"""The emulators of closed envs, each with its settings and its state when switched on. Loading a ROM takes 0.1 s."""
 
 
 class AtariOptions(Settings):
@@ -29,7 +33,8 @@ class AtariOptions(Settings):
     mode: Whole | None = None
     difficulty: Whole | None = None
     repeat_action_probability: Share = 0.25
-    frameskip: Count = 4
+    frameskip: Count | tuple[Count, Count] = 4
+    """A pair draws each step's from that range, without its upper end."""
     noop_max: Whole = 30
     max_num_frames_per_episode: Count = 108_000
     obs_type: Literal["grayscale", "ram"] = "grayscale"
@@ -38,6 +43,17 @@ class AtariOptions(Settings):
     terminal_on_life_loss: bool = False
     """For learning only. The game goes on, and its score stays whole."""
     fire_reset: bool = False
+    continuous: bool = False
+    """An action is the joystick's radius and angle, and the pressure on its button."""
+    continuous_action_threshold: Share = 0.5
+
+    @model_validator(mode="after")
+    def _check(self) -> Self:
+        if isinstance(self.frameskip, tuple) and self.frameskip[0] >= self.frameskip[1]:
+            raise ValueError("frameskip: a range needs its lower end first")
+        if self.continuous and not self.full_action_space:
+            raise ValueError("a continuous joystick reaches every action, so it needs full_action_space")
+        return self
 
 
 def _squashed(name: str) -> str:
@@ -54,6 +70,23 @@ def find_game(name: str) -> str | None:
     return games().get(_squashed(re.sub(r"(?i)^(ale_py:)?ALE/|-v5$", "", name)))
 
 
+def read_id(name: str) -> tuple[str, State] | None:
+    """A game, and the options that an id such as `PongNoFrameskip-v4` or `ALE/Pong-ram-v5` stands for."""
+    if game := find_game(name):
+        return game, {}
+    match = re.fullmatch(r"(.+?)(-ram)?(NoFrameskip|Deterministic)?-v([045])", name)
+    if match is None or (game := find_game(match[1])) is None:
+        return None
+    _, ram, kind, version = match.groups()
+    options: State = {"obs_type": "ram"} if ram else {}
+    if version != "5":
+        options |= {"repeat_action_probability": 0.25 * (version == "0"), "full_action_space": False}
+        # NoFrameskip leaves the skipping to the usual preprocessing.
+        if kind != "NoFrameskip":
+            options["frameskip"] = [2, 5] if kind is None else 3 if game == "space_invaders" else 4
+    return game, options
+
+
 @functools.cache
 def reference_scores() -> dict[str, tuple[float, float]]:
     """Random (Mnih et al. 2015) and human (Wang et al. 2016) scores, as tabulated in DQN Zoo."""
@@ -61,7 +94,7 @@ def reference_scores() -> dict[str, tuple[float, float]]:
         return {row["game"]: (float(row["random"]), float(row["human"])) for row in csv.DictReader(file)}
 
 
-class AtariGame(gym.Env[np.ndarray, int]):
+class AtariGame(gym.Env[np.ndarray, Any]):
     """No-op starts, frame skip with max-pooling, and a stack of four grey frames or the console's memory.
 
     Sticky actions are done here, per emulator frame, because ALE's saved state omits its last action.
@@ -72,19 +105,19 @@ class AtariGame(gym.Env[np.ndarray, int]):
     def __init__(self, game: str, options: AtariOptions, render_mode: str | None = None) -> None:
         self.options = options
         self.render_mode = render_mode
-        self.ale = _load(game, options)
+        self._key: object = (game, options.mode, options.difficulty, options.max_num_frames_per_episode)
+        self.ale, self._switched_on = _reuse(self._key) or _load(game, options)
         offered = self.ale.getLegalActionSet() if options.full_action_space else self.ale.getMinimalActionSet()
         self._actions = [int(action.value) for action in offered]
-        self.action_space = gym.spaces.Discrete(len(offered))  # type: ignore[assignment]
+        self.action_space = gym.spaces.Discrete(len(offered))
+        if options.continuous:
+            self.action_space = gym.spaces.Box(*np.array([[0, -np.pi, 0], [1, np.pi, 1]], np.float32))
         self._reads_ram = options.obs_type == "ram"
         shape = (self.ale.getRAMSize(),) if self._reads_ram else (FRAME_STACK, options.screen_size, options.screen_size)
         self.observation_space = gym.spaces.Box(0, 255, shape, np.uint8)
-        # Some games diverge when restored into an emulator that has never run.
-        self.ale.act(_NOOP)
-        self._switched_on = self.ale.cloneState(include_rng=True)
         self._screens = np.zeros((2, *self.ale.getScreenDims()), np.uint8)
         self._stack = np.zeros(shape, np.uint8)
-        self._last_action = _NOOP
+        self._last_action, self._last_strength = _NOOP, 1.0
 
     def reset(self, *, seed: int | None = None, options: State | None = None) -> tuple[np.ndarray, State]:
         super().reset(seed=seed)
@@ -92,25 +125,38 @@ class AtariGame(gym.Env[np.ndarray, int]):
             # Forgets all earlier play, as reloading the ROM would, in a twentieth of the time.
             self.ale.restoreState(self._switched_on)
         self.ale.reset_game()
-        self._last_action = _NOOP
+        self._last_action, self._last_strength = _NOOP, 1.0
         # At least one frame runs, because the screen is stale after a restore.
         opening = [_NOOP] * self.np_random.integers(1, max(self.options.noop_max, 1) + 1)
-        for action in opening + [_FIRE] * self.options.frameskip * self.options.fire_reset:
+        for action in opening + [_FIRE] * (self._frames() if self.options.fire_reset else 0):
             self.ale.act(action)
             if self.ale.game_over():
                 self.ale.reset_game()
         self._stack[:] = self._look(pooled=False)
         return self._stack.copy(), {}
 
-    def step(self, action: int) -> tuple[np.ndarray, float, bool, bool, State]:
+    def _frames(self) -> int:
+        skip = self.options.frameskip
+        return skip if isinstance(skip, int) else int(self.np_random.integers(*skip))
+
+    def _joystick(self, action: Any) -> tuple[int, float]:
+        """The console's action, and how hard it turns a paddle."""
+        if self.options.continuous:
+            (radius, angle, fire), threshold = map(float, action), self.options.continuous_action_threshold
+            x, y = ((v > threshold) - (v < -threshold) for v in (radius * math.cos(angle), radius * math.sin(angle)))
+            name = ("", "UP", "DOWN")[y] + ("", "RIGHT", "LEFT")[x] + "FIRE" * (fire > threshold)
+            return int(getattr(ale_py.Action, name or "NOOP").value), radius
         if not 0 <= action < len(self._actions):
             raise ValueError(f"this game's actions run from 0 to {len(self._actions) - 1}, not {action}")
-        ale, skip = self.ale, self.options.frameskip
+        return self._actions[action], 1.0
+
+    def step(self, action: Any) -> tuple[np.ndarray, float, bool, bool, State]:
+        ale, skip, joystick = self.ale, self._frames(), self._joystick(action)
         reward, pooled, lives = 0.0, False, ale.lives()
         for frame, chance in enumerate(self.np_random.random(skip).tolist()):
             if chance >= self.options.repeat_action_probability:
-                self._last_action = self._actions[action]
-            reward += ale.act(self._last_action)
+                self._last_action, self._last_strength = joystick
+            reward += ale.act(self._last_action, self._last_strength)
             if ale.game_over():
                 break
             if frame == skip - 2 and not self._reads_ram:
@@ -136,20 +182,38 @@ class AtariGame(gym.Env[np.ndarray, int]):
     def render(self) -> Any:
         return self.ale.getScreenRGB()
 
+    def get_action_meanings(self) -> list[str]:
+        return [ale_py.Action(action).name for action in self._actions]
+
+    def close(self) -> None:
+        if self._key is not None:
+            _IDLE.append((self._key, self.ale, self._switched_on))
+        self._key = None
+
     def state_dict(self) -> State:
         return {
             "emulator": self.ale.cloneState(include_rng=True).serialize(),
             "stack": self._stack.copy(),
-            "last_action": self._last_action,
+            "last_action": (self._last_action, self._last_strength) if self.options.continuous else self._last_action,
         }
 
     def load_state_dict(self, state: State) -> None:
         self.ale.restoreState(ale_py.ALEState(state["emulator"]))
         self._stack = state["stack"].copy()
-        self._last_action = state["last_action"]
+        last = state["last_action"]
+        self._last_action, self._last_strength = last if self.options.continuous else (last, 1.0)
 
 
-def _load(game: str, options: AtariOptions) -> Any:
+def _reuse(key: object) -> tuple[Any, Any] | None:
+    for idle in _IDLE:
+        if idle[0] == key:
+            _IDLE.remove(idle)
+            idle[1].restoreState(idle[2])
+            return idle[1:]
+    return None
+
+
+def _load(game: str, options: AtariOptions) -> tuple[Any, Any]:
     # OpenCV's own thread pool would take cores that the run was not given.
     cv2.setNumThreads(0)
     ale_py.ALEInterface.setLoggerMode(ale_py.LoggerMode.Error)
@@ -171,4 +235,6 @@ def _load(game: str, options: AtariOptions) -> Any:
                 raise ConfigError(f"kwargs.{key}: {game} offers {offered}, not {value}")
             choose(value)
     ale.reset_game()
-    return ale
+    # Some games diverge when restored into an emulator that has never run.
+    ale.act(_NOOP)
+    return ale, ale.cloneState(include_rng=True)

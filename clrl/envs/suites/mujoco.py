@@ -1,7 +1,8 @@
 """MuJoCo envs: changed physics, exact state, and a lean step for Ant."""
 
+import difflib
 import math
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
 from functools import cached_property
 from typing import Any
 
@@ -13,6 +14,7 @@ from gymnasium.envs.mujoco.mujoco_env import MujocoEnv
 
 from clrl.common.errors import ConfigError
 from clrl.common.state import State
+from clrl.envs.config import SCALE
 
 _INTEGRATION = mujoco.mjtState.mjSTATE_INTEGRATION
 # Envs read these before they step, and stepping leaves them one substep behind the positions.
@@ -21,16 +23,20 @@ _DIVERGENCE = [int(getattr(mujoco.mjtWarning, f"mjWARN_BAD{name}")) for name in 
 
 
 class Physics:
-    """Changes an env's model. A mass is a factor on the model as it was when this was made."""
+    """Changes an env's model. A factor acts on the model as it was when this was made."""
 
-    def __init__(self, env: gym.Env) -> None:
-        if not isinstance(env.unwrapped, MujocoEnv):
+    def __init__(self, env: gym.Env, names: Collection[str]) -> None:
+        self._model = model = find_simulation(env.unwrapped, "model", mujoco.MjModel)
+        if model is None:
             raise ConfigError(
-                "physics: only a MuJoCo env has friction, gravity and mass to change. For an attribute of another "
-                "env, use parameters."
+                "physics: only an env that has a MuJoCo model as its `model` has physics to change. For an attribute "
+                "of another env, use parameters."
             )
-        self._model = model = env.unwrapped.model
-        self._mass, self._inertia = model.body_mass.copy(), model.body_inertia.copy()
+        self._factors = {name: _arrays_of(name, model) for name in names if name not in ("friction", "gravity")}
+        self._originals = {array: getattr(model, array).copy() for each in self._factors.values() for array in each}
+        if self._originals.keys() & {"geom_size", "geom_pos"}:
+            # This broad search for contacts keeps boxes of its own around the geoms.
+            model.opt.disableflags |= int(mujoco.mjtDisableBit.mjDSBL_MIDPHASE)
 
     @cached_property
     def _scratch(self) -> Any:
@@ -38,21 +44,45 @@ class Physics:
 
     def change(self, physics: Mapping[str, float]) -> None:
         model = self._model
+        for array, original in self._originals.items():
+            factors = (physics.get(name, 1.0) for name, arrays in self._factors.items() if array in arrays)
+            getattr(model, array)[:] = original * math.prod(factors)
         if "friction" in physics:
             # A contact takes the larger of its two geoms' frictions, so all of them must change.
             model.geom_friction[:, 0] = physics["friction"]
             model.pair_friction[:, :2] = physics["friction"]
         if "gravity" in physics:
             model.opt.gravity[:] = (0.0, 0.0, -physics["gravity"])
-        if "mass" in physics:
-            model.body_mass[:] = self._mass * physics["mass"]
-            model.body_inertia[:] = self._inertia * physics["mass"]
+        if self._originals:
             mujoco.mj_setConst(model, self._scratch)
 
 
-def has_diverged(data: Any) -> bool:
+def _arrays_of(name: str, model: Any) -> tuple[str, ...]:
+    """The arrays that a factor multiplies, with those that MuJoCo's compiler derived from them."""
+    if name == "mass":
+        return "body_mass", "body_inertia"
+    array = name.removeprefix(SCALE)
+    arrays = [
+        key for key in dir(model) if isinstance(value := getattr(model, key), np.ndarray) and value.dtype.kind == "f"
+    ]
+    if array not in arrays:
+        nearest = ", ".join(difflib.get_close_matches(array, arrays, n=4, cutoff=0.3))
+        raise ConfigError(f"physics.scale: the model has no array of floats named {array!r}. The nearest: {nearest}.")
+    if not getattr(model, array).any():
+        raise ConfigError(f"physics.scale: this model's {array} holds nothing but zeros, so a factor changes nothing")
+    return (array, "geom_rbound", "geom_aabb") if array == "geom_size" else (array,)
+
+
+def find_simulation(env: Any, name: str, kind: type) -> Any:
+    """An env's `model` or `data`, or that of a MuJoCo env which it is built around."""
+    owners = (env, *(each.unwrapped for each in vars(env).values() if isinstance(each, gym.Env)))
+    return next((found for owner in owners if isinstance(found := getattr(owner, name, None), kind)), None)
+
+
+def has_diverged(env: gym.Env) -> bool:
     """Whether MuJoCo has met a huge or NaN value since the env's reset. It then silently starts again."""
-    return any(data.warning[kind].number for kind in _DIVERGENCE)
+    data = find_simulation(env, "data", mujoco.MjData)
+    return data is not None and any(data.warning[kind].number for kind in _DIVERGENCE)
 
 
 def save_simulation(env: MujocoEnv) -> State:

@@ -1,5 +1,8 @@
 """What the optional suites need to be seeded and saved like any other env: MinAtar, MiniGrid and Meta-World."""
 
+import sys
+from collections.abc import Iterator
+from contextlib import contextmanager
 from typing import Any
 
 import gymnasium as gym
@@ -15,7 +18,9 @@ META_WORLD = "Meta-World"
 
 def register_suite(env_id: str) -> None:
     """Make the ids of the suite that `env_id` belongs to known to gymnasium."""
-    if env_id.startswith("MinAtar/"):
+    if env_id.startswith("clrl/"):
+        import clrl.envs.suites.memory  # noqa: F401
+    elif env_id.startswith("MinAtar/"):
         try:
             import minatar.gym
         except ImportError:
@@ -35,6 +40,20 @@ def register_suite(env_id: str) -> None:
         for name in metaworld.ALL_V3_ENVIRONMENTS:
             if (key := f"{META_WORLD}/{name}") not in gym.registry:
                 gym.register(key, f"{__name__}:MetaWorldTask", kwargs={"name": name})
+
+
+@contextmanager
+def quiet_loading() -> Iterator[None]:
+    """MuJoCo prints the same remarks on a model's file for every copy that loads it, and logs them to a file."""
+    if (mujoco := sys.modules.get("mujoco")) is None:
+        yield
+        return
+    handler = mujoco.get_mju_user_warning()
+    mujoco.set_mju_user_warning(lambda _: None)
+    try:
+        yield
+    finally:
+        mujoco.set_mju_user_warning(handler)
 
 
 def adapted(env: gym.Env, spec: EnvSpec, drifts: bool) -> gym.Env:
@@ -77,7 +96,7 @@ class Replayed(SavesItsEnv):
     """Saves a short episode as its random state at the reset and its actions, and restores it by playing it again."""
 
     def reset(self, *, seed: int | None = None, options: State | None = None) -> tuple[Any, State]:
-        self._seed, self._rng = seed, self.np_random.bit_generator.state
+        self._seed, self._options, self._rng = seed, options, self.np_random.bit_generator.state
         self._actions: list[Any] = []
         return self.env.reset(seed=seed, options=options)
 
@@ -90,7 +109,7 @@ class Replayed(SavesItsEnv):
 
     def load_state_dict(self, state: State) -> None:
         self.np_random.bit_generator.state = state["rng"]
-        self.reset(seed=state["seed"])
+        self.reset(seed=state["seed"], options=self._options)
         for action in state["actions"]:
             self.step(action)
 

@@ -8,10 +8,11 @@ import numpy as np
 from gymnasium.envs.classic_control.cartpole import CartPoleVectorEnv
 
 from clrl.common.state import State
+from clrl.envs.config import ObservationsConfig
+from clrl.envs.protocol import EnvBuffers
 from clrl.envs.snapshots import layers
-from clrl.envs.vector.shard import EnvBuffers, Shard
+from clrl.envs.vector.shard import Shard
 from clrl.envs.wrappers import ArrangeObservation
-from clrl.tasks.config import ObservationsConfig
 from clrl.tasks.task import Task
 
 _STOCK = "gymnasium.envs.classic_control.cartpole:CartPoleEnv"
@@ -28,10 +29,10 @@ class CartPoleShard(Shard):
             size >= _FEWEST
             and not isinstance(source, str)
             and (source.entry_point, source.kwargs, source.additional_wrappers) == (_STOCK, {}, ())
-            and not (recipe.kwargs or recipe.parameters or recipe.ramps)
+            and not (recipe.kwargs or recipe.values() or task.config.vector)
             and recipe.time_limit is not None
-            and all(kind is ArrangeObservation for kind, _ in recipe.wrappers)
-            and task.trial.reading.config == ObservationsConfig()
+            and all(kind is ArrangeObservation for kind in recipe.wrappers)
+            and task.config.observations == ObservationsConfig()
         )
 
     def __init__(self, task: Task, rows: range, buffers: EnvBuffers) -> None:
@@ -40,14 +41,14 @@ class CartPoleShard(Shard):
         self._carts.reset(seed=0)
         self._limits: list[Any] = [_layers_of(env, gym.wrappers.TimeLimit)[0] for env in self.envs.values()]
         self._shows = [wrapper.observation for wrapper in reversed(_layers_of(self.envs[0], ArrangeObservation))]
-        self._shows += filter(None, [task.view()])
+        self._shows.append(task.encoder().encode_all)
 
     def reset(self, seeds: Mapping[int, int]) -> None:
         super().reset(seeds)
         for row in seeds:
             self._take_over(row)
 
-    def step(self, rows: list[int] | None) -> list[str]:
+    def step(self, rows: list[int] | None) -> None:
         buffers, carts = self.buffers, self._carts
         state, steps = carts.state, carts.steps.copy()
         # A surplus action acts as action 0.
@@ -60,14 +61,13 @@ class CartPoleShard(Shard):
         if rows is not None:
             state[:, rows], steps[rows] = carts.state[:, rows], carts.steps[rows]
             carts.state, carts.steps = state, steps
-        buffers.observations[moved, : observations.shape[1]] = observations[moved]
+        buffers.observations[moved] = observations[moved]
         buffers.rewards[moved] = rewards[moved]
         buffers.terminated[moved], buffers.truncated[moved] = terminated[moved], truncated[moved]
         for row in np.flatnonzero(buffers.terminated | buffers.truncated).tolist():
             buffers.final_observations[row] = buffers.observations[row]
             buffers.observations[row] = self.envs[row].reset()[0]
             self._take_over(row)
-        return []
 
     def save(self, _: None) -> dict[int, list[State]]:
         for row, limit in enumerate(self._limits):

@@ -1,86 +1,49 @@
-"""The envs of a batch that one process steps, and the arrays that all processes share."""
+"""The envs of a batch that one process steps, one at a time."""
 
-import math
-from collections.abc import Mapping
-from typing import Any
-
-import numpy as np
-from gymnasium.spaces import Box
+from collections.abc import Iterable, Mapping
+from contextlib import closing
+from typing import Any, Protocol
 
 from clrl.common.state import State
-from clrl.envs.checks.faults import episode_findings
+from clrl.envs.checks.faults import check_episode
+from clrl.envs.checks.watchdog import Watchdog
+from clrl.envs.errors import FAILURES, with_place
+from clrl.envs.protocol import EnvBuffers
 from clrl.envs.snapshots import restore_env, save_env
 from clrl.envs.suites.atari import LIFE_LOST
 from clrl.tasks.task import Task
 
 
-class EnvBuffers:
-    """A row for each env, laid out in one block of memory that can be shared between processes."""
+class Backend(Protocol):
+    """What fills a `VectorEnv`'s buffers. Each method takes rows of the whole batch, and acts on its own."""
 
-    observations: np.ndarray
-    """What to act on next. After an episode's end, the first observation of the next."""
-    final_observations: np.ndarray
-    """What the last step led to. Only filled in rows whose episode ended."""
-    actions: np.ndarray
-    rewards: np.ndarray
-    terminated: np.ndarray
-    truncated: np.ndarray
-    life_lost: np.ndarray
-    """The return ends here for learning, whether or not the episode goes on."""
-    success: np.ndarray
-    """What the episode that took the last step has reported so far: 1, 0, or NaN for nothing."""
-    progress: np.ndarray
-    """How far along its ramps each env is to take its next step."""
+    def reset(self, seeds: Mapping[int, int]) -> None: ...
 
-    def __init__(self, task: Task, size: int, memory: Any) -> None:
-        offset = 0
-        for name, (shape, dtype) in _columns(task).items():
-            setattr(self, name, np.ndarray((size, *shape), dtype, memory, offset))
-            offset += _aligned(size, shape, dtype)
+    def step(self, rows: list[int] | None) -> None: ...
 
-    @staticmethod
-    def nbytes(task: Task, size: int) -> int:
-        return sum(_aligned(size, shape, dtype) for shape, dtype in _columns(task).values())
+    def save(self, _: None) -> dict[int, Any]: ...
+
+    def restore(self, states: Mapping[int, Any]) -> None: ...
+
+    def close(self, timeout: float) -> str | None:
+        """What went wrong, if anything."""
 
 
-def _columns(task: Task) -> dict[str, tuple[tuple[int, ...], str]]:
-    observation = (task.observations.shape, task.observations.dtype)
-    return {
-        "observations": observation,
-        "final_observations": observation,
-        "actions": (task.actions.shape or (), "float32" if isinstance(task.actions, Box) else "int64"),
-        "rewards": ((), "float64"),
-        "terminated": ((), "bool"),
-        "truncated": ((), "bool"),
-        "life_lost": ((), "bool"),
-        "success": ((), "float64"),
-        "progress": ((), "float64"),
-    }
-
-
-def _aligned(size: int, shape: tuple[int, ...], dtype: str) -> int:
-    return -(-size * math.prod(shape) * np.dtype(dtype).itemsize // 64) * 64
-
-
-class Shard:
-    """Each method takes rows of the whole batch, and acts on those that are its own.
-
-    `step` and `close` return what they found that may make a result misleading.
-    """
-
+class Shard(Backend):
     def __init__(self, task: Task, rows: range, buffers: EnvBuffers) -> None:
         self.envs = {row: task.make_env() for row in rows}
         self.buffers = buffers
         self._movers = {row: env.get_wrapper_attr("move_to") for row, env in self.envs.items() if task.recipe.ramps}
-        self._unwrapped = {row: env.unwrapped for row, env in self.envs.items()}
+        self._unwrapped = {row: env.unwrapped for row, env in self.envs.items() if task.config.wants("checks")}
 
     def reset(self, seeds: Mapping[int, int]) -> None:
         self._move()
         for row in seeds.keys() & self.envs.keys():
+            self._check(row, False)
             self.buffers.observations[row] = self.envs[row].reset(seed=seeds[row])[0]
 
-    def step(self, rows: list[int] | None) -> list[str]:
-        buffers, findings = self.buffers, []
+    def step(self, rows: list[int] | None) -> None:
+        buffers = self.buffers
         observations, rewards = buffers.observations, buffers.rewards
         terminated, truncated, life_lost = buffers.terminated, buffers.truncated, buffers.life_lost
         # A copy, since an env may keep or change the action that it is given.
@@ -93,11 +56,14 @@ class Shard:
                 if info:
                     buffers.success[row] = success_after(buffers.success[row], info)
                 if over or cut:
-                    findings += episode_findings(self._unwrapped[row], over)
+                    self._check(row, over)
                     buffers.final_observations[row] = observation
                     observation = env.reset()[0]
                 observations[row] = observation
-        return findings
+
+    def _check(self, row: int, terminated: bool) -> None:
+        if row in self._unwrapped:
+            check_episode(self._unwrapped[row], terminated)
 
     def _move(self) -> None:
         for row, move_to in self._movers.items():
@@ -110,11 +76,21 @@ class Shard:
         for row, env in self.envs.items():
             restore_env(env, states[row])
 
-    def close(self, _: None = None) -> list[str]:
-        findings = [finding for env in self._unwrapped.values() for finding in episode_findings(env, False)]
-        for env in self.envs.values():
-            env.close()
-        return findings
+    def close(self, timeout: float) -> str | None:
+        for row in self.envs:
+            self._check(row, False)
+        return close_all(self.envs.values(), timeout)
+
+
+def close_all(envs: Iterable[Any], timeout: float) -> str | None:
+    """All has been played by now, so a failure is only reported."""
+    try:
+        with closing(Watchdog(timeout)) as watchdog, watchdog:
+            for env in envs:
+                env.close()
+    except FAILURES as error:
+        return with_place(error)
+    return None
 
 
 def success_after(before: float, info: Mapping[str, Any]) -> float:

@@ -5,48 +5,25 @@ import math
 import mmap
 import os
 import tempfile
-import traceback
 from collections.abc import Iterator, Mapping
-from typing import Any, NamedTuple, Self
+from typing import Any, Self
 
 import numpy as np
 
-from clrl.common.errors import RunError
 from clrl.common.seeding import derive_seed
 from clrl.common.state import State
 from clrl.envs.checks.watchdog import Watchdog
+from clrl.envs.errors import FAILURES, EnvError, cause_of
+from clrl.envs.protocol import EnvBuffers, Envs, Finished, RolloutMetrics
 from clrl.envs.vector.cartpoles import CartPoleShard
-from clrl.envs.vector.shard import EnvBuffers, Shard
-from clrl.envs.vector.workers import Worker, WorkerError
+from clrl.envs.vector.shard import Backend, Shard
+from clrl.envs.vector.user_batch import UserBatch
+from clrl.envs.vector.workers import Worker
 from clrl.tasks.sequence import Segment
 from clrl.tasks.task import Task
 
 # Starting a worker and loading its envs is slower than any step.
 _START_SECONDS = 120.0
-
-
-class EnvError(RunError):
-    """An env raised, hung, or returned something that is not a number."""
-
-
-class Finished(NamedTuple):
-    total: float
-    """The raw return."""
-    length: int
-    success: float | None
-    row: int
-    """Which of the envs played it."""
-
-
-class RolloutMetrics(NamedTuple):
-    """A stretch of training on one task."""
-
-    task: Task
-    steps: int
-    reward: float
-    """The sum of the raw rewards."""
-    episodes: list[Finished]
-    n_envs: int
 
 
 class EnvPool:
@@ -57,7 +34,7 @@ class EnvPool:
         self.watchdog = Watchdog(timeout)
         self.keys = itertools.count()
         self.warnings: list[str] = []
-        """What was found while stepping that may make a result misleading. Each is listed once."""
+        """The envs that could not be closed. Each is listed once."""
         self._processes = processes
         self._simulators_only = simulators_only
         self._workers: list[Worker] = []
@@ -78,10 +55,11 @@ class EnvPool:
             self._workers.pop().close()
 
 
-class VectorEnv:
-    """An episode that ends is reset within the same step, so no false transition is ever made."""
+class VectorEnv(Envs):
+    """Keeps the books of the episodes that a back end plays: single envs, batched CartPoles or a user's vector env."""
 
-    def __init__(self, task: Task, size: int, pool: EnvPool) -> None:
+    def __init__(self, task: Task, size: int, pool: EnvPool, in_lockstep: bool = False) -> None:
+        """`in_lockstep` promises that all rows are reset together and step together, as they do in training."""
         self.task, self.size = task, size
         self.steps = 0
         """Steps begun since this batch was built, so that an error can name its step."""
@@ -94,7 +72,8 @@ class VectorEnv:
         self._stepping: list[int] | None = None
         self._ramp: tuple[int, int, int] | None = None
         self._pool, self._key = pool, next(pool.keys)
-        shard = CartPoleShard if CartPoleShard.fits(task, size) else Shard
+        shard: Any = CartPoleShard if CartPoleShard.fits(task, size) else Shard
+        shard = UserBatch if task.is_batched and in_lockstep else shard
         self._workers = pool.workers_for(task, size) if shard is Shard else []
         stride, nbytes = len(self._workers) + 1, EnvBuffers.nbytes(task, size)
         with _anonymous_file() as file:
@@ -104,10 +83,10 @@ class VectorEnv:
             for first, worker in enumerate(self._workers, 1):
                 worker.open(self._key, task, size, range(first, size, stride), file.fileno())
         try:
-            self._shard = shard(task, range(0, size, stride), self.buffers)
+            self._shard: Backend = shard(task, range(0, size, stride), self.buffers)
             for worker in self._workers:
                 worker.receive(max(pool.timeout, _START_SECONDS))
-        except Exception as error:
+        except FAILURES as error:
             raise self._failure(error) from error
 
     def follow_ramps(self, done: int, total: int, sharing: int = 1) -> None:
@@ -122,10 +101,6 @@ class VectorEnv:
         self._returns[list(seeds)] = self._lengths[list(seeds)] = 0
         self.buffers.success[list(seeds)] = np.nan
         self._check_finite()
-
-    def step(self, actions: np.ndarray, rows: list[int] | None = None) -> np.ndarray:
-        self.send(actions, rows)
-        return self.receive()
 
     def send(self, actions: np.ndarray, rows: list[int] | None = None) -> None:
         buffers = self.buffers
@@ -145,7 +120,7 @@ class VectorEnv:
     def receive(self) -> np.ndarray:
         buffers, rows = self.buffers, self._stepping
         stepped = slice(None) if rows is None else rows
-        self._report(self._receive("step", rows))
+        self._receive("step", rows)
         self._returns += buffers.rewards
         self._earned += buffers.rewards
         self._lengths[stepped] += 1
@@ -191,14 +166,14 @@ class VectorEnv:
         self._call("restore", state["envs"])
         self.buffers.observations[:] = state["observations"]
         self._returns[:], self._lengths[:] = state["returns"], state["lengths"]
-        self.buffers.success[:] = state.get("success", np.nan)
+        self.buffers.success[:] = state["success"]
 
     def close(self) -> None:
-        self._report(self._call("close", None))
-
-    def _report(self, replies: list[list[str]]) -> None:
-        for finding in itertools.chain.from_iterable(replies):
-            if (warning := f"Task {self.task.name!r}: {finding}") not in self._pool.warnings:
+        # A worker gives up on its envs before this process gives up on it.
+        for failure in filter(None, self._call("close", self._pool.timeout / 2)):
+            if (
+                warning := f"Task {self.task.name!r}: an env could not be closed: {failure}"
+            ) not in self._pool.warnings:
                 self._pool.warnings.append(warning)
 
     def _call(self, command: str, argument: Any) -> list[Any]:
@@ -206,11 +181,8 @@ class VectorEnv:
         return self._receive(command, argument)
 
     def _send(self, command: str, argument: Any) -> None:
-        try:
-            for worker in self._workers:
-                worker.send(self._key, command, argument)
-        except Exception as error:
-            raise self._failure(error) from error
+        for worker in self._workers:
+            worker.send(self._key, command, argument)
 
     def _receive(self, command: str, argument: Any) -> list[Any]:
         """This process does its own share while the workers do theirs."""
@@ -218,12 +190,11 @@ class VectorEnv:
             with self._pool.watchdog:
                 replies = [getattr(self._shard, command)(argument)]
             return replies + [worker.receive(self._pool.timeout) for worker in self._workers]
-        except Exception as error:
+        except FAILURES as error:
             raise self._failure(error) from error
 
-    def _failure(self, error: Exception) -> EnvError:
-        cause = error if isinstance(error, WorkerError) else f"the env raised:\n{traceback.format_exc()}"
-        return EnvError(f"task {self.task.name!r}: {cause}".rstrip())
+    def _failure(self, error: BaseException) -> EnvError:
+        return EnvError(f"task {self.task.name!r}: {cause_of(error)}")
 
     def _check_finite(self) -> None:
         buffers = self.buffers
@@ -240,8 +211,8 @@ def training_envs(segment: Segment, n_envs: int, pool: EnvPool, seed: int, step:
     """New envs for each task of a segment, so that nothing of one task leaks into the next."""
     size = max(1, n_envs // len(segment.tasks))
     for task in segment.tasks:
-        envs = VectorEnv(task, size, pool)
-        envs.follow_ramps(step - segment.start, segment.steps, len(segment.tasks))
+        envs = VectorEnv(task, size, pool, in_lockstep=True)
+        envs.follow_ramps(step - segment.start, segment.budget, len(segment.tasks))
         envs.reset({row: derive_seed(seed, "train", task.index, step, row) for row in range(size)})
         yield envs
 

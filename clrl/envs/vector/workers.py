@@ -11,7 +11,6 @@ import subprocess
 import sys
 import threading
 import time
-import traceback
 from multiprocessing import reduction
 from multiprocessing.connection import Connection
 from typing import Any
@@ -19,17 +18,15 @@ from typing import Any
 import cloudpickle
 
 from clrl.envs.checks.watchdog import TICKS
+from clrl.envs.errors import FAILURES, EnvError, cause_of
 from clrl.envs.global_rngs import seed_globally
+from clrl.envs.protocol import EnvBuffers
 from clrl.envs.vector.placement import Placement
-from clrl.envs.vector.shard import EnvBuffers, Shard
+from clrl.envs.vector.shard import Shard
 from clrl.tasks.task import Task
 
 # Waking a sleeping process takes longer than a short wait does, so both sides spin for a moment first.
 _SPIN_SECONDS = 0.001
-
-
-class WorkerError(Exception):
-    """A worker's env raised, or the worker died or hung."""
 
 
 class _Channel:
@@ -83,11 +80,11 @@ class Worker:
         try:
             failed, reply = self._channel.receive(timeout)
         except TimeoutError:
-            raise WorkerError(f"an env worker hung: no answer in {timeout:g} s (env_timeout)") from None
+            raise EnvError(f"an env worker hung: no answer in {timeout:g} s (env_timeout)") from None
         except (EOFError, OSError):
-            raise WorkerError(f"an env worker died with exit status {self.process.wait()}") from None
+            raise EnvError(f"an env worker died with exit status {self.process.wait()}") from None
         if failed:
-            raise WorkerError(reply)
+            raise EnvError(reply)
         return reply
 
     def close(self) -> None:
@@ -118,8 +115,8 @@ def _serve(channel: _Channel) -> None:
                     # For an env that draws from them too rarely for its trial to have noticed.
                     seed_globally(argument[min(own)])
                 reply = getattr(shards.pop(key) if command == "close" else shards[key], command)(argument)
-        except Exception:
-            channel.send((True, f"the env raised:\n{traceback.format_exc()}"))
+        except FAILURES as error:
+            channel.send((True, cause_of(error)))
         else:
             channel.send((False, reply))
 

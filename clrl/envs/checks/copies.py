@@ -1,0 +1,68 @@
+"""Whether copies of an env are one and the same task, and stay out of each other's way."""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from clrl.common.errors import ConfigError
+from clrl.envs.checks.player import STEPS, RandomPlayer, are_alike
+from clrl.envs.checks.watchdog import Watchdog
+from clrl.envs.errors import FAILURES, with_place
+from clrl.envs.recipes import Recipe
+
+# An env that draws one bit without a seed plays alike this often by chance once in thousands of trials.
+_REPEATS = 12
+
+
+class Copies(NamedTuple):
+    """`Trial` says what each of these means."""
+
+    single_copy: str | None = None
+    remember_episodes: bool = False
+    are_repeatable: bool = True
+
+
+def compare_copies(recipe: Recipe, alone: list[np.ndarray], watchdog: Watchdog) -> Copies:
+    """`alone` is the trace of a new copy from the seed 0, with no other open."""
+
+    def episodes(*seeds: int | None) -> list[list[np.ndarray]]:
+        """The openings that a new copy plays, one after another."""
+        with RandomPlayer(recipe, watchdog) as player:
+            return [player.restart(seed).play(STEPS // min(len(seeds), 2)).trace for seed in seeds]
+
+    def others_play_alike(seeds: list[int]) -> bool:
+        return all(are_alike(episodes(seed)[0], alone) for seed in seeds)
+
+    single_copy, beside = _play_two(recipe, watchdog)
+    if single_copy:
+        # A fault that a lone copy has too is the env's own, and refuses it.
+        episodes(1)
+    first, again = episodes(0, 0)
+    if not (are_alike(first, alone) and are_alike(beside, alone)):
+        if others_play_alike([0] * _REPEATS):
+            single_copy = "copies of the env change each other's state"
+        else:
+            first, *later = episodes(*[0] * _REPEATS)
+            if recipe.config.wants("checks") and all(are_alike(first, each) for each in later):
+                raise ConfigError(
+                    "copies of the env differ once they are built, so training and evaluation would meet different "
+                    "tasks. Give its constructor the layout or a seed through kwargs, or let it draw from NumPy."
+                )
+            return Copies(single_copy, are_repeatable=False)
+    moves_on = not are_alike(episodes(0, None)[1], alone) and others_play_alike(list(range(1, _REPEATS)))
+    return Copies(single_copy, remember_episodes=moves_on or not are_alike(again, alone))
+
+
+def _play_two(recipe: Recipe, watchdog: Watchdog) -> tuple[str | None, list[np.ndarray]]:
+    """Why a second copy cannot be open, if it cannot, and the trace of the first beside it."""
+    with RandomPlayer(recipe, watchdog) as beside:
+        try:
+            with RandomPlayer(recipe, watchdog) as other:
+                beside.restart(0).play(1)
+                other.restart(1)
+                for _ in range(STEPS - 1):
+                    other.play(1)
+                    beside.play(1)
+        except FAILURES as error:
+            return f"a second copy of the env fails with {with_place(error)}", []
+    return None, beside.trace

@@ -1,0 +1,93 @@
+"""Action masks, from the env to the end of the agent's observation."""
+
+import numpy as np
+import pytest
+from gymnasium.spaces import Box, Dict, Discrete, MultiBinary, MultiDiscrete
+
+from clrl import ConfigError
+from clrl.envs.vector.vector_env import EnvError, EnvPool
+from tests.envs.odd_envs import Echo, Jobs, register, sequence_of
+from tests.envs.test_batch import opened, play
+
+SOURCES = ["info", "method", "entry"]
+
+
+def jobs(source="info", **keys):
+    return {"env": "tests.envs.odd_envs:Jobs-v0", "kwargs": {"source": source}, **keys}
+
+
+def masked(mask, **spaces):
+    class Masked(Echo):
+        def action_masks(self):
+            return mask() if callable(mask) else mask
+
+    return register(Masked, **spaces)
+
+
+@pytest.mark.parametrize("source", SOURCES)
+def test_the_mask_ends_the_observation_and_random_actions_obey_it(source):
+    (task,) = sequence_of(jobs(source)).tasks
+    assert (task.observations.shape, task.observations.mask) == ((2 * Jobs.COUNT,), Jobs.COUNT)
+    with EnvPool() as pool:
+        envs = opened(task, pool)
+        for _ in range(Jobs.COUNT):
+            left, mask = np.split(envs.buffers.observations, 2, axis=1)
+            assert (left == mask).all()
+            play(envs, 1)
+    assert len(envs.finished) == 3 and envs.buffers.final_observations[:, Jobs.COUNT :].all()
+
+
+def test_a_mask_can_be_ignored():
+    assert sequence_of("Taxi").observations.mask == 6
+    assert sequence_of({"env": "Taxi", "without": ["action_mask"]}).observations.shape == (500,)
+
+
+def test_a_mask_follows_views_and_padding_and_another_task_allows_everything():
+    first = {"env": masked([0, 1]), "view": {"kind": "linear", "size": 2}}
+    tasks = sequence_of(first, register(Echo, actions=Discrete(4)), one_action_space=True).tasks
+    one, other = (task.make_env().reset(seed=0)[0] for task in tasks)
+    assert one[2:].tolist() == [0, 0, 1, 0, 0] and other[3:].tolist() == [1] * 4
+
+
+def test_an_image_is_packed_in_front_of_its_mask():
+    env = sequence_of(masked([1, 0], observations=Box(0, 255, (5, 5, 3), np.uint8))).tasks[0].make_env()
+    observation = env.reset(seed=0)[0]
+    np.testing.assert_allclose(observation, [*env.unwrapped.shown.transpose(2, 0, 1).ravel() / 255, 1, 0], rtol=1e-6)
+
+
+@pytest.mark.parametrize("mask", [np.array([0, 1, 1, 0, 1]), ([0, 1], [1, 0, 1])], ids=["flat", "for each choice"])
+def test_each_of_several_choices_has_its_part_of_the_mask(mask):
+    envs = (masked(mask, actions=MultiDiscrete([2, 3])), register(Echo, actions=MultiDiscrete([3, 3, 2])))
+    task, rng = sequence_of(*envs, one_action_space=True).tasks[0], np.random.default_rng(0)
+    observation = task.make_env().reset(seed=0)[0]
+    assert observation[3:].tolist() == [0, 1, 0, 1, 0, 1, 1, 0]
+    assert {tuple(task.random_action(observation, rng)) for _ in range(30)} == {(1, 0, 0), (1, 2, 0)}
+
+
+def test_selected_actions_keep_their_own_entries():
+    wrappers = [{"name": "SelectActions", "kwargs": {"actions": [2, 0, 1]}}]
+    (task,) = sequence_of({"env": masked([1, 1, 0], actions=Discrete(3)), "wrappers": wrappers}).tasks
+    assert task.make_env().reset(seed=0)[0][3:].tolist() == [0, 1, 1]
+
+
+def test_an_entry_beside_continuous_actions_is_an_ordinary_one():
+    space = Dict(action_mask=MultiBinary(2), position=Box(0, 1, (3,)))
+    layout = sequence_of(register(Echo, observations=space, actions=Box(-1, 1, (2,)))).observations
+    assert (layout.shape, layout.mask) == ((5,), 0)
+
+
+@pytest.mark.parametrize(
+    ("mask", "cause"), [([0, 0], "allows no action"), ([1, 1, 1], "needs 2 entries"), ([0, -np.inf], "1 for a legal")]
+)
+def test_a_faulty_mask_is_refused(mask, cause):
+    with pytest.raises(ConfigError, match=cause):
+        sequence_of(masked(mask))
+
+
+def test_no_legal_action_in_training_is_a_clear_error():
+    mask = [1, 1]
+    with EnvPool() as pool:
+        envs = opened(sequence_of({"env": masked(mask), "name": "stuck"}).tasks[0], pool)
+        mask[:] = 0, 0
+        with pytest.raises(EnvError, match=r"^task 'stuck': its action mask allows no action"):
+            play(envs, 1)
