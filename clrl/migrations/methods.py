@@ -6,10 +6,17 @@ from typing import Any
 import numpy as np
 
 from clrl.common.state import State
+from clrl.migrations.sections import fill
 
 
 def upgrade_config(config: State) -> None:
-    pass
+    fill(config, "methods.c_chain", {"cross_entropy_scale": None})
+    fill(config, "methods.progress_compress", {"normalize": False})
+    fill(
+        config,
+        "methods.vcl",
+        {"covers": "weights", "divide_by_steps": True, "first_task_kl": True, "acts_with": "mean"},
+    )
 
 
 def upgrade_checkpoint(state: State) -> None:
@@ -24,9 +31,17 @@ def _upgraded_method(name: str, state: Any) -> Any:
         return state
     if name == "c_chain" and state.keys() >= {"recent", "seen"}:
         state["recent"]["offered"] = state.pop("seen")
+        state["rounds"] = 0
+    if name == "vcl" and state.keys() >= {"mean", "log_std"}:
+        state |= {"prior_mean": state.pop("mean"), "prior_log_std": state.pop("log_std")}
+        state = {"has_prior": 0 * state["prior_mean"] + 1, "task": 0, "frozen": False} | state
     state = {key: _as_store(value) for key, value in state.items()}
     if state.keys() >= {"memory", "candidates"}:
         state["exemplars"] = {key: state.pop(key) for key in ("memory", "candidates")}
+    elif state.keys() >= {"finished", "visit", "played"}:
+        state["task"], state["steps"], _ = state.pop("visit") or (None, 0, False)
+        if "fitness" in state:
+            state["fitness"] = dict(zip(("reward", "terminations", "steps"), state["fitness"], strict=True))
     elif name == "icarl" and "nearest_mean" in state:
         states, labels, state["is_old"] = state["exemplars"]
         state["exemplars"] = _store({"observations": np.asarray(states)}, np.asarray(labels), 0, 0)

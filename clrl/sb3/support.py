@@ -37,7 +37,7 @@ _HOOK_REASONS = {
     "revise": "changes the agent's own batch, which stable-baselines3 keeps inside train()",
     "build_network": "builds its own network, and a stable-baselines3 model brings one",
 }
-_PROVIDED = {"boundaries", "units", "fresh_network", "resets"}
+_PROVIDED = {"boundaries", "units", "fresh_network", "resets", "tasks_in_turn", "whole_visits"}
 _NEED_REASONS = {
     "agent_loss": "needs the size of the agent's loss, which stable-baselines3 keeps inside train()",
     "layer_norm": "needs LayerNorm in every hidden layer, and a stable-baselines3 policy has none",
@@ -125,8 +125,6 @@ def check_methods(model: Any, chosen: Mapping[str, Settings], sequence: Sequence
         with located(f"methods.{name}"):
             _check_attachable(model, network)
             _check_hooks(method)
-            if sequence.joint and "episodic_memory" in method.traits:
-                raise ConfigError("cannot tell old tasks from current ones in the model's batches on a joint sequence")
             _check_needs(method.needs_under(settings), network)
     compatibility.check_methods(chosen, sequence)
 

@@ -165,13 +165,9 @@ def test_brain_inspired_replay_adds_the_bounds_and_the_distillation(monkeypatch)
     )
 
 
-@pytest.mark.parametrize(
-    "methods",
-    [{"fromp": {"memory_size": 12, "strength": 10}}, {"icarl": {}}, {BIR: TINY_VAE | {"learning_rate": 0.01}}],
-    ids=str,
-)
-def test_old_classes_are_kept(methods, out):
+def test_fromp_keeps_old_classes(out):
     """Plain training keeps only the last of the three tasks."""
+    methods = {"fromp": {"memory_size": 12, "strength": 10}}
     run = clrl.train(split("class", methods, steps=1600, agent={"learning_rate": 0.01}), out())
     assert run.results["metrics"]["final_score"] > 0.8
 
@@ -208,6 +204,12 @@ def test_icarl_refuses_a_head_for_each_task():
 def test_icarl_refuses_tasks_that_share_their_labels(kwargs):
     with pytest.raises(clrl.ConfigError, match="each task needs classes of its own"):
         build(split("class", {"icarl": {}}, task={"kwargs": kwargs}))
+
+
+def test_icarl_takes_a_data_set_for_each_task(out):
+    config = split("class", ["icarl"], steps=800, agent={"learning_rate": 0.01})
+    config["sequence"]["tasks"] = [f"tests.methods.cases:{name}" for name in ("low", "high")]
+    assert clrl.train(config, out()).metrics["final_score"] > 0.9
 
 
 @pytest.mark.parametrize("method", [{"icarl": {}}, {BIR: TINY_VAE}])

@@ -150,6 +150,11 @@ def test_dmc_puts_q_values_in_units_of_their_gaps():
     assert centred(QValues(q_values / 4)).tolist() == [[-0.5, 0.5], [1.5, -1.5]]
 
 
+def test_dmc_centres_over_the_legal_actions():
+    legal = torch.tensor([[True, False, True]])
+    assert centred(QValues(torch.tensor([[1.0, 7, 5]])).masked(legal)).tolist() == [[-1, 0, 1]]
+
+
 def test_the_active_column_reads_a_base_that_only_compression_changes():
     settings = {"weight_decay": 0.1, "activation_fn": "tanh"}
     learner = build(toy("dqn", {"progress_compress": {"transfer_steps": 3}}, settings=settings)).learner
@@ -169,6 +174,7 @@ def test_the_active_column_reads_a_base_that_only_compression_changes():
 def test_compression_imitates_the_column_under_online_ewc():
     def errors(strength):
         settings = {"strength": strength, "decay": 0.5, "transfer_steps": 150, "learning_rate": 0.01}
+        settings["normalize"] = False
         learner, teachers, fisher = build(toy("ppo", {"progress_compress": settings})).learner, [], 0
         for task in (0, 1):
             states = visit(learner, task, steps=16)
@@ -180,6 +186,15 @@ def test_compression_imitates_the_column_under_online_ewc():
         return divergence(teachers[0][0], learner.deployed_model(), *teachers[0][2:])
 
     assert errors(10) < 0.2 * errors(0)
+
+
+def test_compression_scales_each_tensor_of_a_tasks_fisher_to_unit_length():
+    learner = build(toy("ppo", {"progress_compress": {"transfer_steps": 20}})).learner
+    states = visit(learner, 0, steps=16)
+    fishers = brute_fisher(learner.deployed_model().copy().network.base.requires_grad_(), states, 0)
+    for parameter, fisher in zip(learner.network.base.parameters(), fishers, strict=True):
+        ours = learner.parameters.view(learner.methods["progress_compress"].fisher, parameter)
+        torch.testing.assert_close(ours, fisher / fisher.norm() if fisher.any() else fisher)
 
 
 def test_lifelong_gans_loss_is_the_l1_distance_between_the_two_generators_states():

@@ -11,6 +11,7 @@ import torch
 
 import clrl
 from clrl.agents.ppo import PPO
+from clrl.common.state import split_state
 from clrl.config.resolve import resolve_config
 from clrl.learning.method import Visit
 from clrl.methods.registry import find_method
@@ -19,6 +20,7 @@ from tests.helpers import (
     CASES,
     IMAGE,
     METHODS,
+    NEED_LABELS,
     SMALL,
     build,
     digest,
@@ -29,31 +31,39 @@ from tests.helpers import (
     toy,
     train_until,
 )
+from tests.methods.cases import disable_hooks, slow_but
+from tests.toy_data import split
 
 pytestmark = pytest.mark.usefixtures("no_pictures")
-every_agent = pytest.mark.parametrize("agent", ["ppo", "dqn"])
-every_method = pytest.mark.parametrize("name", METHODS)
+every_agent = pytest.mark.parametrize("agent", slow_but(["ppo", "dqn"], "ppo"))
+every_method = pytest.mark.parametrize("name", slow_but(METHODS, "clear", "hat"))
 
 
 @pytest.fixture(scope="module")
 def baseline(tmp_path_factory):
-    @functools.cache
-    def weights(agent, images=False, continuous=False):
-        env = IMAGE if images else {"continuous": True} if continuous else None
-        return digest(toy(agent, env=env), tmp_path_factory.mktemp("base"))
+    return functools.cache(lambda agent: digest(toy(agent), tmp_path_factory.mktemp("base")))
 
-    return weights
+
+def effect_of(run):
+    """A method that only sets weights aside shows in the capacity that it logs."""
+    return run.results["weights_sha256"], run.scalars.query("tag == 'capacity/in_use'")["value"].tolist()
+
+
+@pytest.mark.parametrize(
+    ("agent", "env"), slow_but([("dqn", IMAGE), ("ppo", IMAGE), ("ppo", {"continuous": True})], 0), ids=str
+)
+@pytest.mark.parametrize("methods", slow_but(CASES, "pathnet", "gem"))
+def test_acts_on_every_kind_of_task(methods, agent, env, out, monkeypatch):
+    config = toy(agent, methods, env=env)
+    acted = clrl.train(config, out())
+    disable_hooks(*methods, monkeypatch)
+    assert effect_of(acted) != effect_of(clrl.train(config, out()))
 
 
 @every_agent
-@pytest.mark.parametrize("images", [False, True], ids=["vectors", "images"])
-@pytest.mark.parametrize("methods", CASES)
-def test_changes_the_weights(methods, images, agent, baseline, out):
-    assert digest(toy(agent, methods, env=IMAGE if images else None), out()) != baseline(agent, images)
-
-
-@every_agent
-@pytest.mark.parametrize("name", [name for name in METHODS if find_method(name).neutral])
+@pytest.mark.parametrize(
+    "name", slow_but([name for name in METHODS if find_method(name).neutral], "ewc", "clear", "c_chain", "gem")
+)
 def test_neutral_setting_gives_the_baseline_exactly(name, agent, baseline, out):
     assert digest(toy(agent, {name: SMALL.get(name, {}) | find_method(name).neutral}), out()) == baseline(agent)
 
@@ -69,9 +79,9 @@ def test_methods_run_in_one_order_however_they_were_attached():
     assert trained(names) == trained(names[::-1]) != trained(names[1:])
 
 
-@pytest.mark.parametrize("agent", ["pqn", "sac"])
+@pytest.mark.parametrize("agent", slow_but(["pqn", "sac"], "pqn"))
 @every_method
-def test_acts_and_resumes_exactly_under_the_other_agents(name, agent, baseline, out):
+def test_acts_and_resumes_exactly_under_the_other_agents(name, agent, out, monkeypatch):
     config, whole, broken = toy(agent, [name]), out(), out()
     refusals = {("sac", "clear"): "SAC has no replay_loss"}
     refusals |= dict.fromkeys([("pqn", "hat"), ("pqn", "den")], "layer_norm ties a layer's units")
@@ -79,14 +89,18 @@ def test_acts_and_resumes_exactly_under_the_other_agents(name, agent, baseline, 
         with pytest.raises(clrl.ConfigError, match=refusals[agent, name]):
             build(config)
         return
-    assert digest(config, whole) != baseline(agent)
+    acted = clrl.train(config, whole)
     train_until(config, broken, 100)
     clrl.resume(broken)
     assert outcome(broken) == outcome(whole)
+    disable_hooks(name, monkeypatch)
+    assert effect_of(acted) != effect_of(clrl.train(config, out()))
 
 
 @every_agent
-@pytest.mark.parametrize("methods", [pytest.param({}, id="none"), *CASES])
+@pytest.mark.parametrize(
+    "methods", slow_but([pytest.param({}, id="none"), *CASES], "none", "den", "vcl", "gdumb", "c_chain")
+)
 def test_resumed_run_equals_an_unbroken_one(methods, agent, out):
     settings = {"normalize_observations": True, "normalize_rewards": True, "learning_rate_end_factor": 0.1}
     config = toy(agent, methods, settings=settings, sequence={"cycles": 2}, log_every=50)
@@ -98,13 +112,8 @@ def test_resumed_run_equals_an_unbroken_one(methods, agent, out):
     assert outcome(broken) == outcome(whole)
 
 
-@pytest.mark.parametrize("methods", CASES)
-def test_changes_the_weights_with_continuous_actions(methods, baseline, out):
-    assert digest(toy("ppo", methods, env={"continuous": True}), out()) != baseline("ppo", continuous=True)
-
-
 @every_agent
-@pytest.mark.parametrize("images", [False, True], ids=["vectors", "images"])
+@pytest.mark.parametrize("images", slow_but([False, True], 0), ids=["vectors", "images"])
 def test_the_three_main_methods_work_together_in_any_order(agent, images, out):
     names, env = ["ewc", "pseudo_rehearsal", "continual_backprop"], IMAGE if images else None
     together = digest(toy(agent, names, env=env), out())
@@ -141,7 +150,9 @@ def sampled_pairs():
     return sorted({pair for name in METHODS for pair in [each for each in pairs if name in each][:4]})
 
 
-@pytest.mark.parametrize("pair", sampled_pairs(), ids="+".join)
+@pytest.mark.parametrize(
+    "pair", slow_but([pytest.param(pair, id="+".join(pair)) for pair in sampled_pairs()], *range(0, 100, 10))
+)
 def test_a_pair_trains_together(pair):
     visit_three_tasks(build(toy("ppo", pair, tasks=3)).learner)
 
@@ -170,6 +181,27 @@ def visit_three_tasks(learner):
         learner.end_visit(visit)
         assert learner.metrics.take_means()["train/gradient_norm"] < 1e6
         assert learner.parameters.values.isfinite().all() and not torch.equal(learner.parameters.values, before)
+
+
+@pytest.mark.parametrize("name", ["rehearsal", "agem", "gem"])
+def test_a_method_that_rehearses_idle_tasks_is_refused_where_none_is_idle(name):
+    with pytest.raises(clrl.ConfigError, match=rf"methods\.{name}: .*sequence\.joint"):
+        build(toy("ppo", [name], sequence={"joint": True}))
+
+
+@pytest.mark.parametrize("name", METHODS + NEED_LABELS)
+def test_only_a_method_that_declares_a_memory_holds_real_states_after_a_boundary(name):
+    learner = build(split("class", [name]) if name in NEED_LABELS else toy("ppo", [name], tasks=3)).learner
+    (method,), seen = learner.methods.values(), []
+    for task in range(2):
+        learner.start_visit(visit := Visit(task, 32, is_last=False))
+        seen.append(random_experience(learner, 32, task, seed=task))
+        method.observe(seen[-1])
+        learner.end_visit(visit)
+        split_state(learner.state_dict(), arrays := [])
+        held = b"".join(array.tobytes() for array in arrays)
+        found = any(state.tobytes() in held for each in seen for state in each.observations)
+        assert found == ("episodic_memory" in method.traits)
 
 
 @every_method

@@ -9,7 +9,7 @@ import torch
 import clrl
 from clrl.learning.method import Visit
 from clrl.methods.parts.fitness import Fitness
-from clrl.methods.structure.den import Phase
+from clrl.methods.structure.den import SETTLE
 from clrl.methods.structure.pathnet import mutated
 from tests.helpers import IMAGE, build, nudge, random_experience, random_states, scramble, toy
 
@@ -157,7 +157,7 @@ def test_den_prunes_the_new_units_that_the_group_lasso_has_shrunk():
     first.weight.data[[2, 9]] *= 0.01
     first.bias.data[2] = 0
     play(learner, 40)
-    assert method.phase == Phase.SETTLE and units(~first.reads[1]) == [9] and method.capacity_in_use() == 31 / 32
+    assert method.phase == SETTLE and units(~first.reads[1]) == [9] and method.capacity_in_use() == 31 / 32
 
 
 @pytest.mark.parametrize(

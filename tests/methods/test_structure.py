@@ -134,7 +134,8 @@ def test_hats_embeddings_do_not_shrink_the_weights_gradient_through_the_clip():
 
 @pytest.mark.parametrize("covers", ["weights", "all"])
 def test_vcl_can_cover_biases_and_norms(covers):
-    learner = build(toy("dqn", {"vcl": {"covers": covers}}, env=IMAGE, settings={"layer_norm": True})).learner
+    methods = {"vcl": {"covers": covers, "divide_by_steps": True}}
+    learner = build(toy("dqn", methods, env=IMAGE, settings={"layer_norm": True})).learner
     method, layer = learner.methods["vcl"], learner.network.hidden_layers()[0]
     nudge(learner)
     learner.end_visit(Visit(0, 8, is_last=False))
@@ -150,7 +151,7 @@ def test_vcl_can_cover_biases_and_norms(covers):
 
 
 def test_vcl_holds_the_posterior_to_the_last_tasks():
-    learner = build(toy("dqn", {"vcl": {"strength": 2}})).learner
+    learner = build(toy("dqn", {"vcl": {"strength": 2, "covers": "weights", "divide_by_steps": True}})).learner
     layers, normal = learner.network.hidden_layers(), torch.distributions.Normal
     learner.end_visit(Visit(0, 8, is_last=False))
     priors = [normal(layer.weight.detach().clone(), layer.log_std.detach().exp()) for layer in layers]
@@ -162,6 +163,51 @@ def test_vcl_holds_the_posterior_to_the_last_tasks():
     assert gaussian_kl(*torch.tensor([1.0, 0, 0, 0])).item() == 0.5
     states = random_states(learner, 4)
     assert not torch.equal(learner.network(states, 1).outputs["q"].raw, learner.infer(states, 1).outputs["q"].raw)
+
+
+def test_vcl_follows_continual_world_by_default():
+    learner, normal = build(toy("ppo", ["vcl"])).learner, torch.distributions.Normal
+    method, (actor, _) = learner.methods["vcl"], learner.network.towers.values()
+    spreads = {name: each for name, each in learner.network.named_parameters() if name.endswith("log_std")}
+    assert len(spreads) == 2 * (2 + 2) and not any("critic" in name for name in spreads)
+    assert all(torch.allclose(each.exp(), torch.tensor(0.05)) for each in spreads.values())
+    learner.start_visit(Visit(0, 8, is_last=False))
+    assert method.loss() == 0, "the first task has no KL"
+    learner.end_visit(Visit(0, 8, is_last=False))
+    pairs = [pair for each in actor.layers for pair in ((each.weight, each.log_std), (each.bias, each.bias_log_std))]
+    priors = [normal(mean.detach().clone(), 0.05) for mean, _ in pairs]
+    learner.start_visit(Visit(1, 50, is_last=True))
+    scramble(learner, 0.01)
+    posteriors = (normal(mean, log_std.exp()) for mean, log_std in pairs)
+    kl = sum(torch.distributions.kl_divergence(*both).sum() for both in zip(posteriors, priors, strict=True))
+    torch.testing.assert_close(method.loss(), kl, rtol=1e-4, atol=0)
+
+
+@pytest.mark.parametrize(("acts_with", "distinct"), [("draw", 3), ("mean", 1)])
+def test_vcl_draws_weights_for_each_round_of_acting_and_evaluates_the_means(acts_with, distinct):
+    learner = build(toy("dqn", {"vcl": {"acts_with": acts_with}})).learner
+    method, states, seen = learner.methods["vcl"], random_states(learner, 4), set()
+    for _ in range(2):
+        for hook in (method.round_start, lambda: method.observe(None)):
+            hook()
+            seen.add(learner.infer(states, 0).outputs["q"].numpy().tobytes())
+    assert len(seen) == distinct
+
+
+@pytest.mark.parametrize(
+    "name", ["separate", "progressive", "packnet", "hat", "xdg", "vcl", "pathnet", "den", "progress_compress"]
+)
+def test_a_network_declares_all_that_belongs_to_a_task(name):
+    """Whatever one more task adds to the state must be listed as that task's, and nothing else."""
+    settings = {"task_gains": True, "normalize_observations": True}
+    fewer, more = (build(toy("ppo", [name], tasks=n, settings=settings)).learner.network for n in (2, 3))
+    old = fewer.state_dict()
+    added = {
+        (key, 2 if key in old else None)
+        for key, values in more.state_dict().items()
+        if key not in old or values.shape != old[key].shape
+    }
+    assert set(more.task_parts(2)) == added and len(more.task_parts(1)) == len(added)
 
 
 @pytest.mark.parametrize(

@@ -28,13 +28,16 @@ class Consolidation(Method[S]):
 
     @classmethod
     def conflict_with(cls, other: type[Method]) -> str | None:
-        if "boundaries" in other.needs or "episodic_memory" in other.traits:
+        if other.needs & {"boundaries", "whole_visits"}:
             return "the short-term network starts afresh for each task, so it has nothing to protect"
         return None
 
-    def absorb(self, visit: Visit, states: Tensor) -> Model:
+    def absorb(self, task: int, states: Tensor) -> Model:
         """The next long-term network, given a sample of the visit's states."""
         raise NotImplementedError
+
+    def prepare_next(self, task: int, states: Tensor) -> None:
+        """Gather what will protect this task from the next."""
 
     def starting_values(self) -> Tensor:
         return self.learner.fresh_values(self.rng)
@@ -49,7 +52,11 @@ class Consolidation(Method[S]):
         self._sample.add(experience)
 
     def task_end(self, visit: Visit) -> None:
-        self.long_term = self.absorb(visit, self.learner.tensor(self._sample.observations))
+        states = self.learner.tensor(self._sample.observations)
+        if not visit.is_repeat:
+            self.long_term = self.absorb(visit.task, states)
+        if not visit.is_last:
+            self.prepare_next(visit.task, states)
         self._sample.clear()
 
     def deployed(self) -> Model | None:

@@ -96,7 +96,8 @@ class Exemplars(Stateful):
             entries[learner.blueprint.outputs[0]] = np.where(is_label, 0, _IMPOSSIBLE).astype(np.float32)
         else:
             learner.costs.add_passes(len(states))
-            entries |= {name: output.numpy() for name, output in learner.outputs(learner.tensor(states), task).items()}
+            outputs = learner.outputs(learner.tensor(states), task)
+            entries |= {name: outputs[name].numpy() for name in learner.blueprint.outputs}
         self.memory.write(slots, task, entries if weights is None else entries | {"weights": weights[:, None]})
 
     def lesson(self, task: int, count: int | None = None) -> Lesson:

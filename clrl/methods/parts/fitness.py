@@ -4,12 +4,15 @@ from dataclasses import dataclass
 
 from clrl.data.experience import Experience
 from clrl.learning.model import Model
+from clrl.learning.stateful import Stateful
 
 _HORIZON = 100
 
 
 @dataclass
-class Fitness:
+class Fitness(Stateful):
+    kept = ("reward", "terminations", "steps")
+
     reward: float = 0.0
     terminations: int = 0
     steps: int = 0

@@ -1,45 +1,40 @@
 """A network whose tasks each read some of its units, and the changes by which a task gains and loses them."""
 
 from collections.abc import Sequence
-from typing import Any
 
 import numpy as np
 import torch
-from torch import Tensor
+from torch import Tensor, nn
 
+from clrl.common.errors import ConfigError
 from clrl.learning.flat import FlatParameters
+from clrl.methods.parts.layered import LayeredNetwork
 from clrl.nets.blueprint import Blueprint
 from clrl.nets.layers import Hidden, by_channel
 from clrl.nets.network import Units
-from clrl.nets.standard import StandardNetwork
 
 
-class GrowingNetwork(StandardNetwork):
-    """All units are allocated at the start. A unit exists once a task reads it."""
+class GrowingLayer(Hidden):
+    reads: Tensor
+    """For each task, the units that it reads."""
+    incoming: Tensor
+    """Where each unit's weights, then its biases and gains, lie in the flat vector."""
+    outgoing: Tensor
 
-    gates_units = True
+    def share_out(self, n_tasks: int, n_trained: int) -> None:
+        size = len(self.weight)
+        if size < n_trained:
+            raise ConfigError(f"{self.name} has {size} units for {n_trained} tasks; widen it")
+        self.reads = nn.Buffer((torch.arange(size) < size // n_trained).repeat(n_tasks, 1))
 
-    def __init__(self, blueprint: Blueprint, rng: np.random.Generator, n_trained: int) -> None:
-        super().__init__(blueprint, rng)
-        for layer in self.hidden_layers():
-            size = len(layer.weight)
-            layer.register_buffer("reads", (torch.arange(size) < size // n_trained).repeat(blueprint.n_tasks, 1))
-
-    def run_layer(self, layer: Hidden, inputs: Tensor, task: int) -> Tensor:
-        hidden = layer(inputs, task)
-        return hidden * by_channel(layer.get_buffer("reads")[task], hidden)
-
-
-class GrowingLayer:
-    """Where a layer's units lie in the flat vector, and which tasks read them."""
-
-    def __init__(self, layer: Any, units: Units, parameters: FlatParameters) -> None:
-        self.units, self.reads = units, layer.reads
+    def locate(self, units: Units, parameters: FlatParameters) -> None:
         own = (units.weight, *units.biases, *units.gains)
         self.incoming = torch.cat([parameters.indices(each).reshape(units.size, -1) for each in own], 1)
-        """A row for each unit: its weights, then its biases and gains."""
         by_unit = [units.by_unit(parameters.indices(consumer)).transpose(0, 1) for consumer in units.consumers]
         self.outgoing = torch.cat([each.flatten(1) for each in by_unit], 1)
+
+    def sizes(self) -> Tensor:
+        return torch.cat((self.weight.flatten(1), self.bias[:, None]), 1).norm(dim=1)
 
     def existing(self, tasks: Sequence[int]) -> Tensor:
         return self.reads[list(tasks)].any(0)
@@ -59,3 +54,22 @@ class GrowingLayer:
         values[self.incoming[new]] = fresh[self.incoming[new]]
         values[self.outgoing[new]] = anchor[self.outgoing[new]] = 0
         self.reads[task, new] = True
+
+
+class GrowingNetwork(LayeredNetwork[GrowingLayer]):
+    """All units are allocated at the start. A unit exists once a task reads it."""
+
+    layer_type = GrowingLayer
+    gates_units = True
+
+    def __init__(self, blueprint: Blueprint, rng: np.random.Generator) -> None:
+        super().__init__(blueprint, rng)
+        for layer in self.layers():
+            layer.share_out(blueprint.n_tasks, len(set(blueprint.visits)))
+
+    def run_layer(self, layer: GrowingLayer, inputs: Tensor, task: int) -> Tensor:  # type: ignore[override]
+        hidden = layer(inputs, task)
+        return hidden * by_channel(layer.reads[task], hidden)
+
+    def own_parts(self, task: int) -> list[tuple[Tensor, int | None]]:
+        return [(layer.reads, task) for layer in self.layers()]

@@ -19,15 +19,17 @@ class Isolation(Method[S]):
     """Only what `free_weights` names can move, whatever momentum, weight decay or other methods would do."""
 
     needs = frozenset({"boundaries", "identity"})
+    kept = ("finished", "task", "steps", "played")
 
     def __init__(self, settings: S, learner: Learner, rng: np.random.Generator) -> None:
         super().__init__(settings, learner, rng)
         if learner.blueprint.settings.normalize_observations and not learner.blueprint.per_task_normalizers:
             raise ConfigError("shared statistics would change finished tasks; set agent.boundary.normalizers: per_task")
         self.finished: list[int] = []
-        self.visit: Visit | None = None
-        self.played = 0
-        """Steps so far in this visit."""
+        self.task: int | None = None
+        """That of the latest visit."""
+        self.steps = self.played = 0
+        """The visit's budget, and how much of it is spent."""
         self._mobility: Tensor | None = None
 
     def free_weights(self, task: int) -> Tensor:
@@ -37,9 +39,16 @@ class Isolation(Method[S]):
     def capacity_in_use(self) -> float:
         raise NotImplementedError
 
+    def tasks_so_far(self) -> list[int]:
+        return self.finished if self.task is None else [*self.finished, self.task]
+
+    def new_task(self) -> int | None:
+        """The task in play, if this is its first visit."""
+        return None if self.task in self.finished else self.task
+
     def refresh(self) -> None:
         """Call whenever `free_weights` would answer differently."""
-        self._mobility = None if self.visit is None else self.free_weights(self.visit.task)
+        self._mobility = None if self.task is None else self.free_weights(self.task)
 
     def overwrite(self, edits: list[Edit]) -> None:
         """Make edits of its own to weights that it holds still."""
@@ -48,7 +57,7 @@ class Isolation(Method[S]):
         self.refresh()
 
     def task_start(self, visit: Visit) -> None:
-        self.visit, self.played = visit, 0
+        self.task, self.steps, self.played = visit.task, visit.steps, 0
         self.refresh()
 
     def observe(self, experience: Experience) -> None:
@@ -66,11 +75,6 @@ class Isolation(Method[S]):
     def peak_bytes(self) -> int:
         return 3 * self.learner.nbytes
 
-    def state_dict(self) -> State:
-        visit = None if self.visit is None else (self.visit.task, self.visit.steps, self.visit.is_last)
-        return {"finished": self.finished, "visit": visit, "played": self.played}
-
     def load_state_dict(self, state: State) -> None:
-        self.finished, self.played = state["finished"], state["played"]
-        self.visit = None if state["visit"] is None else Visit(*state["visit"])
+        super().load_state_dict(state)
         self.refresh()

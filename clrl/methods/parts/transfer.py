@@ -13,6 +13,7 @@ from clrl.learning.fitting import Fitter
 from clrl.learning.learner import Learner
 from clrl.learning.model import Model
 from clrl.methods.parts.distillation import Lesson, distillation_loss
+from clrl.nets.masks import obey_masks
 from clrl.nets.network import Network
 from clrl.nets.outputs import Outputs
 
@@ -54,7 +55,7 @@ def fit(
     rng: np.random.Generator,
 ) -> Model:
     """The same under any loss for each state. The work counts as the run's."""
-    student.to(learner.device).eval()
+    obey_masks(student.to(learner.device).eval(), learner.blueprint)
     for ours, theirs in zip(student.buffers(), learner.network.buffers(), strict=True):
         ours.copy_(theirs)
     fitter = Fitter(student, settings.learning_rate)

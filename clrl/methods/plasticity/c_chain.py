@@ -2,10 +2,11 @@
 
 import numpy as np
 import torch
+from gymnasium.spaces import Box
 from torch import Tensor
 
 from clrl.common.errors import RunError
-from clrl.common.settings import Count, NonNegative, Settings
+from clrl.common.settings import Count, NonNegative, Positive, Settings
 from clrl.data.experience import Experience
 from clrl.data.store import Store
 from clrl.learning.learner import Learner
@@ -13,6 +14,7 @@ from clrl.learning.method import Method, Visit
 from clrl.nets.outputs import Output
 
 _AVERAGING_RATE = 1e-3
+_WARM_UP_ROUNDS = 10
 _ACTING_LOSSES = ("loss/policy", "loss/td", "loss/agent")
 # A squashed policy's loss is as large as the Q-values that it climbs.
 _USUAL_STRENGTHS = {"q": 0.01, "policy": 0.05, "squashed_policy": 5e-4}
@@ -21,12 +23,14 @@ _USUAL_STRENGTHS = {"q": 0.01, "policy": 0.05, "squashed_policy": 5e-4}
 class CChainSettings(Settings):
     strength: NonNegative | None = None
     """The penalty's size, as a share of the agent's loss. The default follows the kind of the acting output."""
+    cross_entropy_scale: Positive | None = 10_000.0
+    """Unless `strength` is given, a discrete policy's weight is max(this · |policy loss| / cross-entropy, 1)."""
     states: Count = 2048
     """The second batch is drawn from this many of the latest states."""
 
 
 def churn(now: Output, before: Output) -> Tensor:
-    return (now.raw - before.raw).square().mean(1) if now.holds_values else now.divergence(before)
+    return now.squared_error(before.raw) if now.holds_values else now.divergence(before)
 
 
 class CChain(Method[CChainSettings]):
@@ -34,7 +38,7 @@ class CChain(Method[CChainSettings]):
     needs = frozenset({"agent_loss"})
     traits = frozenset({"online"})
     neutral = {"strength": 0}
-    kept = ("_recent", "_previous", "_sizes")
+    kept = ("_recent", "_previous", "_sizes", "_rounds")
 
     def __init__(self, settings: CChainSettings, learner: Learner, rng: np.random.Generator) -> None:
         super().__init__(settings, learner, rng)
@@ -44,7 +48,13 @@ class CChain(Method[CChainSettings]):
         self._recent = Store(settings.states, rng)
         self._previous = learner.share_resets(learner.copy())
         self._sizes = torch.zeros(2, device=learner.device)
-        """Running means of the agent's absolute loss and of the churn."""
+        """Running means of the agent's absolute loss, and of the churn or the cross-entropy."""
+        self._rounds = 0
+
+    def _uses_cross_entropy(self, tasks: list[int]) -> bool:
+        settings, actions = self.settings, self.learner.blueprint.actions
+        is_chosen = settings.strength is None and settings.cross_entropy_scale is not None
+        return is_chosen and self._acting != "q" and not any(isinstance(actions[task], Box) for task in tasks)
 
     def observe(self, experience: Experience) -> None:
         states = experience.observations[-self.settings.states :]
@@ -52,6 +62,12 @@ class CChain(Method[CChainSettings]):
 
     def task_end(self, visit: Visit) -> None:
         self._recent.drop(self._recent.used_slots())
+        if self._uses_cross_entropy([visit.task]):
+            self._sizes.zero_()
+            self._rounds = 0
+
+    def round_end(self) -> None:
+        self._rounds += 1
 
     def loss(self) -> Tensor | None:
         learner, tasks = self.learner, sorted(self.learner.batch_tasks.intersection(self._recent.tasks()))
@@ -59,17 +75,29 @@ class CChain(Method[CChainSettings]):
             return None
         # Only the statistics: that a normaliser has moved is no churn.
         self._previous.follow(learner, rate=0)
-        mean = torch.cat([self._churn(task, max(1, learner.batch_rows // len(tasks))) for task in tasks]).mean()
+        pairs = [self._outputs(task, max(1, learner.batch_rows // len(tasks))) for task in tasks]
         self._previous.follow(learner)
-        self._sizes.lerp_(torch.stack((self._agent_loss().abs(), mean.detach().clamp(min=0))), _AVERAGING_RATE)
-        return self._strength * self._sizes[0] / (self._sizes[1] + 1e-10) * mean
+        mean = torch.cat([churn(now, before) for now, before in pairs]).mean()
+        # The authors' rule is for the small loss of a policy gradient. A classifier's would make it stall.
+        if not (self._uses_cross_entropy(tasks) and "loss/policy" in learner.metrics.latest):
+            return self._strength * self._ratio(mean, 1e-10) * mean
+        # The cross-entropy is the KL plus the old policy's entropy, so the two have one gradient.
+        ratio = self._ratio(mean + torch.cat([before.entropy() for _, before in pairs]).mean(), 1e-8)
+        scale = self.settings.cross_entropy_scale if self._rounds >= _WARM_UP_ROUNDS else None
+        return (ratio * (scale or 0)).clamp(min=1) * mean
 
-    def _churn(self, task: int, count: int) -> Tensor:
+    def _ratio(self, size: Tensor, floor: float) -> Tensor:
+        """Of the agent's loss to this size, over the latest updates."""
+        self._sizes.lerp_(torch.stack((self._agent_loss().abs(), size.detach().clamp(min=0))), _AVERAGING_RATE)
+        return self._sizes[0] / (self._sizes[1] + floor)
+
+    def _outputs(self, task: int, count: int) -> tuple[Output, Output]:
+        """Now and one update earlier, on a batch of recent states."""
         learner, slots = self.learner, self.rng.choice(self._recent.slots_of(task), count)
         states = learner.tensor(self._recent.read(slots, task)["states"])
         learner.costs.add_passes(count)
         before = self._previous.infer(states, task, self._acting).outputs[self._acting]
-        return churn(learner.predict(states, task).outputs[self._acting], before)
+        return learner.predict(states, task).outputs[self._acting], before
 
     def _agent_loss(self) -> Tensor:
         for tag in _ACTING_LOSSES:

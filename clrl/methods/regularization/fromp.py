@@ -54,7 +54,7 @@ def most_memorable(uncertainty: np.ndarray, classes: np.ndarray, count: int) -> 
 
 class FROMP(Method[FROMPSettings]):
     settings_type = FROMPSettings
-    needs = frozenset({"boundaries"})
+    needs = frozenset({"boundaries", "whole_visits"})
     neutral = {"strength": 0}
     traits = frozenset({"episodic_memory", "uncertainty"})
     kept = ("_candidates", "fisher", "anchors")

@@ -20,6 +20,7 @@ from clrl.learning.learner import Learner
 from clrl.learning.method import Edit, Method, Need, Step, Visit
 from clrl.learning.model import Model
 from clrl.learning.objective import Objective
+from clrl.methods.generators.architecture import Width
 from clrl.methods.parts.features import FeatureSpace
 from clrl.methods.parts.feedback import Feedback
 from clrl.nets.network import Prediction, top_layers
@@ -31,7 +32,7 @@ class BrainInspiredSettings(Settings):
     temperature: Positive = 2.0
     batch_size: Count = 128
     """Generated states in an update, for all old tasks together."""
-    latent_size: Count = 100
+    latent_size: Width = 100
     gated: Annotated[Real, Field(ge=0, lt=1)] = 0.1
     """The share of each of the decoder's layers that a class or a task does not use."""
     gate_by: Literal["class", "task"] = "class"

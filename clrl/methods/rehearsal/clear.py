@@ -5,7 +5,8 @@ import torch
 from torch import Tensor
 
 from clrl.common.settings import Count, NonNegative, Settings
-from clrl.data.experience import Experience, Replay
+from clrl.data.batch import Batch
+from clrl.data.experience import Experience
 from clrl.data.store import Store
 from clrl.learning.learner import Learner
 from clrl.learning.method import Method
@@ -27,7 +28,7 @@ class ClearSettings(Settings):
 
 class Clear(Method[ClearSettings]):
     settings_type = ClearSettings
-    needs = frozenset({"replay_loss"})
+    needs = frozenset({"replay_loss", "whole_visits"})
     traits = frozenset({"episodic_memory", "online"})
     neutral = {"strength": 0}
     kept = ("memory", "_pending")
@@ -45,7 +46,7 @@ class Clear(Method[ClearSettings]):
         columns = {name: getattr(experience, name) for name in _TRANSITION}
         # One column serves tasks with discrete and with continuous actions.
         columns["actions"] = columns["actions"].astype(np.float32)
-        columns |= {name: output.numpy() for name, output in outputs.items()}
+        columns |= {name: outputs[name].numpy() for name in learner.blueprint.outputs}
         # As (time, env, ..., width), without a last time step that covers only some envs.
         times = len(experience) // n_envs
         steps = {n: c[: times * n_envs].reshape(times, n_envs, *(c.shape[1:] or (1,))) for n, c in columns.items()}
@@ -76,19 +77,13 @@ class Clear(Method[ClearSettings]):
     def _replayed(self, slots: np.ndarray, task: int) -> Tensor:
         settings, learner = self.settings, self.learner
         stored = {name: learner.tensor(values).flatten(0, 1) for name, values in self.memory.read(slots, task).items()}
-        actions = stored["actions"]
-        replay = Replay(
-            task,
-            settings.unroll_length,
-            actions if learner.blueprint.actions[task].shape else actions[:, 0].long(),
-            stored["rewards"][:, 0],
-            stored["next_observations"],
-            stored["terminated"][:, 0],
-            stored["ended"][:, 0],
-            {name: stored[name] for name in learner.blueprint.outputs},
-        )
-        outputs = learner.predict(stored["observations"], task).outputs
-        cloning = distillation_loss(outputs, replay.behaviour, 1.0, settings.value_cloning, settings.policy_cloning)
+        columns = stored | {name: stored[name][:, 0] for name in ("rewards", "terminated", "ended")}
+        if not learner.blueprint.actions[task].shape:
+            columns["actions"] = stored["actions"][:, 0].long()
+        replay = Batch(task, settings.unroll_length, **columns)
+        outputs = learner.predict(replay.observations, task).outputs
+        behaviour = {name: stored[name] for name in learner.blueprint.outputs}
+        cloning = distillation_loss(outputs, behaviour, 1.0, settings.value_cloning, settings.policy_cloning)
         return learner.replay_loss(replay, outputs) + cloning
 
     def stored_bytes(self) -> int:

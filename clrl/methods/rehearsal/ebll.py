@@ -9,7 +9,6 @@ from pydantic import Field
 from torch import Tensor, nn
 
 from clrl.common.settings import Count, NonNegative, Positive
-from clrl.common.state import State
 from clrl.learning.costs import TRAINING_PASSES
 from clrl.learning.fitting import Fitter
 from clrl.learning.learner import Learner
@@ -36,6 +35,7 @@ class EBLL(LearningWithoutForgetting):
     settings: EBLLSettings
     settings_type = EBLLSettings
     needs = LearningWithoutForgetting.needs | {"standard_network"}
+    kept = ("encoders",)
 
     def __init__(self, settings: EBLLSettings, learner: Learner, rng: np.random.Generator) -> None:
         super().__init__(settings, learner, rng)
@@ -81,9 +81,8 @@ class EBLL(LearningWithoutForgetting):
         assert self.teacher is not None
         states = self.draw_states()
         then = self.teacher.infer(states, task)
-        return Lesson(
-            states, {name: each.raw for name, each in then.outputs.items()} | {"code": self._code(then, task)}
-        )
+        targets = {name: then.outputs[name].raw for name in self.learner.blueprint.outputs}
+        return Lesson(states, targets | {"code": self._code(then, task)})
 
     def lesson_loss(self, task: int, lesson: Lesson) -> Tensor:
         settings, now, targets = self.settings, self.predict(lesson.states, task), dict(lesson.targets)
@@ -93,11 +92,3 @@ class EBLL(LearningWithoutForgetting):
 
     def stored_bytes(self) -> int:
         return super().stored_bytes() + sum(part.nbytes for encoder in self.encoders.values() for part in encoder)
-
-    def state_dict(self) -> State:
-        return super().state_dict() | {"encoders": self.encoders}
-
-    def load_state_dict(self, state: State) -> None:
-        super().load_state_dict(state)
-        device = self.learner.device
-        self.encoders = {task: [part.to(device) for part in parts] for task, parts in state["encoders"].items()}

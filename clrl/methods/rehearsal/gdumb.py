@@ -16,7 +16,7 @@ class GDumbSettings(ExemplarSettings, TransferSettings):
 
 class GDumb(Method[GDumbSettings]):
     settings_type = GDumbSettings
-    needs = frozenset({"boundaries", "fresh_network"})
+    needs = frozenset({"boundaries", "fresh_network", "whole_visits"})
     traits = frozenset({"episodic_memory", "multiple_models"})
     kept = ("exemplars", "_student")
 

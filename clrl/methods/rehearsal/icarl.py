@@ -32,7 +32,7 @@ class ICaRLSettings(Settings):
 
 class ICaRL(Method[ICaRLSettings]):
     settings_type = ICaRLSettings
-    needs = frozenset({"labels", "original_labels", "boundaries", "units", "standard_network"})
+    needs = frozenset({"labels", "original_labels", "boundaries", "units", "standard_network", "whole_visits"})
     traits = frozenset({"episodic_memory", "multiple_models"})
     kept = ("_candidates", "exemplars", "_is_old", "_examples", "teacher", "_nearest_mean")
 
@@ -90,6 +90,14 @@ class ICaRL(Method[ICaRLSettings]):
         return F.normalize(torch.cat(parts))
 
     def task_end(self, visit: Visit) -> None:
+        if not visit.is_repeat:
+            self._herd()
+            self._nearest_mean = self._with_class_means()
+        self._candidates.clear()
+        self._is_old[self.exemplars.tasks()] = True
+        self.teacher = None if visit.is_last else self.learner.copy()
+
+    def _herd(self) -> None:
         learner, candidates, exemplars = self.learner, self._candidates, self.exemplars
         for label in np.unique(candidates.actions).tolist():
             own = candidates.observations[candidates.actions == label]
@@ -97,10 +105,6 @@ class ICaRL(Method[ICaRLSettings]):
             chosen = herding(self._features(learner.tensor(own)).cpu().numpy(), count)
             exemplars.drop(exemplars.slots_of(label))
             exemplars.write(exemplars.free_slots()[:count], label, {"observations": own[chosen]})
-        candidates.clear()
-        self._is_old[exemplars.tasks()] = True
-        self.teacher = None if visit.is_last else learner.copy()
-        self._nearest_mean = self._with_class_means()
 
     def _with_class_means(self) -> Model:
         """Among unit vectors the nearest has the largest dot product, so the class means can stand as a head."""

@@ -7,7 +7,6 @@ from torch import Tensor
 
 from clrl.common.settings import Share
 from clrl.learning.learner import Learner
-from clrl.learning.method import Visit
 from clrl.learning.model import Model
 from clrl.methods.generators.bank import GeneratorBank, GeneratorSettings
 from clrl.methods.parts.consolidation import Consolidation
@@ -32,20 +31,19 @@ class RePR(Consolidation[RePRSettings]):
         by_pixel = learner.blueprint.settings.normalize_observations
         self.generators = GeneratorBank(settings, learner.blueprint.observations, learner.device, by_pixel)
 
-    def absorb(self, visit: Visit, states: Tensor) -> Model:
-        learner, older = self.learner, [task for task in self.generators.tasks if task != visit.task]
+    def absorb(self, task: int, states: Tensor) -> Model:
+        learner, older = self.learner, [old for old in self.generators.tasks if old != task]
         if self.long_term is None or not older:
-            merged = learner.copy()
-        else:
-            lessons = {visit.task: Lesson.taught_by(learner, states, visit.task)}
-            for task in older:
-                generated = self.generators.sample(task, max(1, len(states) // len(older)), self.rng)
-                lessons[task] = Lesson.taught_by(self.long_term, generated, task)
-            weights = dict.fromkeys(older, (1 - self.settings.alpha) / len(older)) | {visit.task: self.settings.alpha}
-            merged = transfer(self.long_term.network, lessons, weights, self.settings, learner, self.rng)
-        if not visit.is_last:
-            learner.costs.add(self.generators.learn(visit.task, states, self.rng))
-        return merged
+            return learner.copy()
+        lessons = {task: Lesson.taught_by(learner, states, task)}
+        for old in older:
+            generated = self.generators.sample(old, max(1, len(states) // len(older)), self.rng)
+            lessons[old] = Lesson.taught_by(self.long_term, generated, old)
+        weights = dict.fromkeys(older, (1 - self.settings.alpha) / len(older)) | {task: self.settings.alpha}
+        return transfer(self.long_term.network, lessons, weights, self.settings, learner, self.rng)
+
+    def prepare_next(self, task: int, states: Tensor) -> None:
+        self.learner.costs.add(self.generators.learn(task, states, self.rng))
 
     def samples(self, task: int, count: int, rng: np.random.Generator) -> np.ndarray | None:
         return self.generators.show(task, count, rng)

@@ -17,6 +17,7 @@ class RehearsalSettings(ExemplarSettings, DistillationSettings):
 
 class Rehearsal(Distillation[RehearsalSettings]):
     settings_type: ClassVar[type[RehearsalSettings]] = RehearsalSettings
+    needs = frozenset({"tasks_in_turn", "whole_visits"})
     traits = frozenset({"episodic_memory"})
     kept = ("exemplars",)
 
@@ -28,7 +29,7 @@ class Rehearsal(Distillation[RehearsalSettings]):
 
     @classmethod
     def needs_under(cls, settings: RehearsalSettings) -> frozenset[Need]:
-        return settings.selection_needs()
+        return cls.needs | settings.selection_needs()
 
     def observe(self, experience: Experience) -> None:
         self.exemplars.observe(experience)

@@ -1,7 +1,7 @@
 """Hard attention to the task (Serrà et al. 2018): each task learns unit gates, which then hold its weights still."""
 
 from functools import partial
-from typing import Annotated, Any
+from typing import Annotated, cast
 
 import numpy as np
 import torch
@@ -14,10 +14,10 @@ from clrl.data.experience import Experience
 from clrl.learning.learner import Learner
 from clrl.learning.method import Edit, Step, Visit
 from clrl.methods.parts.isolation import Isolation
+from clrl.methods.parts.layered import LayeredNetwork
 from clrl.nets.blueprint import Blueprint
 from clrl.nets.layers import Hidden, by_channel
 from clrl.nets.network import Network
-from clrl.nets.standard import StandardNetwork
 
 _EMBEDDING_LIMIT = 6.0
 _COSH_LIMIT = 50.0
@@ -37,27 +37,36 @@ def compensation(embedding: Tensor, sharpness: Tensor, max_sharpness: float) -> 
     return max_sharpness * steep / (sharpness * (embedding.cosh() + 1))
 
 
-class AttentionNetwork(StandardNetwork):
+class AttentionLayer(Hidden):
+    embeddings: nn.ParameterList
+
+    def draw_embeddings(self, n_tasks: int, rng: np.random.Generator) -> None:
+        drawn = rng.standard_normal((n_tasks, len(self.weight)), np.float32)
+        self.embeddings = nn.ParameterList(torch.tensor(row) for row in drawn)
+
+
+class AttentionNetwork(LayeredNetwork[AttentionLayer]):
+    layer_type = AttentionLayer
     gates_units = True
-    sharpness: Tensor
 
     def __init__(self, blueprint: Blueprint, rng: np.random.Generator) -> None:
         super().__init__(blueprint, rng)
-        self.register_buffer("sharpness", torch.ones(blueprint.n_tasks))
-        for layer in self.hidden_layers():
-            drawn = rng.standard_normal((blueprint.n_tasks, len(layer.weight)), np.float32)
-            layer.embeddings = nn.ParameterList(torch.tensor(row) for row in drawn)
+        self.sharpness = nn.Buffer(torch.ones(blueprint.n_tasks))
+        for layer in self.layers():
+            layer.draw_embeddings(blueprint.n_tasks, rng)
 
     def embeddings(self, task: int) -> list[Tensor]:
-        layers: Any = self.hidden_layers()
-        return [layer.embeddings[task] for layer in layers]
+        return [layer.embeddings[task] for layer in self.layers()]
 
-    def gates(self, layer: Any, task: int) -> Tensor:
+    def gates(self, layer: AttentionLayer, task: int) -> Tensor:
         return (self.sharpness[task] * layer.embeddings[task]).sigmoid()
 
-    def run_layer(self, layer: Hidden, inputs: Tensor, task: int) -> Tensor:
+    def run_layer(self, layer: AttentionLayer, inputs: Tensor, task: int) -> Tensor:  # type: ignore[override]
         hidden = layer(inputs, task)
         return hidden * by_channel(self.gates(layer, task), hidden)
+
+    def own_parts(self, task: int) -> list[tuple[Tensor, int | None]]:
+        return [(self.sharpness, task), *((embedding, None) for embedding in self.embeddings(task))]
 
     def trainable(self, task: int) -> list[Tensor]:
         return [*super().trainable(task), *self.embeddings(task)]
@@ -69,11 +78,12 @@ class HAT(Isolation[HATSettings]):
 
     settings_type = HATSettings
     needs = Isolation.needs | {"plain_layers", "visit_length"}
-    _claimed: dict[Hidden, Tensor]
+    _claimed: dict[AttentionLayer, Tensor]
     """Each unit's largest gate among the finished tasks."""
 
     def __init__(self, settings: HATSettings, learner: Learner, rng: np.random.Generator) -> None:
         super().__init__(settings, learner, rng)
+        self._network = cast(AttentionNetwork, learner.network)
         # A hook sees only what came through the gates. The factor is huge, and would blow up a penalty's gradient.
         tasks = {each: task for task in range(learner.blueprint.n_tasks) for each in self._network.embeddings(task)}
         for embedding, task in tasks.items():
@@ -86,16 +96,12 @@ class HAT(Isolation[HATSettings]):
             raise ConfigError("agent.layer_norm ties a layer's units together, so gates cannot keep tasks apart")
         return AttentionNetwork(blueprint, rng)
 
-    @property
-    def _network(self) -> Any:
-        return self.learner.network
-
     @torch.no_grad()
-    def _largest_gates(self, tasks: list[int]) -> dict[Hidden, Tensor]:
+    def _largest_gates(self, tasks: list[int]) -> dict[AttentionLayer, Tensor]:
         network = self._network
         return {
             layer: torch.stack([torch.zeros_like(layer.bias), *(network.gates(layer, task) for task in tasks)]).amax(0)
-            for layer in network.hidden_layers()
+            for layer in network.layers()
         }
 
     def refresh(self) -> None:
@@ -120,36 +126,31 @@ class HAT(Isolation[HATSettings]):
                 weights.copy_(1 - (joined[:, :, None, None] if layer.stride else joined))
                 view(free, layer.bias).copy_(1 - claimed)
                 below = claimed
-        return free * (
-            1 - self.learner.parameters.mask(self._network.embeddings(task) if task in self.finished else [])
-        )
-
-    def _learning_gates(self) -> Visit | None:
-        return self.visit if self.visit and self.visit.task not in self.finished else None
+        settled = self._network.embeddings(task) if task in self.finished else []
+        return free * (1 - self.learner.parameters.mask(settled))
 
     def observe(self, experience: Experience) -> None:
         super().observe(experience)
-        if visit := self._learning_gates():
-            share = min(1.0, self.played / (self.settings.anneal * visit.steps))
-            self._network.sharpness[visit.task] = self.settings.max_sharpness**share
+        if (task := self.new_task()) is not None:
+            share = min(1.0, self.played / (self.settings.anneal * self.steps))
+            self._network.sharpness[task] = self.settings.max_sharpness**share
 
     def loss(self) -> Tensor | None:
-        if not (visit := self._learning_gates()):
+        if (task := self.new_task()) is None:
             return None
         unclaimed = 1 - torch.cat(list(self._claimed.values()))
-        gates = torch.cat([self._network.gates(layer, visit.task) for layer in self._claimed])
+        gates = torch.cat([self._network.gates(layer, task) for layer in self._claimed])
         return self.settings.sparsity * gates.dot(unclaimed) / unclaimed.sum().clamp(min=1e-8)
 
     def _compensated(self, embedding: Tensor, task: int, gradient: Tensor) -> Tensor:
         return gradient * compensation(embedding.detach(), self._network.sharpness[task], self.settings.max_sharpness)
 
     def after_step(self, step: Step) -> list[Edit]:
-        if not (visit := self._learning_gates()):
+        if (task := self.new_task()) is None:
             return []
         parameters = self.learner.parameters
-        indices = torch.cat([parameters.indices(embedding) for embedding in self._network.embeddings(visit.task)])
+        indices = torch.cat([parameters.indices(embedding) for embedding in self._network.embeddings(task)])
         return [Edit(indices, parameters.values[indices].clamp(-_EMBEDDING_LIMIT, _EMBEDDING_LIMIT), is_reset=False)]
 
     def capacity_in_use(self) -> float:
-        tasks = [*self.finished, *([self.visit.task] if self.visit else [])]
-        return float(torch.cat(list(self._largest_gates(tasks).values())).mean())
+        return float(torch.cat(list(self._largest_gates(self.tasks_so_far()).values())).mean())

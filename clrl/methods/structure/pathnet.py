@@ -1,7 +1,6 @@
 """PathNet (Fernando et al. 2017): tournaments choose each task's path through a layer's modules, which then freeze."""
 
-from dataclasses import astuple
-from typing import Annotated, Any, Self, cast
+from typing import Annotated, Self, cast
 
 import numpy as np
 import torch
@@ -9,12 +8,12 @@ from pydantic import Field, model_validator
 from torch import Tensor, nn
 
 from clrl.common.settings import Count, Positive, Settings
-from clrl.common.state import State
 from clrl.data.experience import Experience
 from clrl.learning.learner import Learner
 from clrl.learning.method import Edit, Method, Visit
 from clrl.methods.parts.fitness import Fitness
 from clrl.methods.parts.isolation import Isolation
+from clrl.methods.parts.layered import LayeredNetwork
 from clrl.nets.blueprint import Blueprint
 from clrl.nets.layers import Hidden
 from clrl.nets.network import Network, Units
@@ -43,33 +42,46 @@ def mutated(path: np.ndarray, modules: int, rng: np.random.Generator) -> np.ndar
     return (path + rng.integers(-2, 3, path.shape) * (rng.random(path.shape) < 1 / path.size)) % modules
 
 
-class ModularNetwork(StandardNetwork):
-    paths: Tensor
-    """The modules that each task uses, as (tasks, layers, genes)."""
+class ModularLayer(Hidden):
+    """It is its own first module."""
+
+    siblings: nn.ModuleList
+
+    def alternatives(self) -> list[Hidden]:
+        return [self, *cast(list[Hidden], self.siblings)]
+
+
+class ModularNetwork(LayeredNetwork[ModularLayer]):
+    layer_type = ModularLayer
 
     def __init__(self, blueprint: Blueprint, rng: np.random.Generator, settings: PathNetSettings) -> None:
         super().__init__(blueprint, rng)
         others = [StandardNetwork(blueprint, rng).hidden_layers() for _ in range(settings.modules - 1)]
-        self._depths = {layer.name: depth for depth, layer in enumerate(self.hidden_layers())}
-        for depth, layer in enumerate(self.hidden_layers()):
+        self._depths = {layer.name: depth for depth, layer in enumerate(self.layers())}
+        for depth, layer in enumerate(self.layers()):
             layer.siblings = nn.ModuleList(layers[depth] for layers in others)
         shape = blueprint.n_tasks, len(self._depths), settings.path_width
-        self.register_buffer("paths", torch.from_numpy(rng.integers(settings.modules, size=shape)))
+        self.paths = nn.Buffer(torch.from_numpy(rng.integers(settings.modules, size=shape)))
+        """The modules that each task uses, as (tasks, layers, genes)."""
 
-    def on_path(self, layer: Any, task: int) -> list[Hidden]:
-        genes = sorted(set(self.paths[task, self._depths[layer.name]].tolist()))
-        return [layer.siblings[gene - 1] if gene else layer for gene in genes]
+    def on_path(self, layer: ModularLayer, task: int) -> list[Hidden]:
+        modules = layer.alternatives()
+        return [modules[gene] for gene in sorted(set(self.paths[task, self._depths[layer.name]].tolist()))]
 
     def path_modules(self, task: int) -> list[Hidden]:
-        return [module for layer in self.hidden_layers() for module in self.on_path(layer, task)]
+        return [module for layer in self.layers() for module in self.on_path(layer, task)]
 
     def all_modules(self) -> list[Hidden]:
-        layers: Any = self.hidden_layers()
-        return [module for layer in layers for module in (layer, *layer.siblings)]
+        return [module for layer in self.layers() for module in layer.alternatives()]
 
-    def run_layer(self, layer: Hidden, inputs: Tensor, task: int) -> Tensor:
+    def run_layer(self, layer: ModularLayer, inputs: Tensor, task: int) -> Tensor:  # type: ignore[override]
         # The paper's sum would grow with each layer, and jump when two genes come to name one module.
         return torch.stack([module(inputs, task) for module in self.on_path(layer, task)]).mean(0)
+
+    def own_parts(self, task: int) -> list[tuple[Tensor, int | None]]:
+        siblings = (module for layer in self.layers() for module in layer.alternatives()[1:])
+        own = (each[task] for module in siblings for each in (module.task_biases, module.task_gains) if each)
+        return [(self.paths, task), *((each, None) for each in own)]
 
     def units(self) -> list[Units]:
         return []
@@ -84,11 +96,12 @@ class PathNet(Isolation[PathNetSettings]):
 
     settings_type = PathNetSettings
     needs = Isolation.needs | {"plain_layers", "fresh_network", "resets", "visit_length"}
+    kept = ("population", "rivals", "_scores", "_fitness")
 
     def __init__(self, settings: PathNetSettings, learner: Learner, rng: np.random.Generator) -> None:
         super().__init__(settings, learner, rng)
-        self._network = cast(Any, learner.network)
-        self.population: Any = np.zeros((settings.population, *self._network.paths.shape[1:]), np.int64)
+        self._network = cast(ModularNetwork, learner.network)
+        self.population: np.ndarray = np.zeros((settings.population, *self._network.paths.shape[1:]), np.int64)
         self.rivals: list[int] = []
         """The two paths of the tournament in progress, or none once the search is over."""
         self._scores: list[float] = []
@@ -134,9 +147,9 @@ class PathNet(Isolation[PathNetSettings]):
         self._fitness.add(experience, self.learner)
 
     def round_end(self) -> None:
-        if not self.rivals or self.visit is None:
+        if not self.rivals:
             return
-        search_steps = self.settings.search * self.visit.steps
+        search_steps = self.settings.search * self.steps
         if self._fitness.steps < search_steps / (2 * self.settings.tournaments):
             return
         self._scores.append(self._fitness.estimate())
@@ -156,23 +169,14 @@ class PathNet(Isolation[PathNetSettings]):
         self._play(self.rivals[0])
 
     def _play(self, path: int) -> None:
-        assert self.visit is not None
-        self._network.paths[self.visit.task] = self.learner.tensor(self.population[path])
+        assert self.task is not None
+        self._network.paths[self.task] = self.learner.tensor(self.population[path])
         self._fitness = Fitness()
         self.refresh()
 
     def capacity_in_use(self) -> float:
-        used = self._frozen_modules().union(self._network.path_modules(self.visit.task) if self.visit else ())
+        used = {module for task in self.tasks_so_far() for module in self._network.path_modules(task)}
         return len(used) / len(self._network.all_modules())
 
     def stored_bytes(self) -> int:
         return len(self.finished) * self._network.paths[0].nbytes
-
-    def state_dict(self) -> State:
-        search = {"population": self.population, "rivals": self.rivals, "scores": self._scores}
-        return super().state_dict() | search | {"fitness": astuple(self._fitness)}
-
-    def load_state_dict(self, state: State) -> None:
-        super().load_state_dict(state)
-        self.population, self.rivals, self._scores = state["population"].copy(), state["rivals"], state["scores"]
-        self._fitness = Fitness(*state["fitness"])

@@ -2,7 +2,7 @@
 
 import copy
 from functools import partial
-from typing import Any
+from typing import cast
 
 import numpy as np
 import torch
@@ -10,30 +10,43 @@ from torch import Tensor
 
 from clrl.common.settings import Count, NonNegative, Share
 from clrl.learning.learner import Learner
-from clrl.learning.method import Visit
 from clrl.learning.model import Model
 from clrl.learning.optimizers.base import OptimizerSettings
 from clrl.methods.parts.consolidation import Consolidation
 from clrl.methods.parts.distillation import Lesson, distillation_loss
 from clrl.methods.parts.fisher import diagonal_fisher
+from clrl.methods.parts.layered import LayeredNetwork
+from clrl.methods.parts.quadratic import PenaltySettings, QuadraticPenalty, normalized
 from clrl.methods.parts.transfer import TransferSettings
-from clrl.methods.regularization.ewc import EWC, EWCSettings
 from clrl.methods.structure.progressive import lateral_into
 from clrl.nets.blueprint import Blueprint
+from clrl.nets.layers import Affine, Hidden
 from clrl.nets.network import Network, Prediction
 from clrl.nets.outputs import Outputs
-from clrl.nets.standard import StandardNetwork, as_output
+from clrl.nets.standard import Head, StandardNetwork, as_output
 
 
 class ProgressCompressSettings(TransferSettings):
     strength: NonNegative = 300.0
     """Of the online EWC that holds the base while it absorbs a task."""
     decay: Share = 0.95
+    normalize: bool = True
+    """Divide each tensor of a task's Fisher by its L2 norm, as CORA does, so that all tasks count alike."""
     states: Count = 2048
 
 
-class ActiveColumn(StandardNetwork):
+class LinkedLayer(Hidden):
+    lateral: Affine
+
+
+class LinkedHead(Head):
+    lateral: Affine
+
+
+class ActiveColumn(LayeredNetwork[LinkedLayer]):
     """Every layer but the first, heads included, adds a lateral from the layer below in the frozen base."""
+
+    layer_type, head_type = LinkedLayer, LinkedHead
 
     def __init__(self, blueprint: Blueprint, rng: np.random.Generator) -> None:
         super().__init__(blueprint, rng)
@@ -41,7 +54,7 @@ class ActiveColumn(StandardNetwork):
         for layer in self._linked():
             layer.lateral = lateral_into(layer, 1, rng)
 
-    def _linked(self) -> list[Any]:
+    def _linked(self) -> list[LinkedLayer | LinkedHead]:
         heads = [head for tower in self.towers.values() for heads in tower.heads.values() for head in heads]
         return [layer for tower in self.towers.values() for layer in tower.layers[1:]] + heads
 
@@ -63,6 +76,9 @@ class ActiveColumn(StandardNetwork):
         laterals = [layer.lateral for tower in self.towers.values() for layer in tower.layers[1:]]
         return [*super().trainable(task), *(parameter for each in laterals for parameter in each.parameters())]
 
+    def task_parts(self, task: int) -> list[tuple[str, int | None]]:
+        return super().task_parts(task) + [(f"base.{key}", row) for key, row in self.base.task_parts(task)]
+
     @torch.no_grad()
     def become(self, base: Network) -> None:
         """Compute just what `base` does. A stored boundary then loads into the network that the config builds."""
@@ -79,7 +95,7 @@ class ProgressCompress(Consolidation[ProgressCompressSettings]):
 
     def __init__(self, settings: ProgressCompressSettings, learner: Learner, rng: np.random.Generator) -> None:
         super().__init__(settings, learner, rng, settings.states)
-        self._network: Any = learner.network
+        self._network = cast(ActiveColumn, learner.network)
         self.fisher = torch.zeros_like(learner.parameters.values)
         """In the learner's layout, which a run that continues with more tasks knows how to extend."""
 
@@ -94,33 +110,38 @@ class ProgressCompress(Consolidation[ProgressCompressSettings]):
         in_base = self.learner.parameters.mask(self._network.base.parameters()).bool()
         return self.long_term.parameters.values.where(in_base, super().starting_values())
 
-    def absorb(self, visit: Visit, states: Tensor) -> Model:
-        settings, learner, base = self.settings, self.learner, self._trainable_base()
-        lesson = Lesson.taught_by(learner, states, visit.task)
+    def absorb(self, task: int, states: Tensor) -> Model:
+        settings, learner, base = self.settings, self.learner, self._trainable_base(self.learner)
+        penalty = QuadraticPenalty(PenaltySettings(strength=settings.strength), base, self.rng)
+        penalty.move_anchor(self.fisher[self._places(base)])
+        base.attach("ewc", penalty)
+        lesson = Lesson.taught_by(learner, states, task)
         for step in range(settings.transfer_steps):
             base.optimizer.learning_rate = settings.learning_rate * (1 - step / settings.transfer_steps)
             batch = lesson.rows(learner.tensor(self.rng.integers(len(states), size=settings.batch_size)))
-            base.minimize(batch.states, visit.task, partial(self._divergence, batch))
+            base.minimize(batch.states, task, partial(self._divergence, batch))
         learner.metrics.add("loss/transfer", base.metrics.take_means()["loss/agent"])
-        if not visit.is_last:
-            # The exact Fisher reads no actions.
-            fisher = diagonal_fisher(base, visit.task, states, states[:0], self.rng)
-            self.fisher.mul_(settings.decay).index_add_(0, self._places(base), fisher)
         learner.costs.add_passes(len(states))
         learner.costs.add(base.costs.operations)
-        deployed: Any = learner.copy()
-        deployed.network.become(base.network)
+        deployed = learner.copy()
+        cast(ActiveColumn, deployed.network).become(base.network)
         return deployed
 
-    def _trainable_base(self) -> Learner:
-        """A copy of the base, with the active column's observation statistics, held to where it is by EWC."""
-        network = copy.deepcopy(self._network.base)
-        network.normalizer = copy.deepcopy(self._network.normalizer)
-        base = Learner(network, self.learner.blueprint, OptimizerSettings(), self.learner.device)
-        penalty = EWC(EWCSettings(strength=self.settings.strength), base, self.rng)
-        penalty.move_anchor(self.fisher[self._places(base)])
-        base.attach("ewc", penalty)
-        return base
+    def prepare_next(self, task: int, states: Tensor) -> None:
+        assert self.long_term is not None
+        base = self._trainable_base(self.long_term)
+        # The exact Fisher reads no actions.
+        fisher = diagonal_fisher(base, task, states, states[:0], self.rng)
+        fisher = normalized(fisher, "tensors" if self.settings.normalize else False, base.parameters)
+        self.fisher.mul_(self.settings.decay).index_add_(0, self._places(base), fisher)
+        self.learner.costs.add(base.costs.operations)
+
+    def _trainable_base(self, model: Model) -> Learner:
+        """A copy of the model's base, with its active column's observation statistics."""
+        column = cast(ActiveColumn, model.network)
+        network = copy.deepcopy(column.base).requires_grad_()
+        network.normalizer = copy.deepcopy(column.normalizer)
+        return Learner(network, model.blueprint, OptimizerSettings(), model.device)
 
     def _places(self, base: Learner) -> Tensor:
         """Where each entry of that copy's flat vector lies in the learner's."""

@@ -67,6 +67,9 @@ class LinkedColumns(Columns):
                 )
         return prediction
 
+    def task_parts(self, task: int) -> list[tuple[str, int | None]]:
+        return super().task_parts(task) + [(f"laterals.{task}.{key}", None) for key in self.laterals[task].state_dict()]
+
     def trainable(self, task: int) -> list[Tensor]:
         return [*super().trainable(task), *self.laterals[task].parameters()]
 

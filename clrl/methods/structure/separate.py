@@ -36,6 +36,9 @@ class Columns(Network):
     def trainable(self, task: int) -> list[Tensor]:
         return list(self.columns[task].parameters())
 
+    def task_parts(self, task: int) -> list[tuple[str, int | None]]:
+        return [(f"columns.{task}.{key}", None) for key in self.columns[task].state_dict()]
+
     def track(self, observations: np.ndarray, task: int) -> None:
         self.columns[task].track(observations, 0)
 
@@ -50,5 +53,4 @@ class Separate(Isolation[Settings]):
         return Columns(blueprint, rng)
 
     def capacity_in_use(self) -> float:
-        tasks = {*self.finished, *([self.visit.task] if self.visit else [])}
-        return self.learner.network.size(tasks) / len(self.learner.parameters.values)
+        return self.learner.network.size(self.tasks_so_far()) / len(self.learner.parameters.values)

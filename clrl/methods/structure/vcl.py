@@ -1,8 +1,10 @@
-"""Variational continual learning (Nguyen et al. 2018): each task's posterior is the next one's prior."""
+"""Variational continual learning (Nguyen et al. 2018): each task's posterior is the next one's prior.
+
+The defaults are those of Continual World (Wołczyk et al. 2021).
+"""
 
 import math
-from collections.abc import Callable
-from typing import Any, Literal
+from typing import Literal, cast
 
 import numpy as np
 import torch
@@ -11,116 +13,173 @@ from torch import Tensor, nn
 from clrl.common.seeding import draw_seed, stream
 from clrl.common.settings import NonNegative, Positive, Settings
 from clrl.common.state import State
+from clrl.data.experience import Experience
 from clrl.learning.learner import Learner
-from clrl.learning.method import Edit, Method, Step, Visit
+from clrl.learning.method import Edit, Method, Need, Step, Visit
+from clrl.methods.parts.layered import LayeredNetwork
 from clrl.nets.blueprint import Blueprint
+from clrl.nets.layers import Affine, Hidden
 from clrl.nets.network import Network
-from clrl.nets.standard import StandardNetwork
+from clrl.nets.standard import Head
 
 
 class VCLSettings(Settings):
     strength: NonNegative = 1.0
-    """The weight of the KL, once it is divided by the visit's steps."""
+    """The weight of the KL."""
+    divide_by_steps: bool = False
+    """Spread the KL over the visit's steps, as the paper spreads it over a data set."""
+    first_task_kl: bool = False
+    """Hold a weight that has no posterior yet to a prior of `prior_std` around zero."""
     prior_std: Positive = 1.0
-    initial_std: Positive = 0.02
-    covers: Literal["weights", "all"] = "weights"
-    """With `all`, as in Continual World, biases are Gaussian too, and norms freeze after the first task."""
+    initial_std: Positive = 0.05
+    covers: Literal["actor", "weights", "all"] = "actor"
+    """The weights and biases behind the acting output, heads included; all hidden weights; or their biases too."""
+    acts_with: Literal["draw", "mean"] = "draw"
+    """In training. Evaluation uses the means."""
 
 
 def gaussian_kl(mean: Tensor, log_std: Tensor, prior_mean: Tensor, prior_log_std: Tensor) -> Tensor:
-    """KL(posterior ‖ prior) between diagonal Gaussians."""
+    """KL(posterior ‖ prior) for each entry of diagonal Gaussians."""
     log_ratio = log_std - prior_log_std
-    return (0.5 * ((2 * log_ratio).exp() + ((mean - prior_mean) / prior_log_std.exp()).square() - 1) - log_ratio).sum()
+    return 0.5 * ((2 * log_ratio).exp() + ((mean - prior_mean) / prior_log_std.exp()).square() - 1) - log_ratio
 
 
-class GaussianNetwork(StandardNetwork):
-    """The hidden layers' weights are Gaussian. Updates use a draw of them; acting and evaluation use their means."""
+class GaussianAffine(Affine):
+    """Its weight and bias are the means. A pass with gradients uses the latest draw, and so does acting."""
 
-    def __init__(self, blueprint: Blueprint, rng: np.random.Generator, settings: VCLSettings) -> None:
-        super().__init__(blueprint, rng)
-        log_std = math.log(settings.initial_std)
-        layers: Any = self.hidden_layers()
-        for layer in layers:
-            layer.log_std = nn.Parameter(torch.full(layer.weight.shape, log_std))
-            layer.bias_log_std = (
-                nn.Parameter(torch.full_like(layer.bias, log_std)) if settings.covers == "all" else None
-            )
-        self.noise: dict[str, Tensor] = {}
+    is_acting = False
+    spreads: tuple[str, ...] = ()
+    """The parameters that hold the log standard deviations of the weight and then of the bias, where they have one."""
+    noise: tuple[Tensor, ...] = ()
+
+    def cover(self, spreads: tuple[str, ...], std: float) -> None:
+        self.spreads = spreads
+        for name, mean in zip(spreads, (self.weight, self.bias), strict=False):
+            self.register_parameter(name, nn.Parameter(torch.full_like(mean, math.log(std))))
 
     def gaussians(self) -> list[tuple[Tensor, Tensor]]:
         """Each mean and its log standard deviation."""
-        layers: Any = self.hidden_layers()
-        biases = [(layer.bias, layer.bias_log_std) for layer in layers if layer.bias_log_std is not None]
-        return [(layer.weight, layer.log_std) for layer in layers] + biases
+        return list(zip((self.weight, self.bias), (getattr(self, name) for name in self.spreads), strict=False))
 
-    def draw(self, normal: Callable[[torch.Size], Tensor]) -> None:
-        layers: Any = self.hidden_layers()
-        self.noise = {layer.name: normal(layer.weight.shape) for layer in layers}
-        self.noise |= {f"{each.name}.bias": normal(each.bias.shape) for each in layers if each.bias_log_std is not None}
+    def affine(self, inputs: Tensor, weight: Tensor, bias: Tensor) -> Tensor:
+        drawn = [weight, bias]
+        for place, noise in enumerate(self.noise if self.is_acting or torch.is_grad_enabled() else ()):
+            drawn[place] = drawn[place].addcmul(getattr(self, self.spreads[place]).exp(), noise)
+        return super().affine(inputs, *drawn)
 
-    def run_layer(self, layer: Any, inputs: Tensor, task: int) -> Tensor:
-        if not (torch.is_grad_enabled() and self.noise):
-            return layer(inputs, task)
-        weight, shift = layer.weight.addcmul(layer.log_std.exp(), self.noise[layer.name]), None
-        if layer.bias_log_std is not None:
-            shift = layer.bias_log_std.exp() * self.noise[f"{layer.name}.bias"]
-            shift = shift[:, None, None] if layer.stride else shift
-        return layer(inputs, task, weight=weight, lateral=shift)
+
+class GaussianLayer(Hidden, GaussianAffine):
+    pass
+
+
+class GaussianHead(Head, GaussianAffine):
+    pass
+
+
+class GaussianNetwork(LayeredNetwork[GaussianLayer]):
+    layer_type, head_type = GaussianLayer, GaussianHead
+
+    def __init__(self, blueprint: Blueprint, rng: np.random.Generator, settings: VCLSettings) -> None:
+        super().__init__(blueprint, rng)
+        self._acting = blueprint.outputs[0]
+        self._actor = next(name for name, tower in self.towers.items() if self._acting in tower.heads)
+        actor, spreads = self.towers[self._actor], ("log_std", "bias_log_std")
+        for layer in actor.layers if settings.covers == "actor" else self.layers():
+            layer.cover(spreads[:1] if settings.covers == "weights" else spreads, settings.initial_std)
+        # A continuous policy's head has a log_std of its own, for the actions.
+        for head in actor.heads[self._acting] if settings.covers == "actor" else ():
+            head.cover(("weight_log_std", "bias_log_std"), settings.initial_std)
+
+    def covered(self, task: int) -> list[GaussianAffine]:
+        head = self.towers[self._actor].heads_for(task)[self._acting]
+        return [each for each in (*self.layers(), head) if each.spreads]
+
+    def gaussians(self, task: int) -> list[tuple[Tensor, Tensor]]:
+        return [pair for layer in self.covered(task) for pair in layer.gaussians()]
 
     def trainable(self, task: int) -> list[Tensor]:
-        return [*super().trainable(task), *(log_std for _, log_std in self.gaussians())]
+        return list(dict.fromkeys((*super().trainable(task), *(log_std for _, log_std in self.gaussians(task)))))
 
 
 class VCL(Method[VCLSettings]):
     """A task that returns is treated as new evidence."""
 
     settings_type = VCLSettings
-    needs = frozenset({"boundaries", "identity", "plain_layers", "visit_length"})
+    needs = frozenset({"boundaries", "identity", "plain_layers"})
     traits = frozenset({"uncertainty"})
+    kept = ("_prior_mean", "_prior_log_std", "_has_prior", "_task", "_steps", "_seed", "_frozen")
 
     def __init__(self, settings: VCLSettings, learner: Learner, rng: np.random.Generator) -> None:
         super().__init__(settings, learner, rng)
-        self._network: Any = learner.network
-        # Both are flat vectors that hold a weight's prior at the weight's own position.
+        self._network = cast(GaussianNetwork, learner.network)
+        # These flat vectors hold a weight's prior at the weight's own position.
         self._prior_mean = torch.zeros_like(learner.parameters.values)
         self._prior_log_std = torch.full_like(self._prior_mean, math.log(settings.prior_std))
-        self._steps = 1
-        self._mobility: Tensor | None = None
+        self._has_prior = torch.full_like(self._prior_mean, settings.first_task_kl)
+        self._task, self._steps, self._frozen = 0, 1, False
+        layers = [layer for layer in self._network.layers() if layer.spreads]
+        modules = [each for layer in layers for each in (layer.norm, layer.function) if each]
+        self._mobility = 1 - learner.parameters.mask(each for module in modules for each in module.parameters())
+        """The parameters of norms and activations have no posterior to hold them, so they freeze."""
+        self._drawn: list[GaussianAffine] = []
         self._draw(draw_seed(rng))
+
+    @classmethod
+    def needs_under(cls, settings: VCLSettings) -> frozenset[Need]:
+        return cls.needs.union(["visit_length"]) if settings.divide_by_steps else cls.needs
 
     @classmethod
     def build_network(cls, settings: VCLSettings, blueprint: Blueprint, rng: np.random.Generator) -> Network:
         return GaussianNetwork(blueprint, rng, settings)
 
-    def _prior(self, mean: Tensor) -> tuple[Tensor, Tensor]:
-        view = self.learner.parameters.view
-        return view(self._prior_mean, mean), view(self._prior_log_std, mean)
-
     def _draw(self, seed: int) -> None:
-        self._noise_seed, rng = seed, stream(seed)
-        self._network.draw(lambda shape: self.learner.tensor(rng.standard_normal(tuple(shape), np.float32)))
+        """For the task in play. An old head that is rehearsed uses its means."""
+        for layer in self._drawn:
+            layer.noise = ()
+        self._seed, rng, self._drawn = seed, stream(seed), self._network.covered(self._task)
+
+        def normal(mean: Tensor) -> Tensor:
+            return self.learner.tensor(rng.standard_normal(tuple(mean.shape), np.float32))
+
+        for layer, weight in zip(self._drawn, [normal(layer.weight) for layer in self._drawn], strict=True):
+            layer.noise = (weight, normal(layer.bias)) if len(layer.spreads) > 1 else (weight,)
+
+    def _prior(self, mean: Tensor) -> list[Tensor]:
+        flat = (self._prior_mean, self._prior_log_std, self._has_prior)
+        return [self.learner.parameters.view(each, mean) for each in flat]
 
     def task_start(self, visit: Visit) -> None:
-        self._steps = visit.steps
+        self._task, self._steps = visit.task, visit.steps
+        self._draw(self._seed)
+
+    def round_start(self) -> None:
+        if self.settings.acts_with == "draw":
+            self._draw(draw_seed(self.rng))
+            self._set_acting(True)
+
+    def observe(self, experience: Experience) -> None:
+        self._set_acting(False)
+
+    def _set_acting(self, is_acting: bool) -> None:
+        for layer in self._drawn:
+            layer.is_acting = is_acting
 
     def task_end(self, visit: Visit) -> None:
-        for mean, log_std in self._network.gaussians():
-            for prior, posterior in zip(self._prior(mean), (mean, log_std), strict=True):
-                prior.copy_(posterior.detach())
-        if self.settings.covers == "all":
-            self._freeze_the_rest()
-
-    def _freeze_the_rest(self) -> None:
-        """The parameters of norms and activations have no posterior to hold them."""
-        modules = [each for layer in self._network.hidden_layers() for each in (layer.norm, layer.function) if each]
-        self._mobility = 1 - self.learner.parameters.mask(each for module in modules for each in module.parameters())
+        for mean, log_std in self._network.gaussians(visit.task):
+            for prior, posterior in zip(self._prior(mean), (mean.detach(), log_std.detach(), 1), strict=True):
+                prior[...] = posterior
+        self._frozen = self.settings.covers != "weights"
 
     def mobility(self) -> Tensor | None:
-        return self._mobility
+        return self._mobility if self._frozen else None
 
     def loss(self) -> Tensor:
-        terms = [gaussian_kl(mean, log_std, *self._prior(mean)) for mean, log_std in self._network.gaussians()]
-        return self.settings.strength / self._steps * torch.stack(terms).sum()
+        terms = []
+        for mean, log_std in self._network.gaussians(self._task):
+            *prior, has_prior = self._prior(mean)
+            terms.append((has_prior * gaussian_kl(mean, log_std, *prior)).sum())
+        weight = self.settings.strength / (self._steps if self.settings.divide_by_steps else 1)
+        return weight * torch.stack(terms).sum()
 
     def after_step(self, step: Step) -> list[Edit]:
         self._draw(draw_seed(self.rng))
@@ -130,28 +189,16 @@ class VCL(Method[VCLSettings]):
         if edit.is_reset:
             self._prior_mean[edit.indices] = 0
             self._prior_log_std[edit.indices] = math.log(self.settings.prior_std)
+            self._has_prior[edit.indices] = float(self.settings.first_task_kl)
 
     def scalars(self) -> dict[str, float]:
         # How far the weights' spread has shrunk from the first prior's.
-        spreads = torch.cat([log_std.detach().flatten() for _, log_std in self._network.gaussians()]).exp()
+        spreads = torch.cat([log_std.detach().flatten() for _, log_std in self._network.gaussians(self._task)]).exp()
         return {"capacity/in_use": float((1 - spreads / self.settings.prior_std).clamp(min=0).mean())}
 
     def stored_bytes(self) -> int:
         return 2 * self._prior_mean.nbytes
 
-    def state_dict(self) -> State:
-        return {
-            "mean": self._prior_mean,
-            "log_std": self._prior_log_std,
-            "steps": self._steps,
-            "seed": self._noise_seed,
-            "frozen": self._mobility is not None,
-        }
-
     def load_state_dict(self, state: State) -> None:
-        self._prior_mean.copy_(state["mean"])
-        self._prior_log_std.copy_(state["log_std"])
-        self._steps = state["steps"]
-        self._draw(state["seed"])
-        if state.get("frozen"):
-            self._freeze_the_rest()
+        super().load_state_dict(state)
+        self._draw(self._seed)

@@ -1,21 +1,21 @@
 """Context-dependent gating (Masse et al. 2018): a fixed random share of the hidden units is silent in each task."""
 
-from typing import Annotated, Any
+from typing import Annotated
 
 import numpy as np
 import torch
 from pydantic import Field
-from torch import Tensor
+from torch import Tensor, nn
 
 from clrl.common.errors import ConfigError
 from clrl.common.settings import Real, Settings
 from clrl.data.experience import Experience
 from clrl.learning.learner import Learner
 from clrl.learning.method import Method
+from clrl.methods.parts.layered import LayeredNetwork
 from clrl.nets.blueprint import Blueprint
 from clrl.nets.layers import Hidden, by_channel
 from clrl.nets.network import Network
-from clrl.nets.standard import StandardNetwork
 
 
 class XdGSettings(Settings):
@@ -23,21 +23,33 @@ class XdGSettings(Settings):
     """The share of each layer that a task does not use."""
 
 
-class GatedNetwork(StandardNetwork):
+class GatedLayer(Hidden):
+    gates: Tensor
+    """A row for each task, which is 1 on the units that it uses."""
+
+    def draw_gates(self, n_tasks: int, gated: float, rng: np.random.Generator) -> None:
+        size = len(self.weight)
+        if round(gated * size) == size:
+            raise ConfigError(f"gated: {gated} leaves none of the {size} units of {self.name}")
+        gates = [rng.permutation(size) >= round(gated * size) for _ in range(n_tasks)]
+        self.gates = nn.Buffer(torch.from_numpy(np.stack(gates)).float())
+
+
+class GatedNetwork(LayeredNetwork[GatedLayer]):
+    layer_type = GatedLayer
     gates_units = True
 
     def __init__(self, blueprint: Blueprint, rng: np.random.Generator, gated: float) -> None:
         super().__init__(blueprint, rng)
-        for layer in self.hidden_layers():
-            size = len(layer.weight)
-            if round(gated * size) == size:
-                raise ConfigError(f"gated: {gated} leaves none of the {size} units of {layer.name}")
-            gates = [rng.permutation(size) >= round(gated * size) for _ in range(blueprint.n_tasks)]
-            layer.register_buffer("gates", torch.from_numpy(np.stack(gates)).float())
+        for layer in self.layers():
+            layer.draw_gates(blueprint.n_tasks, gated, rng)
 
-    def run_layer(self, layer: Hidden, inputs: Tensor, task: int) -> Tensor:
+    def run_layer(self, layer: GatedLayer, inputs: Tensor, task: int) -> Tensor:  # type: ignore[override]
         hidden = layer(inputs, task)
-        return hidden * by_channel(layer.get_buffer("gates")[task], hidden)
+        return hidden * by_channel(layer.gates[task], hidden)
+
+    def own_parts(self, task: int) -> list[tuple[Tensor, int | None]]:
+        return [(layer.gates, task) for layer in self.layers()]
 
 
 class XdG(Method[XdGSettings]):
@@ -50,8 +62,7 @@ class XdG(Method[XdGSettings]):
 
     def __init__(self, settings: XdGSettings, learner: Learner, rng: np.random.Generator) -> None:
         super().__init__(settings, learner, rng)
-        network: Any = learner.network
-        self._gates = [layer.gates for layer in network.hidden_layers()] if settings.gated else []
+        self._gates = [each.gates for each in learner.network.modules() if isinstance(each, GatedLayer)]
         self._seen: set[int] = set()
 
     @classmethod
@@ -66,8 +77,8 @@ class XdG(Method[XdGSettings]):
         self._seen.add(experience.task)
 
     def scalars(self) -> dict[str, float]:
-        used = [gates[sorted(self._seen)].amax(0) for gates in self._gates]
-        return {"capacity/in_use": float(torch.cat(used).mean()) if used else 1.0}
+        used = [gates[sorted(self._seen)].any(0) for gates in self._gates]
+        return {"capacity/in_use": float(torch.cat(used).float().mean()) if used else 1.0}
 
     def stored_bytes(self) -> int:
         return len(self._seen) * sum(gates[0].nbytes for gates in self._gates)
