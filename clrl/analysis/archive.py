@@ -16,7 +16,7 @@ from clrl.runs.storage.archives import pack
 from clrl.runs.storage.folder import RunFolder, read_json, replacing
 from clrl.runs.storage.tables import read_table, scores_of
 from clrl.runs.stored_run import Run
-from clrl.studies.folder import RANDOM_RESULTS, StudyFolder
+from clrl.studies.folder import RANDOM_RESULTS, StudyFolder, checked_name, reevaluated, reported_runs
 from clrl.studies.identity import without
 
 
@@ -56,20 +56,21 @@ class _Copier:
         self._copy_json(study.manifest, copy.manifest)
         if study.source.is_file():
             copy.source.write_text(dump_yaml(without_paths(read_yaml(study.source), self._names)), encoding="utf-8")
-        variants = study.read()["variants"]
-        trials = [trial for variant in variants for trial in variant["trials"]]
-        trials += [trial for variant in variants for each in variant["candidates"] for trial in each["trials"]]
-        reported = {trial.get("run") for trial in trials}
-        names = {trial.get(kind) for trial in trials for kind in ("run", "joint", "random")}
-        names |= {name for trial in trials for name in trial.get("scratch", {}).values()}
-        for name in names - {None}:
-            if Path(name).name != name or name == "..":
-                raise ConfigError(f"{study.manifest}: was not written by clrl: {name!r} is not the name of a run")
+        manifest = study.read()
+        trials = [trial for variant in manifest["variants"] for trial in variant["trials"]]
+        trials += [
+            trial for variant in manifest["variants"] for each in variant["candidates"] for trial in each["trials"]
+        ]
+        drawn = {trial.get("run") for trial in trials}
+        for name in map(
+            checked_name, {*reported_runs(manifest), *drawn, *(each.get("random") for each in trials)} - {None}
+        ):
             self._copy_json(study.runs / name / RANDOM_RESULTS, copy.runs / name / RANDOM_RESULTS)
             if RunFolder(study.runs / name).holds_run():
-                self.run(
-                    load_as_trained(study.runs / name, []), RunFolder(copy.runs / name), with_scalars=name in reported
-                )
+                self.run(run := load_as_trained(study.runs / name, []), RunFolder(copy.runs / name), name in drawn)
+                again, copied = (reevaluated(each.runs / name, manifest["episodes"]) for each in (study, copy))
+                if again.results.is_file():
+                    self._scores(Run(again.path, run.config, read_json(again.results)), copied)
 
     def run(self, run: Run, copy: RunFolder, with_scalars: bool = True) -> None:
         folder = RunFolder(run.path)

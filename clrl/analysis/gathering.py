@@ -16,7 +16,7 @@ from clrl.runs.storage.folder import RunFolder, read_json
 from clrl.runs.storage.results import Results
 from clrl.runs.stored_run import Run, load_run
 from clrl.studies.config import Statistic
-from clrl.studies.folder import RANDOM_RESULTS, StudyFolder
+from clrl.studies.folder import RANDOM_RESULTS, StudyFolder, reevaluated, reported_runs
 from clrl.studies.identity import digest, experiment_of, placeless, problem_of, without
 from clrl.studies.naming import describe, differences, distinct, listing
 
@@ -34,6 +34,12 @@ class Trial:
     scratch: dict[str, Run] = field(default_factory=dict)
     joint: Run | None = None
     random: State | None = None
+    reevaluated: Run | None = None
+
+    @property
+    def scored(self) -> Run | None:
+        """Where its results and its episodes are. So are those of `scratch` and `joint`."""
+        return self.reevaluated or self.run
 
     @property
     def status(self) -> str:
@@ -43,7 +49,7 @@ class Trial:
 
     @property
     def results(self) -> Results:
-        return _NOT_STARTED if self.run is None else self.run.record
+        return _NOT_STARTED if self.scored is None else self.scored.record
 
     @cached_property
     def sources(self) -> Sources:
@@ -100,7 +106,7 @@ def gather(paths: Sequence[str | Path]) -> Gathered:
         manifest = study.read()
         try:
             gathered.variants += _StudyReader(study, manifest, gathered.notes).variants()
-        except (KeyError, TypeError) as error:
+        except (KeyError, TypeError, AttributeError) as error:
             raise ConfigError(f"{study.manifest}: was not written by clrl: {error!r}") from None
         gathered.manifests.append(manifest)
     gathered.variants = _merged([*gathered.variants, *_loose_variants(loose)], gathered.notes)
@@ -144,6 +150,24 @@ class _StudyReader:
     def __init__(self, folder: StudyFolder, manifest: State, notes: list[str]) -> None:
         self.folder, self.manifest, self.notes = folder, manifest, notes
         self._runs: dict[str | None, Run | None] = {None: None}
+        self._reevaluated = self._read_reevaluated(manifest["episodes"]) if manifest["episodes"] else {}
+
+    def _read_reevaluated(self, episodes: int) -> dict[str | None, Run]:
+        """For all finished runs or for none."""
+        runs = {
+            name: run for name in reported_runs(self.manifest) if (run := self._run(name)) and run.status == "complete"
+        }
+        folders = {name: reevaluated(run.path, episodes) for name, run in runs.items()}
+        if not all(each.results.is_file() for each in folders.values()):
+            self.notes.append(
+                f"The first evaluations are shown, since some runs are still to play {episodes} episodes."
+            )
+            return {}
+        self.notes.append(
+            f"The stored weights were evaluated again, with {episodes} episodes. Evaluations within a visit, at a "
+            "boundary that kept no weights, and of a random policy are the first ones."
+        )
+        return {name: Run(each.path, runs[name].config, read_json(each.results)) for name, each in folders.items()}
 
     def variants(self) -> list[Variant]:
         return [
@@ -177,6 +201,7 @@ class _StudyReader:
             scratch={task: each for task, each in scratch.items() if each is not None},
             joint=self._complete(entry.get("joint")),
             random=read_json(random) if random.is_file() else None,
+            reevaluated=self._reevaluated.get(entry.get("run")) if run and variant else None,
         )
 
     def _run(self, name: str | None) -> Run | None:
@@ -190,7 +215,7 @@ class _StudyReader:
         return self._runs[name]
 
     def _complete(self, name: str | None) -> Run | None:
-        run = self._run(name)
+        run = self._reevaluated.get(name) or self._run(name)
         return run if run is not None and run.status == "complete" else None
 
 

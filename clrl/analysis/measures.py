@@ -44,7 +44,7 @@ class VisitCurve:
 
 
 def visits_of(trial: Trial, scale: Scale, read: Reader) -> list[VisitCurve]:
-    results, own = trial.results, read(trial.run) if trial.run else None
+    results, own = trial.results, read(trial.scored) if trial.scored else None
     order = results.order
     if own is None or len(own.boundaries) <= len(order) or any(len(tasks) > 1 for tasks in order):
         return []
@@ -54,9 +54,11 @@ def visits_of(trial: Trial, scale: Scale, read: Reader) -> list[VisitCurve]:
         if curve := own.visit(segment, task):
             scores = scale.scores(results, curve.values, task)
             area = known(references.area_under(curve.steps, scores))
-            if name in trial.scratch and (alone := read(trial.scratch[name])) and (fresh := alone.visit(0, 0)):
-                # Read at this agent's steps, so that the two areas share their grid and its error.
-                returns = np.interp(curve.steps, fresh.steps, fresh.values)
+            if name in trial.scratch and (alone := read(trial.scratch[name])) and alone.visit(0, 0):
+                # Read at this agent's steps, so that the two areas share their grid and its error. A task's return
+                # may last longer than its first visit, so the fresh agent's whole run serves.
+                numbers, means = alone.played[0]
+                returns = np.interp(curve.steps, alone.steps[numbers], means)
                 scratch_area = known(references.area_under(curve.steps, scale.scores(results, returns, task)))
         visits.append(VisitCurve(segment + 1, name, task not in seen, scores, area, scratch_area))
         seen.add(task)

@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from clrl.analysis.gathering import Trial, Variant
-from clrl.evaluation.metrics import normalized, was_learned
+from clrl.evaluation.metrics import normalized
 from clrl.runs.storage.results import Results
 from clrl.studies.identity import digest
 from clrl.studies.naming import listing
@@ -60,7 +60,7 @@ def common_scale(variants: Sequence[Variant], baseline: Variant) -> Scale:
                 borrowed[results.tasks[task]] = None
     if unscaled:
         advice = (
-            "The from-scratch reference is unfinished there, or not clearly above a random policy."
+            "The from-scratch reference is unfinished there, or it did not learn the task."
             if source
             else "Give each task a high, or run a study with references: [scratch]."
         )
@@ -86,9 +86,8 @@ def _scratch_highs(trials: Sequence[Trial]) -> dict[str, float]:
             by_task.setdefault(_key(run.record, 0), []).append(run.record)
     highs = {}
     for key, runs in by_task.items():
-        high, low = np.array([(each.returns[-1][0], each.low[0]) for each in runs], float).mean(0)
-        error = np.linalg.norm([(each.standard_errors or [[0.0]])[-1][0] or 0.0 for each in runs]) / len(runs)
-        # A run's own `retention` also allows for the error of its random policy.
-        if was_learned(high, float(error), low, None) and any(each.retention[0] is not None for each in runs):
-            highs[key] = float(high)
+        high = float(np.mean([each.row(-1)[0] for each in runs]))
+        # Only the runs' own verdicts say that a task was learned.
+        if any(each.learned[0] for each in runs) and high > np.mean(np.array([each.baseline for each in runs], float)):
+            highs[key] = high
     return highs

@@ -102,7 +102,9 @@ class Study:
     def evaluations(self) -> pd.DataFrame:
         """The episodes of every run, with `score` on the report's scale."""
         tables = []
-        for comparison, keys, run in self._started():
+        for comparison, keys, trial in self._trials():
+            if (run := trial.scored) is None:
+                continue
             table = run.evaluations.copy()
             if len(table):
                 values = measured(table, run.record)

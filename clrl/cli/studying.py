@@ -8,11 +8,10 @@ from typing import TYPE_CHECKING, Annotated, Literal
 import typer
 
 from clrl.cli.terminal import exit_on_signal, print_table, printable
-from clrl.common.errors import RunError
 
 if TYPE_CHECKING:
-    from clrl.report.table import Table
-    from clrl.report.writing import Report
+    from clrl.reports.table import Table
+    from clrl.reports.writing import Report
     from clrl.studies.executors import Executor
     from clrl.studies.plan import Plan
 
@@ -37,7 +36,7 @@ def study(
     executor: Annotated[Literal["local", "ray", "slurm"], typer.Option(help="Where the runs are done.")] = "local",
 ) -> None:
     """Run variants over seeds, and report on them. Calling it again continues the study."""
-    from clrl.studies.runner import check_plan, plan_study, run_study
+    from clrl.studies.runner import check_plan, plan_study, raise_failures, run_study
 
     plan = plan_study(config, out, overrides or [])
     chosen = _executor(executor, plan, workers, check_plan(plan, runs_here=executor == "local"))
@@ -47,15 +46,10 @@ def study(
     print(printable(f"Running the study in {plan.folder.path}"), flush=True)
     with exit_on_signal():
         failures = run_study(plan, chosen)
-    from clrl.report.writing import write_report
-    from clrl.studies.naming import listing
+    from clrl.reports.writing import write_report
 
     _print_report(write_report([plan.folder.path], trusted=True))
-    if failures:
-        raise RunError(
-            f"{len(failures)} of the study's runs failed: {listing([f'({label})' for label in failures])}. "
-            f"Their logs are in {plan.folder.logs}, and the same command tries them again."
-        )
+    raise_failures(failures, plan.folder)
 
 
 @commands.command()
@@ -82,7 +76,7 @@ def report(
     video: Annotated[bool, typer.Option("--video", help="Film tasks just after learning, and at the end.")] = False,
 ) -> None:
     """Write tables, figures and one HTML page from runs or a study, finished or not."""
-    from clrl.report.writing import write_report
+    from clrl.reports.writing import write_report
 
     _print_report(
         write_report(
@@ -108,6 +102,18 @@ def archive(
 
     written = write_archive(folder, out)
     print(printable(f"Archive: {written} ({written.stat().st_size / 1000:,.0f} kB)"))
+
+
+def evaluate_study(folder: Path, episodes: int) -> None:
+    """For `clrl evaluate`."""
+    from clrl.reports.writing import write_report
+    from clrl.studies.executors.local import LocalExecutor
+    from clrl.studies.folder import StudyFolder
+    from clrl.studies.runner import raise_failures, reevaluate_study
+
+    with exit_on_signal():
+        raise_failures(reevaluate_study(StudyFolder(folder), episodes, LocalExecutor()), StudyFolder(folder))
+    _print_report(write_report([folder], trusted=True))
 
 
 def _executor(name: str, plan: "Plan", workers: int | None, job_bytes: int) -> "Executor":
@@ -140,9 +146,13 @@ def _print_report(written: "Report") -> None:
     for section in written.sections:
         print(f"\n{printable(section.title)}")
         _print_summary(section.summary)
-        for text in (section.summary.caption, *section.notes, *section.film_notes):
+        for text in (*section.notes, *section.film_notes):
             print(printable(text))
-    print(printable(f"\nReport: {written.path}", lines=True))
+    print()
+    for section in written.sections:
+        for line in section.findings:
+            print(printable(line))
+    print(printable(f"Report: {written.path}"))
 
 
 def _print_summary(table: "Table") -> None:

@@ -25,3 +25,7 @@ def recorded_config(starts: list[State], checkpoints: Path) -> State | None:
         return join_state(dict(entries)["config"], [])
     except (OSError, ValueError, LookupError, TypeError):
         return None
+
+
+def upgraded_manifest(manifest: State) -> State:
+    return {"overrides": [], "files": [], "episodes": None} | manifest

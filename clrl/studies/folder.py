@@ -6,6 +6,7 @@ from pathlib import Path
 from clrl.common.errors import ConfigError
 from clrl.common.state import State
 from clrl.migrations import FORMAT_VERSION
+from clrl.migrations.studies import upgraded_manifest
 from clrl.runs.storage.folder import (
     PARTIAL,
     RunFolder,
@@ -17,6 +18,26 @@ from clrl.runs.storage.folder import (
 
 RANDOM_RESULTS = "random.json"
 """The one file of a random policy's reference, which trains nothing and so is no run."""
+
+
+def reevaluated(run: Path, episodes: int) -> RunFolder:
+    """Where a run's results and episodes are, once it has been evaluated again."""
+    return RunFolder(run / checked_name(f"episodes-{episodes}"))
+
+
+def reported_runs(manifest: State) -> list[str]:
+    """With their trained references, and without the tuning runs."""
+    trials = [trial for variant in manifest["variants"] for trial in variant["trials"]]
+    names = (
+        name for each in trials for name in (each.get("run"), each.get("joint"), *each.get("scratch", {}).values())
+    )
+    return [checked_name(name) for name in dict.fromkeys(names) if name]
+
+
+def checked_name(name: str) -> str:
+    if Path(name).name != name or name == "..":
+        raise ConfigError(f"study.json was not written by clrl: {name!r} is not the name of a run")
+    return name
 
 
 class StudyFolder:
@@ -35,7 +56,7 @@ class StudyFolder:
 
     def check_usable(self) -> None:
         if self.holds_study():
-            self.earlier_variants()
+            self.earlier()
         elif self.path.exists() and not self.path.is_dir():
             raise ConfigError(f"{self.path} is a file, not a folder")
         elif {entry.name for entry in self.path.glob("*")} - {".lock", self.manifest.name + PARTIAL}:
@@ -47,11 +68,11 @@ class StudyFolder:
     def read(self) -> State:
         manifest = read_json(self.manifest)
         check_version(manifest, self.manifest)
-        return manifest
+        return upgraded_manifest(manifest)
 
-    def earlier_variants(self) -> list[State]:
-        """None are known if the manifest is damaged. Running the study writes it again."""
-        return [] if read_if_whole(self.manifest) is None else self.read().get("variants", [])
+    def earlier(self) -> State:
+        """The manifest of the last call. Nothing is known if it is damaged, and running the study writes it again."""
+        return {"variants": [], "episodes": None} | (self.read() if read_if_whole(self.manifest) else {})
 
     def write(self, manifest: State) -> None:
         write_json(self.manifest, {"format_version": FORMAT_VERSION} | manifest)

@@ -57,4 +57,5 @@ def _tasks_of(config: State) -> Any:
     sequence = without(config.get("sequence"), _LEARNING_ONLY)
     if isinstance(sequence, dict) and "tasks" in sequence:
         sequence["tasks"] = {str(n): without(task, _LEARNING_ONLY) for n, task in enumerate(sequence["tasks"])}
+        sequence["order"] = [without(visit, ["agent"]) for visit in sequence["order"]]
     return sequence

@@ -22,9 +22,10 @@ from clrl.runs import api
 from clrl.runs.sources.record import Sources, sources_of
 from clrl.runs.start.branching import beginning_of, train_beginning
 from clrl.runs.storage.folder import RunFolder, write_json, write_text
-from clrl.studies.folder import RANDOM_RESULTS, StudyFolder
+from clrl.studies.folder import RANDOM_RESULTS, StudyFolder, reevaluated
 from clrl.studies.identity import digest, essence
 from clrl.studies.naming import listing
+from clrl.studies.reevaluation import reevaluate
 from clrl.studies.registrations import restore_registrations
 from clrl.tasks.config import SequenceConfig
 from clrl.tasks.sequence import Sequence
@@ -71,6 +72,10 @@ class Job:
         folder = RunFolder(self.path)
         return folder.read_results()["status"] if folder.holds_run() else "pending"
 
+    def do(self) -> None:
+        _load_sources(self)
+        (_train if self.trains else _play_randomly)(self)
+
 
 @dataclass(frozen=True, eq=False)
 class Beginning(Job):
@@ -84,6 +89,25 @@ class Beginning(Job):
 
     def status(self) -> str:
         return "pending" if any(branch.status() == "pending" for branch in self.branches) else "complete"
+
+    def do(self) -> None:
+        for branch in self.branches:
+            _load_sources(branch)
+        train_beginning(self.config, self.path, {branch.path: branch.config for branch in self.branches})
+
+
+@dataclass(frozen=True, eq=False)
+class Reevaluation(Job):
+    """Of a finished run's stored weights."""
+
+    episodes: int
+
+    def status(self) -> str:
+        return "complete" if reevaluated(self.path, self.episodes).results.is_file() else "pending"
+
+    def do(self) -> None:
+        restore_registrations(self.registrations)
+        reevaluate(self.path, self.episodes)
 
 
 def beginnings(jobs: Iterable[Job]) -> list[Beginning]:
@@ -118,9 +142,7 @@ def run_job(job: Job) -> str | None:
     with FileLock(job.log.with_suffix(".lock")), _logged(job.log):
         try:
             if job.status() != "complete":
-                for each in job.branches if isinstance(job, Beginning) else [job]:
-                    _load_sources(each)
-                (_train if job.trains else _play_randomly)(job)
+                job.do()
         except Exception as error:
             _log.exception("%s failed", job.label)
             return str(error) if isinstance(error, ConfigError | RunError) else f"{type(error).__name__}: {error}"
@@ -139,9 +161,6 @@ def _load_sources(job: Job) -> None:
 
 def _train(job: Job) -> None:
     folder = RunFolder(job.path)
-    if isinstance(job, Beginning):
-        train_beginning(job.config, job.path, {branch.path: branch.config for branch in job.branches})
-        return
     if not folder.holds_run():
         api.train(job.config, job.path)
         return

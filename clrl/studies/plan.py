@@ -27,7 +27,9 @@ class Plan:
     def __init__(self, study: StudyConfig, cells: list[Cell], folder: StudyFolder) -> None:
         self.study, self.cells, self.folder = study, cells, folder
         self.choices: dict[str, Candidate] = {cell.name: cell.candidates[0] for cell in cells if not cell.is_tuned}
-        self._names = RunNames(folder)
+        self._names, self._earlier = RunNames(folder), folder.earlier()
+        self.episodes: int | None = self._earlier["episodes"]
+        """With which `clrl evaluate` has had the runs played again."""
         self._jobs: dict[str, Job] = {}
         self._sources: dict[str, tuple[Sources, bytes]] = {}
 
@@ -50,7 +52,7 @@ class Plan:
                 by_cause.setdefault(listing(job.changes), []).append(f"({job.label})")
         for cause, labels in by_cause.items():
             yield f"Since {cause} changed, these are new runs: {listing(labels, 12)}. The old ones stay on disk."
-        for variant in self.folder.earlier_variants():
+        for variant in self._earlier["variants"]:
             if (chosen := self.choices.get(variant["name"])) and not variant["candidates"]:
                 then, now = (dict(flattened(placeless(each))) for each in (variant["config"], chosen.config))
                 if keys := sorted(key for key in then | now if then.get(key) != now.get(key)):
@@ -111,6 +113,7 @@ class Plan:
             "description": settings.description,
             "statistic": settings.statistic,
             "references": settings.references,
+            "episodes": self.episodes,
             "overrides": self.study.arguments,
             "files": sorted({*self.study.presets, *needed}),
             "variants": variants,

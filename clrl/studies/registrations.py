@@ -30,7 +30,7 @@ def registrations_of(config: State) -> bytes:
 
 def restore_registrations(registrations: bytes) -> None:
     """These come from the process that planned the study, and never from a file."""
-    parts, specs, script = cloudpickle.loads(registrations)
+    parts, specs, script = cloudpickle.loads(registrations) if registrations else ([], {}, {})
     for index, name, part in parts:
         REGISTRIES[index].registered.setdefault(name, part)
     for name, spec in specs.items():

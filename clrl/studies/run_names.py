@@ -74,7 +74,7 @@ class RunNames:
 
     def _random_references(self) -> Iterator[_Stored]:
         """These hold no config, but the manifest says what they were made for."""
-        for variant in self._folder.earlier_variants():
+        for variant in self._folder.earlier()["variants"]:
             for trial in variant["trials"]:
                 if results := read_if_whole(self._folder.runs / trial.get("random", "") / RANDOM_RESULTS):
                     config = random_config(upgraded_config(variant["config"]) | {"seed": trial["seed"]})

@@ -13,15 +13,16 @@ from clrl.runs.api import build, prepare
 from clrl.runs.experiment import Experiment
 from clrl.runs.machine import claim_machine
 from clrl.runs.signals import StopRequest
-from clrl.runs.storage.folder import write_text
+from clrl.runs.sources.record import Sources
+from clrl.runs.storage.folder import RunFolder, write_text
 from clrl.runs.storage.logs import slugs
 from clrl.studies.config import read_study
 from clrl.studies.executors import Executor
-from clrl.studies.folder import StudyFolder
+from clrl.studies.folder import StudyFolder, reported_runs
 from clrl.studies.identity import digest, experiment_of
-from clrl.studies.jobs import Job, beginnings
+from clrl.studies.jobs import Job, Reevaluation, beginnings
 from clrl.studies.measurable import check_measurable
-from clrl.studies.naming import describe
+from clrl.studies.naming import describe, listing
 from clrl.studies.plan import Plan
 from clrl.studies.variants import expand_study
 
@@ -80,16 +81,47 @@ def run_study(plan: Plan, executor: Executor) -> dict[str, str]:
             save()
             write_text(plan.folder.source, plan.study.text)
             for phase, jobs_of in (("Tuning", plan.tuning_jobs), ("Study", plan.reporting_jobs)):
-                for job, error in _execute(phase, jobs_of(), executor):
+                jobs = jobs_of()
+                for job, error in _execute(phase, jobs, executor, beginnings(jobs)):
                     failures[job] = error
                     save()
                 if phase == "Tuning":
                     unchosen = _choose(plan)
                     save()
+            if plan.episodes:
+                failures |= _reevaluate(plan.reporting_jobs(), plan.episodes, executor)
             shutil.rmtree(plan.folder.shared, ignore_errors=True)
         except OSError as error:
             raise RunError(f"cannot write the study in {plan.folder.path}: {error}") from error
     return {job.label: error for job, error in failures.items()} | unchosen
+
+
+def reevaluate_study(folder: StudyFolder, episodes: int, executor: Executor) -> dict[str, str]:
+    """Its report uses the new episodes once every finished run has them. Returns failures as `run_study` does."""
+    with folder.locked():
+        manifest, jobs = folder.read(), []
+        for run in (RunFolder(folder.runs / name) for name in reported_runs(manifest)):
+            if run.holds_run():
+                jobs.append(
+                    Job(run.path.name, run.read_config(), folder.path.resolve(), run.path.name, Path.cwd(), Sources())
+                )
+        if not (failures := _reevaluate(jobs, episodes, executor)):
+            folder.write(manifest | {"episodes": episodes})
+    return {job.label: error for job, error in failures.items()}
+
+
+def _reevaluate(jobs: Iterable[Job], episodes: int, executor: Executor) -> dict[Job, str]:
+    finished = [job for job in jobs if job.trains and job.status() == "complete"]
+    again = [Reevaluation(**vars(job), episodes=episodes) for job in finished]
+    return dict(_execute(f"Evaluation with {episodes} episodes", again, executor))
+
+
+def raise_failures(failures: dict[str, str], folder: StudyFolder) -> None:
+    if failures:
+        raise RunError(
+            f"{len(failures)} of the study's runs failed: {listing([f'({label})' for label in failures])}. The first: "
+            f"{next(iter(failures.values())):.500}\nTheir logs are in {folder.logs}, and the same command tries again."
+        )
 
 
 def _choose(plan: Plan) -> dict[str, str]:
@@ -104,7 +136,9 @@ def _choose(plan: Plan) -> dict[str, str]:
     return unchosen
 
 
-def _execute(phase: str, jobs: Sequence[Job], executor: Executor) -> Iterable[tuple[Job, str]]:
+def _execute(
+    phase: str, jobs: Sequence[Job], executor: Executor, shared: Sequence[Job] = ()
+) -> Iterable[tuple[Job, str]]:
     """Run the jobs that are not complete, and yield those that fail."""
     left = [job for job in jobs if job.status() != "complete"]
     count, total = len(jobs) - len(left), len(jobs)
@@ -112,7 +146,6 @@ def _execute(phase: str, jobs: Sequence[Job], executor: Executor) -> Iterable[tu
         _log.info("%s: %d of %d runs complete so far.", phase, count, total)
     if not left:
         return
-    shared = beginnings(left)
     with StopRequest() as stop:
         for job, error in executor([*shared, *left], stop):
             count += job not in shared

@@ -12,7 +12,7 @@ import clrl
 from clrl.analysis.archive import write_archive
 from clrl.analysis.comparison import compare
 from clrl.analysis.gathering import gather
-from clrl.report.tables import detail_tables, summary_table
+from clrl.reports.tables import detail_tables, summary_table
 from clrl.runs.storage.archives import unpacked
 from tests.studies.synthetic import config_of, write_manifest, write_run, write_study
 

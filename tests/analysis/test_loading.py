@@ -7,6 +7,7 @@ import pytest
 from clrl.analysis.study import load_study
 from clrl.common.errors import ConfigError
 from clrl.evaluation.catalog import AGAINST_OTHER_RUNS, OF_ONE_RUN
+from clrl.methods.regularization.ewc import EWC
 from clrl.runs.records.measures import own_metrics
 from clrl.runs.stored_run import load_run
 from tests.studies.synthetic import config_of, write_manifest, write_run
@@ -153,7 +154,7 @@ def test_loose_runs_are_grouped_by_config_and_a_seed_counts_once(tmp_path):
     shutil.copytree(tmp_path / "f0", tmp_path / "copy")
     write_run(tmp_path / "g", config_of(TASKS, 0, ["ewc"]) | {"methods": {"ewc": {"strength": 1}}}, RETURNS)
     summary = load_study(tmp_path, tmp_path / "f1").summary.set_index(["metric", "variant"])
-    ewc = "ewc (strength=10)"
+    ewc = f"ewc (strength={EWC.settings_type().strength:g})"
     assert summary.loc["final_score", "seeds"].to_dict() == {"fine-tuning": 3, ewc: 3, "ewc (strength=1)": 1}
     assert summary.loc[("probability_of_improvement", ewc), "value"] == pytest.approx(3 / 9)
     assert summary.loc[("gain_over_baseline", ewc), ["value", "low", "high"]].tolist() == pytest.approx([-0.05] * 3)
@@ -226,7 +227,7 @@ def test_a_runs_own_metrics_are_its_reports_and_the_catalog_names_them_all(tmp_p
     run = write_run(tmp_path / "run", config_of(TASKS), RETURNS, metrics={"inference_accuracy": 0.9})
     own, row = own_metrics(load_run(run)), load_study(run).metrics.iloc[0]
     assert own.keys() == OF_ONE_RUN.keys()
-    assert own == pytest.approx(row[list(own)].to_dict())
+    assert np.array([*own.values()], float) == pytest.approx(row[list(own)].to_numpy(float), nan_ok=True)
     others = set(row.keys()) - {"sequence", "scale", "variant", "seed", *own}
     assert others == AGAINST_OTHER_RUNS.keys() - {"probability_of_improvement"}
 

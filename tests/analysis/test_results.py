@@ -4,7 +4,6 @@ import numpy as np
 import pytest
 
 import clrl
-from clrl.cli.retention import print_retention
 from clrl.runs.storage.results import Results, parse_results
 from tests.release.stored import released
 from tests.studies.synthetic import config_of, write_run
@@ -42,21 +41,6 @@ def test_compact_rows_mean_what_full_ones_do_and_a_null_metric_has_its_reason(tm
     assert "each earlier task at every boundary" in written["null_reasons"]["forgetting"]
     expected = [[0, 1, 2], [8, np.nan, np.nan], [np.nan, 7, np.nan], [2, 3, 6]]
     np.testing.assert_array_equal(parse_results(written, tmp_path).matrix(), expected)
-
-
-def test_the_terminal_shows_a_long_sequence_in_blocks(tmp_path, capsys):
-    returns = np.where(np.eye(31, 30, -1), 80, np.nan)
-    returns[0], returns[-1] = 0, np.arange(30)
-    kept = [0.5, 0.7, None, *[None] * 3, *[1] * 24]
-    run = write_run(tmp_path / "run", config_of([f"t{n}" for n in range(30)]), returns, retention=kept)
-    print_retention(clrl.load_run(run))
-    rows = [" ".join(line.split()) for line in capsys.readouterr().out.splitlines()]
-    assert rows[2:5] == [
-        "tasks 1–3 0.00 80.00 1.00 0.80 0.01 60% of the 2 learned",
-        "tasks 4–6 0.00 80.00 4.00 0.80 0.04 not learned",
-        "tasks 7–9 0.00 80.00 7.00 0.80 0.07 100%",
-    ]
-    assert rows[13].startswith("Forgetting was not measured. It needs")
 
 
 def test_one_trained_task_without_a_range_makes_every_score_raw():

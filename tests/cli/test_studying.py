@@ -17,6 +17,7 @@ def start(*arguments, folder):
     return subprocess.Popen(command, cwd=folder, text=True, stdout=subprocess.PIPE, stderr=subprocess.PIPE)
 
 
+@pytest.mark.slow
 def test_a_study_stops_on_a_signal_continues_and_reports_despite_a_failure(tmp_path):
     variants = {
         "[bold]slow": troubled(tmp_path, "wait"),

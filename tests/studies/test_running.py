@@ -3,13 +3,15 @@ import json
 import pytest
 
 import clrl
+from clrl.analysis.archive import write_archive
 from clrl.analysis.study import load_study
 from clrl.common.errors import ConfigError
 from clrl.studies.executors import local
 from clrl.studies.executors.local import LocalExecutor
 from clrl.studies.executors.slurm import Requeueable, SlurmExecutor
+from clrl.studies.folder import StudyFolder
 from clrl.studies.jobs import run_job
-from clrl.studies.runner import plan_study, run_study
+from clrl.studies.runner import plan_study, reevaluate_study, run_study
 from tests.studies.tiny import EXPERIMENT, run_paths, troubled, write_tiny
 
 
@@ -76,6 +78,26 @@ def test_references_and_metrics_agree_with_the_runs_own(tmp_path):
     assert study.visits["plasticity_gap"].notna().all()
 
 
+def test_a_study_is_evaluated_again_and_keeps_its_first_episodes(tmp_path):
+    source, out = write_tiny(tmp_path, references=["joint"]), tmp_path / "out"
+    run(source, out)
+    first = clrl.load_run(run_paths(out)["tiny", 0])
+    stored = {path: path.read_bytes() for path in first.path.glob("*.*")}
+    assert reevaluate_study(StudyFolder(out), 7, Inline()) == {}
+    assert all(path.read_bytes() == content for path, content in stored.items())
+    # Evaluation leaves training alone, so a run that had 7 episodes all along is the right answer.
+    expected = clrl.train(EXPERIMENT, tmp_path / "seven", overrides=["evaluation.episodes=7", "threads=1"])
+    assert expected.metrics["final_score"] != first.metrics["final_score"]
+    for study in map(load_study, (out, write_archive(out, tmp_path / "kept"))):
+        assert study.metrics.loc[0, list(expected.metrics)].to_dict() == pytest.approx(expected.metrics)
+        assert list(study.evaluations.query("boundary")["return"]) == list(
+            expected.evaluations.query("boundary")["return"]
+        )
+        assert study.evaluations.query("not boundary")["episode"].max() == 1
+    assert run(source, out, "seeds=2") == ["tiny, seed 1", "joint, seed 1"] * 2
+    assert load_study(out).evaluations.groupby("seed")["episode"].max().tolist() == [6, 6]
+
+
 def test_a_tuned_variant_is_reported_on_other_seeds_with_the_best_setting(tmp_path):
     tune = {"agent.learning_rate": [0, 0.05]}
     source = write_tiny(tmp_path, tune=tune, tuning={"seeds": [100]}, seeds=[1])
@@ -89,6 +111,7 @@ def test_a_tuned_variant_is_reported_on_other_seeds_with_the_best_setting(tmp_pa
     assert tuning.loc[tuning["chosen"], "value"].tolist() == [max(scores.values())]
 
 
+@pytest.mark.slow
 def test_a_failure_or_a_crash_spares_the_rest_and_is_resumed_to_the_same_weights(tmp_path, unbroken):
     variants = {"raises": troubled(tmp_path, "raise"), "dies": troubled(tmp_path, "SIGKILL"), "plain": {}}
     source, out = write_tiny(tmp_path, variants=variants), tmp_path / "out"
@@ -146,6 +169,7 @@ class WithoutSlurm(SlurmExecutor):
         return {each.job_id for each in submitted if not each.done()}
 
 
+@pytest.mark.slow
 def test_a_preempted_job_saves_a_checkpoint_and_is_requeued(tmp_path, unbroken):
     pytest.importorskip("submitit")
     plan = plan_study(write_tiny(tmp_path, **troubled(tmp_path, "SIGUSR2")), tmp_path / "out")
@@ -156,6 +180,7 @@ def test_a_preempted_job_saves_a_checkpoint_and_is_requeued(tmp_path, unbroken):
     assert clrl.load_run(job.path).results["weights_sha256"] == unbroken.results["weights_sha256"]
 
 
+@pytest.mark.slow
 def test_slurm_ends_a_beginning_before_it_submits_the_branches(tmp_path):
     pytest.importorskip("submitit")
     source = write_tiny(tmp_path, shared_visits=1, variants={"plain": {}, "l2": {"methods": ["l2"]}})

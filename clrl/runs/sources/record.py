@@ -77,7 +77,7 @@ def users_parts(config: State) -> Iterator[tuple[Registry[Any], str]]:
 
 def recipes(config: State) -> list[Recipe]:
     """One for each env."""
-    return [make_recipe(TaskConfig.parse(task), {}) for task in {task["env"]: task for task in _tasks(config)}.values()]
+    return [make_recipe(TaskConfig.parse(task)) for task in {task["env"]: task for task in _tasks(config)}.values()]
 
 
 def _tasks(config: State) -> list[State]:

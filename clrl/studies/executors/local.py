@@ -4,14 +4,17 @@ import logging
 import multiprocessing
 import os
 import signal
+import sys
 import threading
-from collections.abc import Sequence
-from contextlib import suppress
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from multiprocessing.connection import Connection, wait
 from multiprocessing.process import BaseProcess
+from types import ModuleType
 
 from clrl.common.cores import available_cores
+from clrl.common.errors import ConfigError
 from clrl.runs.machine import memory_limit
 from clrl.runs.signals import StopRequest
 from clrl.studies.executors import LIBRARY_BYTES, Outcomes
@@ -26,6 +29,10 @@ class LocalExecutor:
     workers: int | None = None
     job_bytes: int = 0
     """The most memory that a job needs, beside Python and its libraries."""
+
+    def __post_init__(self) -> None:
+        if self.workers is not None and self.workers < 1:
+            raise ConfigError(f"workers: must be at least 1, not {self.workers}")
 
     def has_room(self, running: Sequence[Job], job: Job) -> bool:
         """By default, jobs start while their threads fit the cores and their buffers fit the memory."""
@@ -54,7 +61,7 @@ class LocalExecutor:
                     reader, writer = context.Pipe(duplex=False)
                     started = context.Process(target=_work, args=(job, writer))
                     try:
-                        with writer:
+                        with writer, _script_hidden():
                             started.start()
                         running[reader] = job, started
                     except (OSError, EOFError) as error:
@@ -71,6 +78,16 @@ class LocalExecutor:
             for _, process in running.values():
                 process.kill()
                 process.join()
+
+
+@contextmanager
+def _script_hidden() -> Iterator[None]:
+    """multiprocessing would run the user's script again in each process. A job brings what it needs of that."""
+    script, sys.modules["__main__"] = sys.modules["__main__"], ModuleType("__main__")
+    try:
+        yield
+    finally:
+        sys.modules["__main__"] = script
 
 
 def _next_job(waiting: Sequence[Job], running: Sequence[Job]) -> Job | None:

@@ -10,7 +10,7 @@ from clrl.common.seeding import stream
 from clrl.envs.spaces.formats import ObservationFormat
 from clrl.envs.vector.vector_env import EnvPool
 from clrl.evaluation.episodes import StateSample, play_episodes
-from clrl.report.style import COLOURS, GREY, Picture, Style, add_legend, grid_of, new_figure, picture, short
+from clrl.reports.style import COLOURS, GREY, Picture, Style, add_legend, grid_of, new_figure, picture, short
 from clrl.runs.machine import claim_machine
 from clrl.runs.records.dashboard import as_pictures
 from clrl.runs.start.restoring import restore

@@ -11,9 +11,9 @@ from matplotlib.image import AxesImage
 from clrl.analysis.comparison import Comparison
 from clrl.common.state import State
 from clrl.evaluation.blocks import condensed
-from clrl.report.lines import aligned_trials, label_of
-from clrl.report.style import Picture, grid_of, new_figure, paged, picture, short, width, wrapped
-from clrl.report.table import number
+from clrl.reports.lines import aligned_trials, label_of
+from clrl.reports.style import Picture, grid_of, new_figure, paged, picture, short, width, wrapped
+from clrl.reports.table import number
 
 _PER_FIGURE = 12
 _MOST_NUMBERED = 6

@@ -8,7 +8,7 @@ from pathlib import Path
 import numpy as np
 
 from clrl.evaluation.video import record_episode
-from clrl.report.table import number
+from clrl.reports.table import number
 from clrl.runs.machine import claim_machine
 from clrl.runs.player import Player
 from clrl.runs.storage.folder import RunFolder

@@ -6,8 +6,8 @@ import subprocess
 import pytest
 
 from clrl.analysis.statistics import Estimate
-from clrl.report.escaping import latex, markdown
-from clrl.report.table import Column, Line, Table, duration, number, significant, with_prefix
+from clrl.reports.escaping import latex, markdown
+from clrl.reports.table import Column, Line, Table, duration, number, significant, with_prefix
 
 NAMES = ["=1+1", r"[a] \input{x} & 5% $_#^~", "*a|b*<i>`c`\nd", '--"e"']
 

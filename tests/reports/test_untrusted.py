@@ -9,8 +9,8 @@ import pytest
 
 import clrl
 from clrl.common.yaml_files import dump_yaml
-from clrl.report import sections
-from clrl.report.writing import write_report
+from clrl.reports import sections
+from clrl.reports.writing import write_report
 from clrl.runs.storage.checkpoints import Checkpoints
 
 MODULE = "of_a_stranger"

@@ -3,11 +3,14 @@
 import base64
 from collections.abc import Iterator, Sequence
 from contextlib import nullcontext
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from importlib.metadata import version
 from pathlib import Path
+from typing import get_args
 
 import jinja2
+import pandas as pd
+from matplotlib.figure import Figure
 
 from clrl.analysis.comparison import Comparison, compare
 from clrl.analysis.gathering import Gathered, gather
@@ -15,9 +18,9 @@ from clrl.analysis.study import Study
 from clrl.analysis.untrusted import reading_only
 from clrl.common.errors import ConfigError, RunError, unknown
 from clrl.evaluation.video import prepare_video
-from clrl.report.sections import Choices, Section, build_section
-from clrl.report.style import NARROWEST, WIDEST, WIDTH
-from clrl.report.tables import chosen_columns
+from clrl.reports.sections import Choices, Section, build_section
+from clrl.reports.style import NARROWEST, WIDEST, WIDTH
+from clrl.reports.tables import chosen_columns
 from clrl.runs.storage.logs import csv_text
 from clrl.studies.config import Statistic
 
@@ -27,8 +30,12 @@ _INDEX = ".written"
 @dataclass(frozen=True)
 class Report:
     path: Path
-    sections: list[Section]
+    """Of the page."""
     notes: list[str]
+    figures: dict[str, Figure]
+    """By the names of their files. With several sequences, each starts with `sequence-N/`."""
+    tables: dict[str, pd.DataFrame] = field(repr=False)
+    sections: list[Section] = field(repr=False)
 
 
 def write_report(
@@ -44,6 +51,8 @@ def write_report(
     trusted: bool = False,
 ) -> Report:
     """`trusted` allows importing what the configs name, which a study that has just run them has done anyway."""
+    if not paths or statistic not in (None, *get_args(Statistic)):
+        raise ConfigError(unknown("statistic", statistic, get_args(Statistic)) if paths else "no path to report on")
     home = Path(paths[0]).expanduser() if len(paths) == 1 else Path()
     folder = Path(out).expanduser() if out is not None else (home if home.is_dir() else Path()) / "report"
     if not NARROWEST <= width <= WIDEST:
@@ -83,12 +92,16 @@ def _report(gathered: Gathered, comparisons: list[Comparison], sections: list[Se
     metrics = Study(comparisons).metrics
     guarded = metrics.assign(sequence=metrics["sequence"].map(csv_text), variant=metrics["variant"].map(csv_text))
     files: dict[str, str | bytes] = {"metrics.csv": guarded.to_csv(index=False)}
+    figures, tables = dict[str, Figure](), {"metrics": metrics}
     for number, section in enumerate(sections, 1):
         prefix = f"sequence-{number}/" if len(sections) > 1 else ""
         files |= {prefix + name: content for name, content in _files(section)}
+        figures |= {prefix + picture.name: picture.figure for picture in section.pictures}
+        tables |= {prefix + table.name: table.frame() for table in (section.summary, *section.tables)}
     files["report.html"] = _page().render(
         title=", ".join(dict.fromkeys(manifest["name"] for manifest in gathered.manifests)) or "Runs",
         descriptions=[manifest["description"] for manifest in gathered.manifests if manifest["description"]],
+        files=[file for manifest in gathered.manifests for file in manifest["files"]],
         sections=sections,
         notes=notes,
         version=version("clrl"),
@@ -97,7 +110,7 @@ def _report(gathered: Gathered, comparisons: list[Comparison], sections: list[Se
         _write(folder, files)
     except OSError as error:
         raise RunError(f"cannot write the report in {folder}: {error}") from error
-    return Report(folder / "report.html", sections, notes)
+    return Report(folder / "report.html", notes, figures, tables, sections)
 
 
 def _files(section: Section) -> Iterator[tuple[str, str | bytes]]:

@@ -1,9 +1,9 @@
 import numpy as np
 import pytest
+from tests.report.test_writing import Page
 
 import clrl
-from clrl.report import sections
-from tests.report.test_writing import Page
+from clrl.reports import sections
 
 imageio = pytest.importorskip("imageio.v2")
 

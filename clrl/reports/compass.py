@@ -4,7 +4,6 @@ from typing import Any
 
 import numpy as np
 from matplotlib.collections import LineCollection, PatchCollection
-from matplotlib.figure import Figure
 from matplotlib.patches import Wedge
 
 from clrl.analysis.comparison import Row
@@ -12,8 +11,8 @@ from clrl.common.errors import ConfigError
 from clrl.common.registry import plugins
 from clrl.common.state import State
 from clrl.methods.registry import METHODS, find_method
-from clrl.report.escaping import latex
-from clrl.report.style import COLOURS, GREY, Picture, Style, picture, short
+from clrl.reports.escaping import latex
+from clrl.reports.style import COLOURS, GREY, Picture, ShownFigure, Style, picture, short
 
 INNER = (
     *("multiple_models", "federated", "online", "open_world", "multiple_modalities", "active_data_query"),
@@ -89,7 +88,7 @@ def _around(count: int, offset: float = 0) -> tuple[np.ndarray, np.ndarray]:
 
 
 def draw_compass(name: str, title: str, entry: State, look: Style) -> Picture:
-    figure = Figure(figsize=(4.2, 4.45), dpi=130)
+    figure = ShownFigure(figsize=(4.2, 4.45), dpi=130)
     axes = figure.add_axes((0, 0, 1, 4.2 / 4.45), xlim=(-5, 5), ylim=(-5, 5), aspect="equal")
     axes.set_axis_off()
     figure.suptitle(short(title, 50), y=0.985, fontsize=10)

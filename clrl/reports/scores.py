@@ -10,9 +10,9 @@ from clrl.analysis.comparison import Comparison
 from clrl.analysis.gathering import Trial
 from clrl.evaluation.blocks import Block
 from clrl.evaluation.catalog import Quantity
-from clrl.report import lines, style
-from clrl.report.lines import HOW_DRAWN, Shown, draw_seeds, label_of
-from clrl.report.style import Picture, Styles, add_legend, grid_of, new_figure, paged, pages, picture
+from clrl.reports import lines, style
+from clrl.reports.lines import HOW_DRAWN, Shown, draw_seeds, label_of
+from clrl.reports.style import Picture, Styles, add_legend, grid_of, new_figure, paged, pages, picture
 from clrl.runs.records.curves import Curve
 from clrl.runs.storage.results import Results
 
@@ -22,7 +22,7 @@ _MOST_POINTS_OVER_VISITS = 50
 
 def _mean_curve(comparison: Comparison, tasks: Sequence[int], trial: Trial) -> Curve:
     """At the evaluations that played every one of the tasks."""
-    if (evaluations := comparison.evaluations(trial.run)) is None:
+    if (evaluations := comparison.evaluations(trial.scored)) is None:
         return _NO_CURVE
     totals, counts = np.zeros((2, len(evaluations.steps)))
     for task in evaluations.played.keys() & set(tasks):
@@ -56,7 +56,7 @@ def _draw(
     if longest < min(most, len(schedule.order)):
         lines.mark_evaluations(axes)
     lines.fit(axes)
-    style.step_axis(axes, schedule.boundaries[-1], 3)
+    style.step_axis(axes, lines.last_step(shown), 3)
 
 
 def task_curves(comparison: Comparison, styles: Styles) -> Iterator[Picture]:
@@ -71,7 +71,8 @@ def _task_figure(comparison: Comparison, styles: Styles, shown: Shown, name: str
     columns = style.columns_for(len(blocks), 1.7)
     rows, across = -(-len(blocks) // columns), style.width() / columns
     figure = new_figure(min(2.6, 0.6 * across + 0.9) if rows == 1 else min(1.7, 0.4 * across + 0.6) * rows + 0.3)
-    is_one_order = len({str(t[0].results.order) for t in shown.values() if len(t[0].results.order) > 1}) <= 1
+    runs = [trial.results for trials in shown.values() for trial in trials]
+    is_one_order = len({str([run.order, run.boundaries]) for run in runs if len(run.order) == len(schedule.order)}) == 1
     grid = grid_of(figure, len(blocks), columns)
     for slot, (block, axes) in enumerate(zip(blocks, grid, strict=True)):
         if comparison.is_long and slot:
@@ -86,7 +87,7 @@ def _task_figure(comparison: Comparison, styles: Styles, shown: Shown, name: str
     entries = [(label_of(variant, trials), styles[variant]) for variant, trials in shown.items()]
     add_legend(figure, entries, shaded=is_one_order)
     what = "The mean over each block, where all of it was played." if comparison.is_long else "Each task's score."
-    shading = "Yellow marks its training." if is_one_order else "The runs' orders differ, so nothing is shaded."
+    shading = "Yellow marks its training." if is_one_order else "The runs' visits differ, so nothing is shaded."
     return picture(name, f"{what} {shading} {HOW_DRAWN}", figure)
 
 
@@ -116,7 +117,7 @@ def average_curves(comparison: Comparison, styles: Styles) -> Iterator[Picture]:
         figure = new_figure(min(2.6, 0.3 * style.width() + 0.8) * len(panels) / columns)
         for slot, (axes, title) in enumerate(zip(grid_of(figure, len(panels), columns), panels, strict=True)):
             _draw(axes, shown, styles, panels[title], within, _MOST_POINTS_OVER_VISITS if slot else lines.MOST_POINTS)
-            lines.mark_boundaries(axes, lines.schedule_of(shown))
+            lines.mark_boundaries(axes, shown)
             axes.set(title=title if len(panels) > 1 else "", xlabel="steps")
             axes.set_ylabel("" if slot % columns else f"mean {unit}")
         add_legend(figure, [(label_of(variant, trials), styles[variant]) for variant, trials in shown.items()])

@@ -10,7 +10,7 @@ from matplotlib.ticker import EngFormatter, LogLocator, MaxNLocator, NullLocator
 from clrl.analysis.comparison import Comparison, Row
 from clrl.analysis.statistics import Estimate
 from clrl.common.state import State
-from clrl.report.style import (
+from clrl.reports.style import (
     GREY,
     Picture,
     Style,
@@ -23,8 +23,8 @@ from clrl.report.style import (
     width,
     wrapped,
 )
-from clrl.report.table import Column
-from clrl.report.tables import FINAL, FORGETTING, GAP, LEARNED, how_estimated
+from clrl.reports.table import Column
+from clrl.reports.tables import FINAL, FORGETTING, GAP, LEARNED, how_estimated
 
 _REFERENCE = Style(GREY, "d", "-")
 _MOST_UNNUMBERED = 7

@@ -3,6 +3,8 @@
 from collections import Counter
 from itertools import combinations
 
+import numpy as np
+
 from clrl.analysis.comparison import Comparison
 from clrl.analysis.gathering import Variant
 from clrl.analysis.statistics import FEWEST_SEEDS
@@ -51,8 +53,6 @@ def _seeds(comparison: Comparison) -> list[str]:
 
 def _references(comparison: Comparison) -> list[str]:
     notes, variants = [], comparison.variants
-    if not any("scratch" in variant.references for variant in variants):
-        notes.append("The plasticity gap and transfer against scratch need a study with references: [scratch].")
     lacking = {
         kind
         for variant in variants
@@ -90,6 +90,10 @@ def _runs(comparison: Comparison) -> list[str]:
             f"{missing} Ω base and Ω all need earlier tasks at every boundary, and areas and the plasticity gap need "
             "each task just before its visit."
         )
+    if len({trial.results.steps for variant in variants for trial in variant.finished}) > 1:
+        steps = {v.name: np.mean([trial.results.steps for trial in v.finished]) for v in variants if v.finished}
+        means = listing([f"{name} {mean:,.0f}" for name, mean in steps.items()], 12)
+        notes.append(f"Some visits ended early, and an area covers only what was played. Mean steps: {means}.")
     if comparison.beta == 1 and not sparse:
         notes.append("Some tasks were evaluated only at their boundaries, so their areas rest on two points.")
     warned: dict[str, list[str]] = {}

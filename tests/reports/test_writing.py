@@ -6,16 +6,19 @@ import numpy as np
 import pandas as pd
 import pytest
 from matplotlib.collections import LineCollection, PolyCollection
+from scipy import stats
 
 import clrl
 from clrl.analysis.comparison import compare
 from clrl.analysis.gathering import gather
 from clrl.analysis.study import load_study
-from clrl.report import compass, matrices, points, scores, timelines
-from clrl.report.notes import notes_on
-from clrl.report.style import Style, house_style, new_figure, pages, styles_of
-from clrl.report.tables import detail_tables
-from clrl.report.writing import write_report
+from clrl.reports import compass, matrices, points, scores, timelines
+from clrl.reports.findings import findings_of
+from clrl.reports.lines import draw_seeds
+from clrl.reports.notes import notes_on
+from clrl.reports.style import Style, house_style, new_figure, pages, styles_of
+from clrl.reports.tables import detail_tables
+from clrl.reports.writing import write_report
 from clrl.runs.records.curves import Curve
 from tests.studies.synthetic import config_of, write_manifest, write_run, write_study
 
@@ -38,10 +41,13 @@ class Page(HTMLParser):
 
 
 @pytest.fixture(scope="module")
-def study(tmp_path_factory):
-    path = write_study(tmp_path_factory.mktemp("study"), NAMES, ["$a^", "<b>"], range(3), friction=True)
-    write_report([path])
-    return path
+def report(tmp_path_factory):
+    return clrl.report(write_study(tmp_path_factory.mktemp("study"), NAMES, ["$a^", "<b>"], range(3), friction=True))
+
+
+@pytest.fixture(scope="module")
+def study(report):
+    return report.path.parents[1]
 
 
 def test_the_page_stands_alone_opens_with_the_table_and_keeps_names_as_text(study):
@@ -56,12 +62,17 @@ def test_the_page_stands_alone_opens_with_the_table_and_keeps_names_as_text(stud
 def test_every_figure_and_table_is_there_in_every_format(study):
     figures = {path.stem for path in study.glob("report/figures/*")}
     plain = {"summary", "curves", "matrices", "learned-against-forgetting", "score-against-memory", "plasticity"}
-    assert {name for name in figures if not name.startswith("compass-")} == {*plain, "average", "plasticity-gap"}
-    assert len(figures) == 10
+    assert {name for name in figures if not name.startswith("compass-")} == {
+        *plain,
+        "average",
+        "plasticity-gap",
+        "raw-probes",
+    }
+    assert len(figures) == 11
     for name in figures:
         assert (study / "report" / "figures" / f"{name}.png").read_bytes().startswith(b"\x89PNG")
         assert (study / "report" / "figures" / f"{name}.pdf").read_bytes().startswith(b"%PDF")
-    tables = ("summary", "retention", "learning", "costs", "tasks", "variants")
+    tables = ("summary", "retention", "learning", "raw-probes", "costs", "tasks", "variants")
     expected = {f"{name}.{ending}" for name in tables for ending in ("csv", "md", "tex")}
     assert {path.name for path in study.glob("report/tables/*")} == expected
 
@@ -192,6 +203,7 @@ def test_users_probes_have_a_figure_and_a_band_stays_inside_a_shares_range(tmp_p
     assert share.dataLim.ymin == 0 > own.dataLim.ymin
 
 
+@pytest.mark.slow
 def test_variants_columns_and_width_can_be_chosen_and_change_no_number(study, tmp_path, cli):
     options = ("--variant", NAMES[1], "--column", "gain_over_baseline", "--column", "final_score", "--width", 3.25)
     assert cli("report", study, "--out", tmp_path, *options)[0] == 0
@@ -201,7 +213,7 @@ def test_variants_columns_and_width_can_be_chosen_and_change_no_number(study, tm
     whole = load_study(study).summary.set_index(["variant", "metric"]).loc[NAMES[1], "gain_over_baseline"]
     assert table.iloc[0, 2:5].tolist() == pytest.approx(whole[["value", "low", "high"]].tolist())
     figures = [path for path in tmp_path.glob("figures/*.pdf") if not path.name.startswith("compass")]
-    assert len(figures) == 8
+    assert len(figures) == 9
     assert all(b"/MediaBox [ 0 0 234 " in path.read_bytes() for path in figures)
 
 
@@ -214,7 +226,7 @@ def test_seeds_in_different_orders_are_not_averaged_over_time(tmp_path, monkeypa
 
 
 def test_friction_is_marked(study, monkeypatch):
-    (figure,) = drawn(monkeypatch, timelines, timelines.probe_curves, study)
+    figure, _ = drawn(monkeypatch, timelines, timelines.probe_curves, study)
     physics = json.loads((study / "runs" / "run-0-0" / "results.json").read_text())["physics"]
     assert figure.axes[0].get_ylabel() == "friction"
     assert [float(text.get_text()) for text in figure.axes[0].texts] == pytest.approx(
@@ -263,7 +275,7 @@ def test_the_baseline_and_the_statistic_can_be_chosen(tmp_path):
 def test_no_point_of_the_training_return_mixes_two_tasks(cycles, tmp_path, monkeypatch):
     order = [[0], [1]] * cycles
     write_run(tmp_path / "run", config_of(["a", "b"]), [[1, 100]] * (len(order) + 1), order, points=1237)
-    (figure,) = drawn(monkeypatch, timelines, timelines.probe_curves, tmp_path)
+    figure, _ = drawn(monkeypatch, timelines, timelines.probe_curves, tmp_path)
     paid = [set(line.get_ydata()) for line in figure.axes[0].lines]
     assert paid == [{1.0}, {100.0}] * cycles
 
@@ -271,7 +283,85 @@ def test_no_point_of_the_training_return_mixes_two_tasks(cycles, tmp_path, monke
 def test_a_visit_with_a_single_episode_keeps_its_point():
     curve = Curve(np.array([*range(1, 1001), 1800]), np.array([1.0] * 1000 + [100.0]))
     axes = new_figure(2).subplots()
-    timelines._draw_by_visit(axes, [curve], Style("#000000", "o", "-"), [1000, 2000])
+    timelines._draw_by_visit(axes, [curve], Style("#000000", "o", "-"), [[1000, 2000]])
     dense, sparse = axes.lines
     assert set(dense.get_ydata()) == {1.0}
     assert sparse.get_xydata().tolist() == [[1800, 100]]
+
+
+def test_each_seed_keeps_all_its_points_and_the_mean_needs_every_seed():
+    curves = [Curve(np.arange(1, 7), np.arange(6.0)), Curve(np.array([4]), np.array([9.0]))]
+    draw_seeds(axes := new_figure(2).subplots(), curves, Style("#000000", "o", "-"))
+    assert [line.tolist() for line in seed_lines(axes)] == [[0, 1, 2, 3, 4, 5], [9]]
+    assert axes.lines[0].get_xydata().tolist() == [[4, 6]]
+    assert axes.collections[-1].get_offsets().tolist() == [[4, 9]]
+
+
+def test_seeds_whose_visits_end_at_different_steps_are_each_drawn_by_their_own(tmp_path, monkeypatch):
+    for seed, ends in enumerate(([400, 1400], [1000, 2000])):
+        run = write_run(tmp_path / str(seed), config_of(["a", "b"], seed), RETURNS, boundaries=ends, steps=ends[1])
+        rows = [f"{step},train/return,{1 if step <= ends[0] else 100}" for step in range(200, ends[1] + 1, 200)]
+        (run / "scalars.csv").write_text("\n".join(["step,tag,value", *rows, ""]))
+    axes = drawn(monkeypatch, timelines, timelines.probe_curves, tmp_path)[0].axes[0]
+    assert [set(line) for line in seed_lines(axes)] == [{1}, {1}, {100}, {100}]
+    assert axes.get_xlim() == (0, 2000)
+    assert not drawn(monkeypatch, scores, scores.task_curves, tmp_path)[0].axes[0].patches
+    assert "Mean steps: fine-tuning 1,700" in " ".join(notes_on(compare(gather([tmp_path]))[0]))
+
+
+def test_iqm_and_improvement_are_taken_over_tasks_as_rliable_takes_them(tmp_path):
+    finals = dict(zip(("", "ewc"), np.random.default_rng(0).uniform(0, 100, (2, 5, 3)) * [1, 0.1, 3], strict=True))
+    for method, runs in finals.items():
+        for seed, final in enumerate(runs):
+            write_run(tmp_path / f"{method}{seed}", config_of([*"abc"], seed, method.split()), [final] * 4)
+    (comparison,) = compare(gather([tmp_path]), "iqm")
+    found = {
+        key: comparison.estimate(comparison.rows[1], key).value for key in ("final_score", "probability_of_improvement")
+    }
+    wins = [
+        stats.mannwhitneyu(ours, theirs).statistic / 25
+        for ours, theirs in zip(finals["ewc"].T, finals[""].T, strict=True)
+    ]
+    assert found["final_score"] == pytest.approx(stats.trim_mean(finals["ewc"] / 100, 0.25, axis=None))
+    assert found["probability_of_improvement"] == pytest.approx(np.mean(wins))
+
+
+def test_in_a_grid_over_agents_each_variant_is_compared_with_its_own_agents_baseline(tmp_path):
+    for agent, plain, ewc in (("ppo", 50, 70), ("dqn", 40, 32)):
+        for methods, final in (([], plain), (["ewc"], ewc)):
+            write_run(
+                tmp_path / f"{agent}{final}", config_of(["a"], 0, methods, agent={"algorithm": agent}), [[0], [final]]
+            )
+    gains = load_study(tmp_path).metrics.set_index("final_score")["gain_over_baseline"]
+    assert gains.dropna().to_dict() == pytest.approx({0.7: 0.2, 0.32: -0.08})
+
+
+def test_python_gets_the_figures_and_tables_by_name(report, study):
+    assert report.figures.keys() == {path.stem for path in study.glob("report/figures/*")}
+    assert report.figures["curves"].axes[0].get_title() == "$a^"
+    assert report.figures["curves"]._repr_png_().startswith(b"\x89PNG")
+    written = pd.read_csv(study / "report/tables/summary.csv")
+    pd.testing.assert_frame_equal(report.tables["summary"].iloc[:, 1:], written.iloc[:, 1:])
+    assert report.tables["summary"]["variant"][1] == NAMES[1]
+
+
+def test_lost_plasticity_is_drawn_from_its_own_curves_and_raw_probes_apart(tmp_path, monkeypatch):
+    run = write_run(tmp_path / "run", config_of(["a", "b"]), RETURNS)
+    tags = {"plasticity/dormant/trunk.a": 0.9, "plasticity_loss/dormant/a": 0.1, "plasticity_loss/dormant/b": 0.3}
+    (run / "scalars.csv").write_text("step,tag,value\n" + "".join(f"9,{tag},{value}\n" for tag, value in tags.items()))
+    lost, raw = (figure.axes for figure in drawn(monkeypatch, timelines, timelines.probe_curves, tmp_path))
+    assert [[axes.lines[0].get_ydata()[0] for axes in each] for each in (lost, raw)] == [[pytest.approx(0.2)], [0.9]]
+    tables = {table.name: table.frame() for table in detail_tables(compare(gather([tmp_path]))[0])}
+    assert tables["learning"]["plasticity_loss_dormant"][0] == pytest.approx(0.2)
+    assert "dormant_units" not in tables["learning"]
+
+
+def test_a_finding_speaks_of_retention_only_where_a_run_judged_the_task_learned(tmp_path):
+    verdicts = {"format_version": 2, "baseline": [20, 0, 0]}
+    returns = [[0, 0, 0], [100, 0, 0], [50, 90, 0], [40, 90, 70]]
+    write_run(tmp_path / "0", config_of([*"abc"]), returns, learned_at=[1, None, 3], **verdicts)
+    write_run(tmp_path / "1", config_of([*"abc"], 1), returns, learned_at=[None, None, 3], **verdicts)
+    assert findings_of(compare(gather([tmp_path]))[0]) == [
+        "fine-tuning: learned a in 1 of 2 seeds (return 100) and kept 25% of the gain; b was not learned; "
+        "learned c (return 70.00)."
+    ]

@@ -10,7 +10,7 @@ from clrl.analysis.statistics import FEWEST_SEEDS, UNBOUNDED, estimate
 from clrl.common.errors import ConfigError, unknown
 from clrl.evaluation.blocks import Block, block_means
 from clrl.evaluation.catalog import USERS_PROBES, quantity
-from clrl.report.table import Column, Line, Table, duration, number, significant, with_prefix
+from clrl.reports.table import Column, Line, Table, duration, number, significant, with_prefix
 from clrl.studies.identity import experiment_of
 from clrl.studies.naming import describe, differences
 
@@ -41,6 +41,16 @@ _LEARNING = (
     Column("scratch_transfer", "transfer against scratch"),
     Column("pooled_scratch_transfer", "the same, seeds pooled"),
     Column("scratch_difference", "area minus scratch's"),
+    Column("plasticity_loss_fit", "loss in fitting"),
+    Column("plasticity_loss_dormant", "loss by dormant units"),
+    Column("plasticity_loss_stable_rank", "loss by stable rank"),
+    Column("plasticity_loss_weight_magnitude", "loss by weight growth"),
+)
+RAW_PROBES = (
+    "Raw probes, on the states of the task being trained. A change of task alone moves them, so they do not show lost "
+    "plasticity. The rank is that of the policy's last hidden layer, and the others are means over layers."
+)
+_RAW = (
     Column("dormant_units", "dormant units", _fine),
     Column("policy_dormant_units", "dormant in the policy", _fine),
     Column("critic_dormant_units", "dormant in the critic", _fine),
@@ -66,7 +76,9 @@ def _probe_columns(comparison: Comparison) -> list[Column]:
 
 def chosen_columns(comparisons: Sequence[Comparison], keys: Sequence[str]) -> list[Column]:
     probes = [column for comparison in comparisons for column in _probe_columns(comparison)]
-    columns = {column.key: column for column in (*_SUMMARY, *_RETENTION, *_LEARNING, _INFERENCE, *_COSTS, *probes)}
+    columns = {
+        column.key: column for column in (*_SUMMARY, *_RETENTION, *_LEARNING, *_RAW, _INFERENCE, *_COSTS, *probes)
+    }
     for key in keys:
         if key not in columns:
             raise ConfigError(f"--column: {unknown('metric', key, columns)}")
@@ -97,8 +109,8 @@ def _metric_table(
 def summary_table(comparison: Comparison, chosen: Sequence[Column] = ()) -> Table:
     caption = (
         "A variant that forgot has a high learned score and high forgetting. One that could no longer learn has a low "
-        "learned score and a positive plasticity gap. P is the chance that a run ends a task above a run of "
-        f"{comparison.baseline_names}."
+        "learned score and a positive plasticity gap, which needs references: [scratch]. P is the chance that a run "
+        f"ends a task above a run of {comparison.baseline_names}."
     )
     if chosen:
         is_relative = any(column.key in ("gain_over_baseline", "probability_of_improvement") for column in chosen)
@@ -114,7 +126,8 @@ def detail_tables(comparison: Comparison) -> list[Table]:
     )
     learning = (
         f"The learning-curve area is over each task's first β + 1 evaluations, with β = {comparison.beta}. Transfer "
-        "against scratch is undefined if a fresh agent's area reaches 1. The probes are from the last evaluation."
+        "against scratch is undefined if a fresh agent's area reaches 1. The losses of plasticity compare the final "
+        "network with its untrained self."
     )
     costs = "Stored is the most that is carried across a boundary, beside the network."
     table, rows, probes = partial(_metric_table, comparison), comparison.rows, _probe_columns(comparison)
@@ -123,6 +136,7 @@ def detail_tables(comparison: Comparison) -> list[Table]:
     tables = [
         table("retention", "Retention", retention, _RETENTION, [*rows, *comparison.references]),
         table("learning", "Learning and plasticity", learning, [*_LEARNING, *inference], rows),
+        table("raw-probes", "Raw probes", f"At the last evaluation. {RAW_PROBES}", _RAW, rows),
         table("probes", "Your probes", "Each probe's last value.", probes, rows if probes else []),
         table("costs", "Costs", costs, _COSTS, rows),
         _task_table(comparison, "blocks", "Each block of tasks", comparison.blocks if comparison.is_long else []),
@@ -151,7 +165,7 @@ def _task_table(comparison: Comparison, name: str, title: str, blocks: Sequence[
         Column("retention", "retention"),
     )
     which = "the" if len(blocks) == len(comparison.tasks) else "some"
-    caption = f"{how_estimated(comparison)} Retention is undefined for a seed that never learned {which} task."
+    caption = f"{how_estimated(comparison)} Retention is undefined for a seed that did not learn {which} task."
     return Table(name, title, caption, ["variant", "task"], columns, lines)
 
 

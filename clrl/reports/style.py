@@ -18,7 +18,7 @@ from matplotlib.ticker import EngFormatter, MaxNLocator
 
 from clrl.analysis.comparison import Comparison
 from clrl.analysis.gathering import Variant
-from clrl.report.escaping import one_line
+from clrl.reports.escaping import one_line
 
 # Okabe and Ito's palette, without the yellow that fades on white. Black is the baseline's.
 COLOURS = ("#0072B2", "#D55E00", "#009E73", "#CC79A7", "#E69F00", "#56B4E9")
@@ -61,6 +61,15 @@ class Picture:
     caption: str
     png: bytes
     pdf: bytes
+    figure: Figure
+
+
+class ShownFigure(Figure):
+    """A notebook shows it, although pyplot does not know of it."""
+
+    def _repr_png_(self) -> bytes:
+        self.savefig(png := io.BytesIO(), format="png")
+        return png.getvalue()
 
 
 def styles_of(comparison: Comparison) -> Styles:
@@ -114,7 +123,7 @@ def columns_for(panels: int, inches_each: float) -> int:
 
 
 def new_figure(height: float, widest: float = WIDEST) -> Figure:
-    return Figure(figsize=(min(widest, width()), height), dpi=_DPI, layout="constrained")
+    return ShownFigure(figsize=(min(widest, width()), height), dpi=_DPI, layout="constrained")
 
 
 def grid_of(figure: Figure, count: int, columns: int) -> list[Axes]:
@@ -150,9 +159,10 @@ def add_legend(figure: Figure, entries: Sequence[tuple[str, Style]], lines: bool
 
 
 def picture(name: str, caption: str, figure: Figure) -> Picture:
-    png, pdf = io.BytesIO(), io.BytesIO()
+    png, pdf, layout = io.BytesIO(), io.BytesIO(), figure.get_layout_engine()
     figure.savefig(png, format="png")
     # The layout is settled, and working it out again would take as long as the drawing.
     figure.set_layout_engine(None)
     figure.savefig(pdf, format="pdf", metadata={"CreationDate": None})
-    return Picture(name, caption, png.getvalue(), pdf.getvalue())
+    figure.set_layout_engine(layout)
+    return Picture(name, caption, png.getvalue(), pdf.getvalue(), figure)

@@ -8,17 +8,24 @@ from matplotlib.ticker import MaxNLocator
 
 from clrl.analysis.comparison import Comparison
 from clrl.evaluation.catalog import USERS_PROBES, quantity
-from clrl.report import lines, style
-from clrl.report.lines import HOW_DRAWN, MOST_POINTS, draw_seeds, label_of
-from clrl.report.style import Picture, Style, Styles, add_legend, new_figure, paged, pages, picture
-from clrl.report.task_values import draw_values, values_by_seed
+from clrl.reports import lines, style
+from clrl.reports.lines import HOW_DRAWN, MOST_POINTS, draw_seeds, label_of
+from clrl.reports.style import Picture, Style, Styles, add_legend, new_figure, paged, pages, picture
+from clrl.reports.tables import RAW_PROBES
+from clrl.reports.task_values import draw_values, values_by_seed
 from clrl.runs.records.curves import Curve
 
 _MOST_SEPARATE_VISITS = 80
 _MOST_USERS_PROBES = 12
-_PROBES = {
+_LOSSES = {
     "training_return": "training return",
     "reward_per_step": "reward a step",
+    "plasticity_loss_fit": "loss in fitting\nnew targets",
+    "plasticity_loss_dormant": "loss by\ndormant units",
+    "plasticity_loss_stable_rank": "loss by\nstable rank",
+    "plasticity_loss_weight_magnitude": "loss by\nweight growth",
+}
+_RAW_PROBES = {
     "dormant_units": "dormant share,\nall layers",
     "policy_dormant_units": "dormant share,\npolicy",
     "critic_dormant_units": "dormant share,\ncritic",
@@ -27,20 +34,21 @@ _PROBES = {
 }
 
 
-def _draw_by_visit(axes: Axes, curves: Sequence[Curve], look: Style, ends: Sequence[int]) -> None:
-    """A line for each visit. Joining or averaging across a boundary would show returns that no task paid."""
-    for start, end in zip([0, *ends[:-1]], ends, strict=True):
-        inside = [(curve, (start < curve.steps) & (curve.steps <= end)) for curve in curves]
-        parts = [Curve(curve.steps[rows], curve.values[rows]) for curve, rows in inside]
-        draw_seeds(axes, parts, look, most=max(2, MOST_POINTS // len(ends)))
+def _draw_by_visit(axes: Axes, curves: Sequence[Curve], look: Style, boundaries: Sequence[Sequence[int]]) -> None:
+    """A line for each visit, by each seed's own `boundaries`. One across them would show returns that no task paid."""
+    visits = [np.searchsorted(ends, curve.steps) for curve, ends in zip(curves, boundaries, strict=True)]
+    for visit in range(count := max(map(len, boundaries), default=0)):
+        parts = [Curve(c.steps[own == visit], c.values[own == visit]) for c, own in zip(curves, visits, strict=True)]
+        draw_seeds(axes, parts, look, most=max(2, MOST_POINTS // count))
 
 
 def probe_curves(comparison: Comparison, styles: Styles) -> Iterator[Picture]:
     caption = (
-        "Return and plasticity over time. Dormant shares and weight magnitude are means over hidden layers, and the "
-        "rank is that of the policy's last one."
+        "Return, and the loss of plasticity where the runs measured it. A loss compares the network with its untrained "
+        "self on the same states: 0 is none, and more is worse."
     )
-    yield from _over_steps(comparison, styles, "plasticity", _PROBES, caption)
+    yield from _over_steps(comparison, styles, "plasticity", _LOSSES, caption)
+    yield from _over_steps(comparison, styles, "raw-probes", _RAW_PROBES, RAW_PROBES)
     tags = comparison.users_probes[:_MOST_USERS_PROBES]
     labels = {tag: style.wrapped(tag.removeprefix(USERS_PROBES), 18) for tag in tags}
     yield from _over_steps(comparison, styles, "probes", labels, "Your probes over time.")
@@ -67,14 +75,15 @@ def _over_steps(
             for variant, runs in logged.items():
                 curves = [each[probe] for each in runs if probe in each]
                 if probe in ("training_return", "reward_per_step") and not is_long:
-                    _draw_by_visit(axes, curves, styles[variant], schedule.boundaries)
+                    ends = [t.results.boundaries for t, each in zip(shown[variant], runs, strict=True) if probe in each]
+                    _draw_by_visit(axes, curves, styles[variant], ends)
                 else:
                     draw_seeds(axes, curves, styles[variant], quantity(probe), 50 if is_long else MOST_POINTS)
             lines.fit(axes)
             axes.set_ylabel(labels[probe])
         for axes in panels:
-            lines.mark_boundaries(axes, schedule)
-        style.step_axis(panels[-1], schedule.boundaries[-1], int(style.width()) - 1)
+            lines.mark_boundaries(axes, shown)
+        style.step_axis(panels[-1], lines.last_step(shown), int(style.width()) - 1)
         panels[-1].set_xlabel("steps")
         figure.align_ylabels()
         add_legend(figure, [(label_of(variant, trials), styles[variant]) for variant, trials in shown.items()])

@@ -10,14 +10,14 @@ from matplotlib.ticker import MaxNLocator
 from clrl.analysis.gathering import Trial, Variant
 from clrl.analysis.statistics import UNBOUNDED, band
 from clrl.evaluation.catalog import Quantity
-from clrl.report.style import Style
+from clrl.reports.style import Style
 from clrl.runs.records.curves import Curve
 from clrl.runs.storage.results import Results
 
 # An interval from so few seeds is far wider than their spread, and hides the curves.
 _MOST_SEED_LINES = 5
 MOST_POINTS = 200
-HOW_DRAWN = f"Thick lines are means, with a thin line a seed, or a 95% interval past {_MOST_SEED_LINES} seeds."
+HOW_DRAWN = f"Thick lines are means over all seeds, with a thin line a seed, or a 95% band past {_MOST_SEED_LINES}."
 Shown = dict[Variant, list[Trial]]
 
 
@@ -39,31 +39,46 @@ def label_of(variant: Variant, trials: Sequence[Trial]) -> str:
 
 
 def schedule_of(shown: Shown) -> Results:
-    """The results whose boundaries are marked. A joint variant has none of its own."""
+    """The results with the most visits. A joint variant has only one."""
     return max((trials[0].results for trials in shown.values()), key=lambda results: len(results.order))
+
+
+def last_step(shown: Shown) -> int:
+    return max(trial.results.boundaries[-1] for trials in shown.values() for trial in trials)
+
+
+def shared_boundaries(shown: Shown) -> list[int]:
+    """None are marked unless all runs have the same. Under `until`, each seed's visits end at steps of their own."""
+    found = {(*each.boundaries,) for trials in shown.values() for t in trials if len((each := t.results).order) > 1}
+    return [*found.pop()] if len(found) == 1 else []
 
 
 def draw_seeds(
     axes: Axes, curves: Sequence[Curve], look: Style, within: Quantity = UNBOUNDED, most: int = MOST_POINTS
 ) -> None:
-    """Over the span that all the curves cover, averaged down to `most` points."""
-    if not (curves := [curve for curve in curves if len(curve.steps)]):
+    """Each seed whole, and their mean over the span that all cover. Each is averaged down to `most` points."""
+    if not (curves := [curve for curve in curves if np.isfinite(curve.values).any()]):
         return
     start, end = max(curve.steps[0] for curve in curves), min(curve.steps[-1] for curve in curves)
-    steps = np.unique(np.concatenate([curve.steps for curve in curves]))
-    steps = steps[(start <= steps) & (steps <= end)]
-    values = np.array([np.interp(steps, curve.steps, curve.values) for curve in curves])
-    if len(steps) > most:
-        edges = np.linspace(0, len(steps), most + 1).astype(int)
-        steps, values = (np.add.reduceat(each, edges[:-1], axis=-1) / np.diff(edges) for each in (steps, values))
-    if not np.isfinite(values).any():
-        return
+    every = np.unique(np.concatenate([curve.steps for curve in curves]))
+    shared = every[(start <= every) & (every <= end)]
+    table = _thinned(np.array([shared, *(np.interp(shared, curve.steps, curve.values) for curve in curves)]), most)
+    steps, values = table[0], table[1:]
     axes.plot(steps, values.mean(0), **look.line(), marker=look.marker if len(steps) == 1 else None, zorder=3)
-    if len(curves) > _MOST_SEED_LINES and (limits := band(values, within)) is not None:
+    if (has_band := len(curves) > _MOST_SEED_LINES) and (limits := band(values, within)) is not None:
         axes.fill_between(steps, *limits, color=look.colour, alpha=0.15, linewidth=0)
-    elif len(curves) > 1:
-        seeds = [np.column_stack([steps, row]) for row in values]
+    if len(curves) > 1 and (not has_band or len(shared) < len(every)):
+        seeds = [_thinned(np.array([curve.steps, curve.values]), most).T for curve in curves]
         axes.add_collection(LineCollection(seeds, colors=look.colour, linewidths=0.6, alpha=0.35))
+        if lone := [seed[0] for seed in seeds if len(seed) == 1]:
+            axes.scatter(*np.array(lone).T, s=5, color=look.colour, alpha=0.5, linewidths=0)
+
+
+def _thinned(rows: np.ndarray, most: int) -> np.ndarray:
+    if rows.shape[1] <= most:
+        return rows
+    edges = np.linspace(0, rows.shape[1], most + 1).astype(int)
+    return np.add.reduceat(rows, edges[:-1], axis=1) / np.diff(edges)
 
 
 def mark_evaluations(axes: Axes) -> None:
@@ -79,8 +94,8 @@ def fit(axes: Axes) -> None:
     axes.ticklabel_format(axis="y", useOffset=False)
 
 
-def mark_boundaries(axes: Axes, schedule: Results) -> None:
-    if len(ends := schedule.boundaries[:-1]) <= 60:
+def mark_boundaries(axes: Axes, shown: Shown) -> None:
+    if len(ends := shared_boundaries(shown)[:-1]) <= 60:
         marks = LineCollection([[(end, 0), (end, 1)] for end in ends], colors="#cccccc", linewidths=0.7, zorder=0)
         marks.set_transform(axes.get_xaxis_transform())
         axes.add_collection(marks, autolim=False)

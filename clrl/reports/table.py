@@ -1,14 +1,14 @@
 """A table, and its forms as CSV, Markdown and LaTeX."""
 
-import csv
-import io
 import math
 from collections.abc import Callable, Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import astuple, dataclass
+
+import pandas as pd
 
 from clrl.analysis.statistics import Estimate
 from clrl.evaluation.catalog import quantity
-from clrl.report.escaping import latex, markdown
+from clrl.reports.escaping import latex, markdown
 from clrl.runs.storage.logs import csv_text
 
 MISSING = "–"
@@ -86,16 +86,19 @@ class Table:
             for line in self.lines
         ]
 
-    def csv(self) -> str:
+    def frame(self) -> pd.DataFrame:
         """Plain numbers at full precision."""
-        text = io.StringIO()
-        writer = csv.writer(text, lineterminator="\n")
-        endings = ("", "_low", "_high", "_seeds")
-        writer.writerow([*self.labels, "seeds", *(column.key + end for column in self.columns for end in endings)])
-        for line in self.lines:
-            numbers = [part for each in line.estimates for part in (each.value, each.low, each.high, each.seeds)]
-            writer.writerow([*map(csv_text, line.labels), line.seeds, *numbers])
-        return text.getvalue()
+        keys = [column.key + end for column in self.columns for end in ("", "_low", "_high", "_seeds")]
+        rows = [
+            [*line.labels, line.seeds, *(part for each in line.estimates for part in astuple(each))]
+            for line in self.lines
+        ]
+        table = pd.DataFrame(rows, columns=[*self.labels, "seeds", *keys])
+        return table.astype({key: float for key in keys if not key.endswith("_seeds")})
+
+    def csv(self) -> str:
+        table = self.frame()
+        return table.assign(**{label: table[label].map(csv_text) for label in self.labels}).to_csv(index=False)
 
     def markdown(self) -> str:
         rule = [":--"] * len(self.labels) + ["--:"] * (1 + len(self.columns))

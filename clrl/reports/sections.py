@@ -12,13 +12,14 @@ from clrl.analysis.comparison import Comparison, Row
 from clrl.analysis.gathering import Variant
 from clrl.analysis.untrusted import rebuilding_safely
 from clrl.common.errors import ConfigError, RunError
-from clrl.report import compass, points, samples, scores, timelines
-from clrl.report.films import Film, film_tasks
-from clrl.report.matrices import matrices
-from clrl.report.notes import notes_on
-from clrl.report.style import Picture, Styles, house_style, styles_of
-from clrl.report.table import Column, Table
-from clrl.report.tables import detail_tables, summary_table
+from clrl.reports import compass, points, samples, scores, timelines
+from clrl.reports.films import Film, film_tasks
+from clrl.reports.findings import findings_of
+from clrl.reports.matrices import matrices
+from clrl.reports.notes import notes_on
+from clrl.reports.style import Picture, Styles, house_style, styles_of
+from clrl.reports.table import Column, Table
+from clrl.reports.tables import detail_tables, summary_table
 from clrl.runs.storage.folder import RunFolder
 from clrl.runs.storage.logs import slugs
 from clrl.runs.stored_run import Run
@@ -38,6 +39,7 @@ class Choices:
 @dataclass
 class Section:
     title: str
+    findings: list[str]
     summary: Table
     notes: list[str]
     tables: list[Table]
@@ -69,7 +71,7 @@ def build_section(comparison: Comparison, choices: Choices) -> Section:
     with house_style(choices.inches), threadpool_limits(1):
         figures = _figures(comparison, styles, choices.columns)
         summary, tables = summary_table(comparison, choices.columns), detail_tables(comparison)
-        section = Section(comparison.title, summary, notes_on(comparison), tables, figures)
+        section = Section(comparison.title, findings_of(comparison), summary, notes_on(comparison), tables, figures)
         # Cut by bytes first, which is how file systems limit a name.
         names = slugs([variant.name.encode()[:120].decode(errors="ignore") for variant in comparison.variants])
         for row, variant, name in zip(comparison.rows, comparison.variants, names, strict=True):
@@ -87,9 +89,10 @@ def build_section(comparison: Comparison, choices: Choices) -> Section:
 
 
 def _figures(comparison: Comparison, styles: Styles, columns: Sequence[Column]) -> dict[str, list[Picture]]:
+    by_task, averaged = [*scores.task_curves(comparison, styles)], [*scores.average_curves(comparison, styles)]
     return {
+        "Curves": averaged + by_task if comparison.is_long else by_task + averaged,
         "Overview": [*points.overview(comparison, styles, columns), *points.trade_offs(comparison, styles)],
-        "Curves": [*scores.average_curves(comparison, styles), *scores.task_curves(comparison, styles)],
         "Matrices": list(matrices(comparison)),
         "Plasticity": [*timelines.probe_curves(comparison, styles), *timelines.gap_curves(comparison, styles)],
     }

@@ -8,10 +8,9 @@ from matplotlib.collections import LineCollection
 from matplotlib.ticker import FuncFormatter, LogLocator, NullLocator
 
 from clrl.common.state import State
-from clrl.report import style
+from clrl.envs.config import Ramp
+from clrl.reports import style
 from clrl.runs.storage.results import Results
-from clrl.tasks.config import Ramp
-from clrl.tasks.parameters import value_at
 
 _MOST_LABELS = 24
 _RAMP_POINTS = 25
@@ -24,11 +23,12 @@ class Stretch(NamedTuple):
     end: int
     value: float | Ramp
 
+    def at(self, share: float) -> float:
+        return self.value.at(share) if isinstance(self.value, Ramp) else self.value
+
     def points(self) -> np.ndarray:
         shares = np.linspace(0, 1, _RAMP_POINTS if isinstance(self.value, Ramp) else 2)
-        return np.array(
-            [(self.start + share * (self.end - self.start), value_at(self.value, share)) for share in shares]
-        )
+        return np.array([(self.start + share * (self.end - self.start), self.at(share)) for share in shares])
 
     def label(self) -> str:
         return " to ".join(f"{end:.2g}" for end in (self.value.ends if isinstance(self.value, Ramp) else [self.value]))
@@ -61,4 +61,4 @@ def draw_values(axes: Axes, name: str, seeds: list[list[Stretch]]) -> None:
     has_room = len(first) <= _MOST_LABELS * style.width() / style.WIDTH
     for each in seeds[0] if has_room else ():
         where: State = {"xytext": (0, 3), "textcoords": "offset points", "ha": "center", "fontsize": 7}
-        axes.annotate(each.label(), ((each.start + each.end) / 2, value_at(each.value, 0.5)), **where)
+        axes.annotate(each.label(), ((each.start + each.end) / 2, each.at(0.5)), **where)
