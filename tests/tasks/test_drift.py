@@ -7,7 +7,7 @@ from tensorboard.backend.event_processing.event_accumulator import EventAccumula
 
 import clrl
 from clrl.envs.vector.vector_env import EnvPool, training_envs
-from clrl.report.task_values import draw_values, values_by_seed
+from clrl.reports.task_values import draw_values, values_by_seed
 from tests.envs.odd_envs import sequence_of
 from tests.helpers import outcome, toy, train_until
 
