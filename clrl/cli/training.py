@@ -5,8 +5,9 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
+from clrl.cli.studying import evaluate_study
 from clrl.cli.terminal import exit_on_signal, print_table, printable, short_number, show_progress
-from clrl.common.errors import located
+from clrl.common.errors import ConfigError, located
 
 if TYPE_CHECKING:
     from clrl.runs.stored_run import Run
@@ -69,9 +70,15 @@ def evaluate(
         bool, typer.Option("--blind", help="Draw each action from those that the policy took, without looking.")
     ] = False,
 ) -> None:
-    """Play a run's tasks with its last checkpoint. This imports the modules that the run's config names."""
+    """Play a run's tasks with its last checkpoint, or all of a study again. This imports the modules that they name."""
     from clrl.runs import player
+    from clrl.studies.folder import StudyFolder
 
+    if StudyFolder(folder).holds_study():
+        if episodes is None or boundary is not None or task or sequence or video or blind:
+            raise ConfigError(f"{folder} holds a study, which takes --episodes and no other option")
+        evaluate_study(folder, episodes)
+        return
     results = player.evaluate(
         folder, boundary=boundary, tasks=task or None, sequence=sequence, episodes=episodes, video=video, blind=blind
     )

@@ -1,7 +1,6 @@
 """Reading and writing YAML: plain data only, within limits, and without YAML 1.1's surprises."""
 
-import codecs
-import json
+import math
 import re
 from collections.abc import Iterator, Mapping
 from functools import lru_cache
@@ -10,6 +9,7 @@ from pathlib import Path
 from typing import Any
 
 import yaml
+from charset_normalizer import from_bytes
 
 from clrl.common.errors import ConfigError, located
 from clrl.common.settings import DOTTED_THOUSANDS, DottedThousands
@@ -30,16 +30,7 @@ _PLAIN_TAG = re.compile(r"tag:yaml\.org,2002:(str|int|float|bool|null|map|seq)")
 _HINTS = {"'\\t'": "YAML needs spaces, not tabs", "'`'": "remove Markdown's ``` lines"}
 # No entry starts with a zero, so `50 000` is one number, where `128 128` may be two.
 _SPACED_ENTRIES = re.compile(r"\d+(\s+[1-9]\d*)+")
-
-# Only the bytes that are not Unicode are read as Windows-1252, so a stray one spoils nothing around it.
-_WINDOWS_1252 = "clrl.windows-1252"
-
-
-def _as_windows_1252(error: Any) -> tuple[str, int]:
-    return error.object[error.start : error.end].decode("cp1252", "replace"), error.end
-
-
-codecs.register_error(_WINDOWS_1252, _as_windows_1252)
+_ENCODINGS = ["utf_8", "cp1252", "utf_16", "utf_16_le", "utf_16_be", "utf_32", "utf_32_le", "utf_32_be"]
 
 
 class _Composer(yaml.BaseLoader):
@@ -147,23 +138,24 @@ class _Builder:
     def __init__(self) -> None:
         self.count = self.characters = 0
 
-    def build(self, node: yaml.Node, depth: int = 1, as_text: bool = False) -> Any:
+    def build(self, node: yaml.Node, depth: int = 1, key: str = "") -> Any:
+        """`key` is the one that the node stands under."""
         self.count += 1
         self.characters += len(node.value) if isinstance(node, yaml.ScalarNode) else 0
         _check_limits(depth, self.count, self.characters)
         if not _PLAIN_TAG.fullmatch(node.tag):
             raise ConfigError(f"line {node.start_mark.line + 1}: the tag {node.tag!r} is not allowed")
         if isinstance(node, yaml.MappingNode):
-            return self._mapping(node, depth)
+            return self._mapping(node, depth, key)
         if isinstance(node, yaml.SequenceNode):
             if node.flow_style:
                 _check_entries(node)
-            return [self.build(item, depth + 1) for item in node.value]
-        if getattr(node, "style", None) or (as_text and node.value not in ("", "~", "null")):
+            return [self.build(item, depth + 1, key if key == "methods" else "") for item in node.value]
+        if getattr(node, "style", None) or (key in TEXT_KEYS and node.value not in ("", "~", "null")):
             return node.value
         return _scalar(node.value)
 
-    def _mapping(self, node: yaml.MappingNode, depth: int) -> dict[str, Any]:
+    def _mapping(self, node: yaml.MappingNode, depth: int, section: str) -> dict[str, Any]:
         inherited: dict[str, Any] = {}
         own: dict[str, Any] = {}
         for key_node, value_node in _pairs(node):
@@ -173,7 +165,9 @@ class _Builder:
             self.characters += len(key)
             if key in own:
                 raise ConfigError(f"line {line}: duplicate key {key!r}")
-            value = self.build(value_node, depth + 1, as_text=key in TEXT_KEYS)
+            # A method's bare name turns it on, where a null that is written out may mean either.
+            is_bare_name = section == "methods" and value_node.value == ""
+            value = {} if is_bare_name else self.build(value_node, depth + 1, key)
             if key != "<<":
                 own[key] = value
                 continue
@@ -190,7 +184,7 @@ def _nodes(text: str) -> tuple[yaml.Node, ...]:
     return tuple(yaml.compose_all(text, Loader=_Composer))
 
 
-def parse_yaml(text: str, as_text: bool = False) -> Any:
+def parse_yaml(text: str, key: str = "") -> Any:
     # Text pasted from a web page or a word processor is indented with no-break spaces.
     text = "\n".join(line.rstrip(" \t") for line in re.split(r"\r\n?|\n", text.replace("\u00a0", " ")))
     try:
@@ -204,7 +198,16 @@ def parse_yaml(text: str, as_text: bool = False) -> Any:
     documents = [node for node in nodes if node.value != ""]
     if len(documents) > 1:
         raise ConfigError("holds several YAML documents; keep one")
-    return _Builder().build(documents[0], as_text=as_text) if documents else None
+    return _Builder().build(documents[0], key=key) if documents else None
+
+
+def _decoded(raw: bytes) -> str:
+    readings = from_bytes(raw, threshold=math.inf, cp_isolation=_ENCODINGS, preemptive_behaviour=False)
+    # The likeliest as prose would not do: a few symbols in a task's name can make valid UTF-8 lose to Windows-1252.
+    best = min(readings, key=lambda each: ("\0" in str(each), min(2, _ENCODINGS.index(each.encoding))), default=None)
+    if best is None:
+        raise ConfigError("is not text in UTF-8, UTF-16, UTF-32 or Windows-1252")
+    return str(best)
 
 
 def read_yaml(path: Path) -> dict[str, Any]:
@@ -216,7 +219,7 @@ def read_yaml(path: Path) -> dict[str, Any]:
             raise ConfigError(f"cannot be read: {error.strerror}") from None
         if len(raw) > MAX_BYTES:
             raise ConfigError(f"larger than {MAX_BYTES:,} bytes")
-        data = parse_yaml(raw.decode(json.detect_encoding(raw), _WINDOWS_1252))
+        data = parse_yaml(_decoded(raw))
         if not isinstance(data, dict):
             raise ConfigError("is empty" if data is None else "must hold 'key: value' pairs")
         return data

@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Mapping
+from itertools import takewhile
 from typing import Annotated, Any, Literal, Self
 
 from pydantic import AfterValidator, BeforeValidator, Field, SerializeAsAny, model_validator
@@ -50,6 +51,8 @@ class EarlierRun(Settings):
     methods: dict[str, Any]
     init_from: str | None = None
     shared_visits: Whole = 0
+    keeps_episodes: bool = True
+    """The run after it is evaluated on the same episodes, whatever its own seed."""
 
 
 class ExperimentConfig(Settings):
@@ -83,6 +86,8 @@ class ExperimentConfig(Settings):
     env_timeout: Annotated[Positive, Field(le=1e6)] = 300.0
     """Seconds after which a silent env counts as hung."""
     device: Annotated[str, AfterValidator(_check_device)] = "auto"
+    compile: bool | Literal["auto"] = "auto"
+    """Whether updates run as one compiled graph. It changes only their rounding."""
 
     @model_validator(mode="after")
     def _check_start(self) -> Self:
@@ -93,6 +98,12 @@ class ExperimentConfig(Settings):
         if self.task_inference is not None and (self.shared_visits or self.continue_from is not None):
             raise ValueError("task_inference: shared_visits and continue_from go by true tasks, which it keeps hidden")
         return self
+
+    @property
+    def episode_seed(self) -> int:
+        """Decides the episodes of every evaluation."""
+        sharing = takewhile(lambda run: run.keeps_episodes, reversed(self.earlier_runs))
+        return [self.seed, *(run.seed for run in sharing)][-1]
 
     def to_dict(self) -> dict[str, Any]:
         return self.model_dump(mode="json")
@@ -110,4 +121,8 @@ def parse_config(data: Mapping[str, Any]) -> ExperimentConfig:
         with located("methods"):
             method = find_method(name)
         sections["methods"][name] = method.settings_type.parse(settings, f"methods.{name}")
-    return ExperimentConfig.parse({key: value for key, value in sections.items() if value is not None})
+    config = ExperimentConfig.parse({key: value for key, value in sections.items() if value is not None})
+    if config.task_inference is None:
+        return config
+    tasks = sum(task.repeat for task in config.sequence.tasks if not task.eval_only)
+    return config.model_copy(update={"task_inference": config.task_inference.with_room_for(tasks)})

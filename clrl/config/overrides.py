@@ -12,6 +12,7 @@ from clrl.methods.inference.settings import inference_section
 
 Overrides = Iterable[str] | Mapping[str, Any]
 PRESET_SECTIONS: dict[str, Kind] = {"sequence": "envs", "agent": "agents"}
+_AMBIGUOUS = "is ambiguous without a value. Write false to drop the method, or true to turn it on"
 
 
 def parse_overrides(overrides: Overrides) -> list[tuple[str, Any]]:
@@ -25,19 +26,21 @@ def parse_overrides(overrides: Overrides) -> list[tuple[str, Any]]:
                 raise ConfigError("must be written as key=value")
             is_text = key.rpartition(".")[2] in TEXT_KEYS or key in START_KEYS
             literal = is_text and value not in ("", "null") and value[0] not in "'\""
-            pairs.append((key, value if literal else parse_yaml(value)))
+            pairs.append((key, value if literal else parse_yaml(value, key.rpartition(".")[2])))
     return pairs
 
 
 def method_section(methods: object) -> dict[str, Any]:
     """`methods` may be one name, a list of names, or names with settings. `false` drops a method."""
     if isinstance(methods, Mapping):
-        return {name: {} if on is None or on is True else on for name, on in methods.items()}
+        for name in (name for name, on in methods.items() if on is None):
+            raise ConfigError(f"methods.{name}: {_AMBIGUOUS}")
+        return {name: {} if on is True else on for name, on in methods.items()}
     section: dict[str, Any] = {}
     for item in [] if methods is None else methods if isinstance(methods, list) else [methods]:
         if not isinstance(item, str | Mapping):
             raise ConfigError(f"methods: must name methods, not {item!r:.80}")
-        for name, settings in method_section({item: None} if isinstance(item, str) else item).items():
+        for name, settings in method_section({item: True} if isinstance(item, str) else item).items():
             if name in section:
                 raise ConfigError(f"methods: duplicate method {name!r}")
             section[name] = settings
@@ -50,7 +53,7 @@ def apply_override(config: dict[str, Any], key: str, value: Any) -> None:
         if not all(parts) or len(parts) > MAX_DEPTH:
             raise ConfigError("is not a dotted key")
         if value is None and path == ["methods"]:
-            raise ConfigError("is ambiguous without a value. Write false to drop the method, or true to turn it on")
+            raise ConfigError(_AMBIGUOUS)
         if value is None and key == "seed":
             raise ConfigError("needs a number, since clrl never draws a seed at random")
         config["methods"] = method_section(config.get("methods"))

@@ -1,7 +1,6 @@
 """From what a user typed to a complete config."""
 
 import copy
-import logging
 import os
 from collections.abc import Iterable, Mapping
 from importlib.util import find_spec
@@ -11,19 +10,20 @@ from typing import Any
 from clrl.agents.sb3_spellings import SB3_KEYS
 from clrl.common.errors import ConfigError, located, unknown
 from clrl.common.imports import import_module, locate_module, named_module
-from clrl.common.presets import SHIPPED, as_section, expand, find_preset
+from clrl.common.presets import as_section, expand, find_preset, is_shipped
 from clrl.common.settings import merged
 from clrl.common.yaml_files import check_size, check_storable, texts_in
 from clrl.config.experiment import START_KEYS, ExperimentConfig, parse_config
 from clrl.config.inheritance import inherited, with_history
 from clrl.config.overrides import PRESET_SECTIONS, Overrides, apply_override, method_section, parse_overrides
+from clrl.config.places import with_files_from
 from clrl.methods.registry import find_method
 from clrl.migrations import upgraded_config
+from clrl.tasks.config import SequenceConfig
 
 ConfigSource = str | Path | Mapping[str, Any]
 _MAX_CHAIN = 16
 _WRITTEN_OUT = "written out with every task's settings (use repeat or cycles for tasks that are alike)"
-_log = logging.getLogger("clrl")
 
 
 def resolve_config(source: ConfigSource, overrides: Overrides = (), beside: Path | None = None) -> ExperimentConfig:
@@ -44,16 +44,17 @@ def resolve_config(source: ConfigSource, overrides: Overrides = (), beside: Path
             apply_override(data, key, value)
         data = with_history(_anchored(data, None))
         import_modules(data)
-        files = {}
+        files, plugins = {}, list[str]()
         for key, kind in PRESET_SECTIONS.items():
             if key in data:
                 with located(key):
                     preset = expand(kind, data[key])
-                data[key], files[key] = preset.data, preset.path
+                data[key], files[key] = with_files_from(_folders(preset.path), preset.data), preset.path
+                plugins += preset.imports
         _check_task_defaults(data.get("sequence", {}))
         homes = [beside or _folder_of(source), *(path.parent for path in files.values() if path)]
-        if beside_files := _modules_in(filter(None, homes), data):
-            data["imports"] = list(dict.fromkeys([*(data.get("imports") or []), *beside_files]))
+        if found := [*plugins, *_modules_in(filter(None, homes), data)]:
+            data["imports"] = list(dict.fromkeys([*(data.get("imports") or []), *found]))
             import_modules(data)
         with located("methods"):
             # A misspelt name would leave the method that was meant turned on.
@@ -65,9 +66,17 @@ def resolve_config(source: ConfigSource, overrides: Overrides = (), beside: Path
         except ConfigError as error:
             own = (path for key, path in files.items() if str(error).startswith(key) and _is_users(path))
             raise ConfigError(f"{error}{''.join(f' (this section builds on {path})' for path in own)}") from None
-    if "sequence.steps_per_task" in dict(changes) and all(t.steps or t.eval_only for t in config.sequence.tasks):
-        _log.warning("sequence.steps_per_task has no effect, since every task sets its own steps.")
+        if "sequence.steps_per_task" in dict(changes) and _sets_every_budget(config.sequence):
+            raise ConfigError(
+                "sequence.steps_per_task would change nothing, since every task or visit has its own steps"
+            )
     return config
+
+
+def _sets_every_budget(sequence: SequenceConfig) -> bool:
+    if sequence.order and all(visit.steps for visit in sequence.order):
+        return True
+    return all(task.steps or task.eval_only for task in sequence.tasks)
 
 
 def check_fits_file(config: ExperimentConfig) -> None:
@@ -111,7 +120,11 @@ def import_modules(data: Mapping[str, Any]) -> None:
 
 
 def _is_users(path: Path | None) -> bool:
-    return path is not None and path.resolve().parent.parent != SHIPPED.resolve()
+    return path is not None and not is_shipped(path)
+
+
+def _folders(path: Path | None) -> list[Path]:
+    return [path.parent] if path else []
 
 
 def _read(source: ConfigSource, beside: Path | None, continued: object, depth: int = 0) -> dict[str, Any]:
@@ -128,7 +141,7 @@ def _read(source: ConfigSource, beside: Path | None, continued: object, depth: i
         data = _anchored(data, beside)
         continued = continued or data.get("continue_from")
         if parent is None and isinstance(continued, str):
-            return data | inherited(continued, data.keys() - ({"methods"} if written is ... else set()))
+            return inherited(continued, {key: data[key] for key in data if key != "methods" or written is not ...})
         if parent is None:
             return data
         if depth == _MAX_CHAIN or not isinstance(parent, str | Path):
@@ -152,7 +165,7 @@ def _anchored(data: dict[str, Any], beside: Path | None) -> dict[str, Any]:
         imports = imports if isinstance(imports, list | tuple) else [imports]
         data["imports"] = [locate_module(str(reference), beside) for reference in imports]
     for key in PRESET_SECTIONS.keys() & data.keys():
-        section = data[key] = as_section(data[key])
+        section = data[key] = with_files_from([beside] if beside else [], as_section(data[key]))
         reference = section.get("preset") if isinstance(section, dict) else None
         if beside and isinstance(reference, str) and (beside / reference).is_file():
             section["preset"] = str((beside / reference).resolve())

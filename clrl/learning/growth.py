@@ -1,5 +1,7 @@
-"""Moving what a learner holds to one that is alike, but has parameters for more tasks."""
+"""Moving weights, and what a learner holds beside them, to a network that is alike but has other tasks."""
 
+import copy
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 import torch
@@ -10,50 +12,91 @@ from clrl.common.state import State
 from clrl.learning.learner import Learner
 from clrl.learning.optimizers.fused import FusedOptimizer
 
-
-def _extended(old: Tensor, fresh: Tensor) -> Tensor:
-    """Whatever has a row for each task keeps its old rows, and takes the new tasks' from `fresh`."""
-    return old if old.shape == fresh.shape else torch.cat((old.to(fresh.device), fresh[len(old) :]))
+Parts = Sequence[tuple[str, int | None]]
+"""What `Network.task_parts` gives."""
 
 
-def _extends(old: Tensor, fresh: object) -> bool:
-    if not isinstance(fresh, Tensor) or old.dim() != fresh.dim():
-        return False
-    return old.shape == fresh.shape or (old.shape[1:] == fresh.shape[1:] and len(old) < len(fresh))
+def carried(
+    stored: Mapping[str, Tensor], fresh: Mapping[str, Tensor], tasks: Sequence[tuple[Parts, Parts]], left: Parts = ()
+) -> State:
+    """`fresh`, with the stored shared weights, and with each task's parts taken from those that are paired with them.
+
+    A new task is paired with none. `left` are the parts of stored tasks that no task takes.
+    """
+    weights = {key: values.clone() for key, values in fresh.items()}
+    owned = {key for _, own in tasks for key, _ in own}
+    moves: list[tuple[tuple[str, int | None], ...]] = [((key, None),) * 2 for key in fresh if key not in owned]
+    moves += [move for old, own in tasks for move in zip(old, own, strict=False)]
+    for source, target in moves:
+        values, place = _part(stored, *source), _part(weights, *target)
+        if values is None or place is None or values.shape != place.shape:
+            raise _misfit(source[0], stored.get(source[0]), weights[target[0]])
+        place.copy_(values)
+    # A head that is left may be of a kind that has more parameters than `left` lists.
+    modules_left = {key.rpartition(".")[0] for key, row in left if row is None}
+    for key in sorted(stored.keys() - {key for (key, _), _ in moves}):
+        if key.rpartition(".")[0] not in modules_left:
+            raise _misfit(key, stored[key], None)
+    return weights
+
+
+def _part(weights: Mapping[str, Tensor], key: str, row: int | None) -> Tensor | None:
+    if key not in weights or row is None:
+        return weights.get(key)
+    return weights[key][row] if row < len(weights[key]) else None
+
+
+def _misfit(key: str, *sides: Tensor | None) -> ConfigError:
+    there, here = ("absent" if each is None else tuple(each.shape) for each in sides)
+    return ConfigError(f"the layer {key} is {there} in the stored network and {here} in this one")
+
+
+def _extended(old: Tensor, fresh: object) -> Tensor:
+    """A method's tensor with a row for each task keeps its old rows, and takes the new tasks' from `fresh`."""
+    if isinstance(fresh, Tensor) and old.dim() == fresh.dim() > 0 and old.shape[1:] == fresh.shape[1:]:
+        return torch.cat((old.to(fresh.device), fresh[len(old) :]))
+    return old.clone()
 
 
 class Growth:
-    """Parameters are matched by name. Methods need not know of it, since their state is matched by its form."""
+    """To a learner with more tasks. Methods need not know of it, since their state is matched by its form."""
 
     def __init__(self, old: Learner, new: Learner) -> None:
         self._old, self._new = old, new
         self._fresh = {name: values.clone() for name, values in new.network.state_dict().items()}
         self._names = old.network.state_dict().keys()
-        for name, values in old.network.state_dict().items():
-            if not _extends(values, fresh := self._fresh.get(name)):
-                here = "absent" if fresh is None else tuple(fresh.shape)
-                raise ConfigError(f"{name} is {tuple(values.shape)} in the earlier network, and {here} in this one")
+        self._tasks = [
+            (old.network.task_parts(task) if task < old.blueprint.n_tasks else [], new.network.task_parts(task))
+            for task in range(new.blueprint.n_tasks)
+        ]
+        try:
+            self.weights(old.network.state_dict())
+        except ConfigError as error:
+            hint = ". A network must list what belongs to each task in task_parts" * bool(
+                new.blueprint.settings.network
+            )
+            raise ConfigError(f"{error}{hint}") from None
         heirs = dict(new.network.named_parameters())
         self._heirs: dict[Tensor, Tensor] = {
             parameter: heirs[name] for name, parameter in old.network.named_parameters()
         }
 
     def weights(self, old: State) -> State:
-        return self._fresh | {name: _extended(values, self._fresh[name]) for name, values in old.items()}
+        return carried(old, self._fresh, self._tasks)
 
     def state(self, old: Any, fresh: Any = None) -> Any:
         """Any state of the old learner's, given that of a newly built counterpart to fill the gaps from."""
         if isinstance(old, Tensor):
             if old.shape == self._old.parameters.values.shape:
                 return self._flat(old, fresh)
-            return _extended(old, fresh) if _extends(old, fresh) else old
+            return _extended(old, fresh)
         if isinstance(old, list | tuple):
             spares = list(fresh) if isinstance(fresh, list | tuple) else []
             padded = spares + [None] * len(old)
             return type(old)([self.state(each, spare) for each, spare in zip(old, padded, strict=False)])
         if not isinstance(old, dict):
-            return old
-        if old.keys() == self._names:
+            return copy.copy(old)
+        if old and old.keys() == self._names:
             return self.weights(old)
         fresh = fresh if isinstance(fresh, dict) else {}
         # A torch optimizer's groups list its parameters and its settings, which are the new run's.

@@ -14,13 +14,11 @@ from clrl.config.experiment import ExperimentConfig
 from clrl.config.overrides import Overrides
 from clrl.config.resolve import ConfigSource, check_fits_file, resolve_config, source_name
 from clrl.runs.experiment import Experiment
-from clrl.runs.inferring_trainer import InferringTrainer
-from clrl.runs.machine import claim_machine, provenance
-from clrl.runs.player import check_replays
-from clrl.runs.project import changed_modules, in_project, project_record, stored_config
+from clrl.runs.machine import allocation_refused, claim_machine, provenance
+from clrl.runs.project import check_sources, in_project, project_record, stored_config
 from clrl.runs.start.continuation import Continuation
 from clrl.runs.start.restoring import check_unchanged, own_folder
-from clrl.runs.start.warm_start import load_initial_weights
+from clrl.runs.start.warm_start import WarmStart
 from clrl.runs.storage.checkpoints import Checkpoints
 from clrl.runs.storage.folder import RunFolder
 from clrl.runs.storage.logs import slugs
@@ -65,17 +63,16 @@ def resume(path: str | Path, *, on_progress: OnProgress | None = None) -> Run:
         with located(folder.config):
             if state is not None:
                 check_unchanged(state["config"], folder.read_config())
+                check_sources(folder)
             experiment = prepare(config, fresh=state is None)
-        if state is not None and state["config"]["threads"] != config.threads:
-            _log.warning("threads has changed, so the last bits of the weights may differ from an unbroken run's.")
-        if state is not None and (changed := changed_modules(folder)):
-            check_replays(folder.path, changed)
-            step = state["position"]["step"]
-            warn_in_results(state, f"The code of {', '.join(changed)} changed before the resume at step {step:,}.")
+        start = _provenance(experiment, folder)
+        if state is not None:
+            last = {"threads": state["config"]["threads"]} | (folder.starts() or [{}])[-1]
+            _note_changes(state, last, {"threads": config.threads} | start)
         checkpoints.tidy()
         if state is not None:
             close_gaps(folder, checkpoints, state)
-        folder.record_start(_provenance(experiment, folder))
+        folder.record_start(start)
         _log.info("Resuming %s from step %s", folder.path, f"{state['position']['step'] if state else 0:,}")
         _run(experiment, folder, state, on_progress)
     return load_run(path)
@@ -92,14 +89,15 @@ def build(config: ExperimentConfig, fresh: bool = True) -> Experiment:
     """A `fresh` experiment takes over what its config starts from. Any other is about to load a checkpoint."""
     if fresh:
         check_fits_file(config)
-    experiment = Experiment(config)
-    if fresh and config.init_from is not None:
-        sequence, infers_tasks = experiment.sequence, config.task_inference is not None
-        sequence.warnings += load_initial_weights(experiment.learner, Path(config.init_from), sequence, infers_tasks)
-    experiment.attach_methods()
-    if fresh and config.continue_from is not None:
-        with located("continue_from"):
-            experiment.begin = Continuation(experiment).begin
+    with allocation_refused():
+        experiment = Experiment(config)
+        if fresh and config.init_from is not None:
+            with located("init_from"):
+                experiment.start = WarmStart(experiment, Path(config.init_from))
+        experiment.attach_methods()
+        if fresh and config.continue_from is not None:
+            with located("continue_from"):
+                experiment.start = Continuation(experiment)
     return experiment
 
 
@@ -112,12 +110,20 @@ def new_folder(parent: str, config: ConfigSource) -> Path:
 
 def _run(experiment: Experiment, folder: RunFolder, state: State | None, on_progress: OnProgress | None) -> None:
     with experiment.env_pool() as pool:
-        trainer = Trainer if experiment.config.task_inference is None else InferringTrainer
-        trainer(experiment, folder, pool, on_progress or (lambda *_: None)).run(state)
+        Trainer(experiment, folder, pool, on_progress).run(state)
+
+
+def _note_changes(state: State, then: State, now: State) -> None:
+    for key in (key for key in ("threads", "device") if then.get(key, now[key]) != now[key]):
+        warn_in_results(
+            state,
+            f"At step {state['position']['step']:,}, {key} changed from {then[key]} to {now[key]}. That changes the "
+            "rounding, so the weights may differ from an unbroken run's.",
+        )
 
 
 def _provenance(experiment: Experiment, folder: RunFolder) -> State:
-    return provenance(experiment.learner.device) | project_record(folder)
+    return provenance(experiment.learner.device) | project_record(folder, experiment.config.to_dict())
 
 
 @contextmanager

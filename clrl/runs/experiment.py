@@ -4,15 +4,18 @@ import copy
 import math
 from collections.abc import Callable
 from functools import partial
+from typing import Protocol
 
 import numpy as np
 from torch import Tensor
 
-from clrl.agents.collector import Collector
+from clrl.agents.agent import Agent
 from clrl.agents.registry import AGENTS
+from clrl.agents.settings import AgentSettings
 from clrl.common.errors import ConfigError, located
 from clrl.common.imports import import_subclass
 from clrl.common.seeding import derive_seed, draw_seed, stream
+from clrl.common.state import State
 from clrl.config.experiment import ExperimentConfig
 from clrl.data.experience import Replay
 from clrl.envs.vector.vector_env import EnvPool
@@ -26,55 +29,68 @@ from clrl.nets.encoders import layer_shapes, unread_pixels
 from clrl.nets.global_rngs import seeded_generators
 from clrl.nets.network import Network
 from clrl.nets.outputs import Outputs
-from clrl.nets.standard import StandardNetwork
+from clrl.nets.recurrent import standard_network, with_memory
 from clrl.nets.trial import try_network
-from clrl.runs.compatibility import (
-    agent_settings_under,
-    attach_methods,
-    check_combination,
-    check_heads,
-    decides_network,
-    identity_under,
-)
+from clrl.runs import compatibility
 from clrl.runs.inferred_schedule import InferredSchedule
 from clrl.runs.machine import choose_device, format_bytes, memory_limit
-from clrl.runs.session import Session
+from clrl.runs.session import Position, Session
 from clrl.runs.start.lineage import whole_sequence
+from clrl.runs.user_parts import check_part
+from clrl.runs.visit_settings import visit_settings
 from clrl.tasks.schedule import Schedule
-from clrl.tasks.sequence import Task
+from clrl.tasks.sequence import Segment, Task
 
 # Weights, gradient and Adam's two moments, in float32.
 _BYTES_PER_WEIGHT = 16
+# Before and after its activation, and its gradient.
+_BYTES_PER_UNIT = 12
+
+
+class Start(Protocol):
+    """Earlier work that a new run starts from. Building one gives the experiment its weights."""
+
+    def begin(self, session: Session, pool: EnvPool, report: Callable[[str], None]) -> State | None:
+        """Bring a newly opened session to where the run starts. Returns the checkpoint that play goes on from."""
 
 
 class Experiment:
     def __init__(self, config: ExperimentConfig) -> None:
-        self.config = config
-        methods = self._methods = {name: find_method(name) for name in config.methods}
-        agent_type = AGENTS.find(config.agent.algorithm)
-        check_combination(config, agent_type, methods)
+        self.config, self.needs = config, compatibility.needs_by_name(config.methods)
+        agent_type, inference = AGENTS.find(config.agent.algorithm), config.task_inference
+        compatibility.check_combination(config, agent_type)
         find_probes(config.evaluation)
-        identity, inference = identity_under(config, methods), config.task_inference
+        identity = compatibility.identity_under(config, self.needs)
         is_told = identity != "none" and inference is None
+        settings = self._settings = compatibility.agent_settings_under(config, self.needs)
         with located("sequence"):
             self.sequence = whole_sequence(config, one_action_space=not is_told)
             self.sequence.check_copies(config.agent.n_envs, 1 if config.env_workers == "auto" else config.env_workers)
+            for place, visit in enumerate(config.sequence.order):
+                with located(f"order.{place}"):
+                    visit_settings(settings, visit.agent)
         self._check_shared_visits()
-        self.schedule = InferredSchedule(self.sequence, inference) if inference else Schedule(self.sequence, is_told)
-        settings = agent_settings_under(config, methods)
-        blueprint = Blueprint.of(self.schedule, settings, check_heads(config, agent_type, self.sequence), identity)
-        build = partial(self._network, blueprint)
+        compatibility.check_labels(self.needs, self.sequence)
+        self.schedule = (
+            InferredSchedule(self.sequence, inference, rate_falls_to_zero=not settings.learning_rate_end_factor)
+            if inference
+            else Schedule(self.sequence, is_told)
+        )
+        heads = compatibility.check_heads(config, agent_type, self.sequence)
+        blueprint = with_memory(Blueprint.of(self.schedule, settings, heads, identity))
+        build = partial(self.network, blueprint)
         with seeded_generators(derive_seed(config.seed, "agent")):
             network, device = build(stream(config.seed, "network")), choose_device(config.device)
             self.learner = Learner(network, blueprint, config.agent, device, build, self._replay_loss)
             self.agent = agent_type(settings, self.learner, stream(config.seed, "agent"))
+        with located("agent"):
+            check_part(self.agent, Agent)
         if self.agent.steps_per_round < 1:
             raise ConfigError("agent: steps_per_round, which is n_steps by default, must be at least 1")
         self.agent.plan(self.schedule)
         if isinstance(self.schedule, InferredSchedule):
             self.schedule.attach_inferrer(self.learner, config.seed)
-        self.begin: Callable[[Session, Collector, EnvPool, Callable[[str], None]], None] | None = None
-        """Brings a new run's session to where it starts, if that is not the first step."""
+        self.start: Start | None = None
 
     def _check_shared_visits(self) -> None:
         shared, visits = self.config.shared_visits, len(self.sequence.segments)
@@ -82,7 +98,7 @@ class Experiment:
             raise ConfigError(
                 f"shared_visits: must be less than the sequence's {visits} visits, or no method would act"
             )
-        if shared and (waiting := [name for name, method in self._methods.items() if not decides_network(method)]):
+        if shared and (waiting := [name for name, needs in self.needs.items() if not needs & compatibility.DECIDING]):
             self.sequence.notes.append(f"Under shared_visits, {', '.join(waiting)} will act only after visit {shared}.")
 
     def _replay_loss(self, replay: Replay, outputs: Outputs) -> Tensor:
@@ -90,7 +106,36 @@ class Experiment:
 
     def attach_methods(self) -> None:
         """A step of its own, so that methods first meet the weights that training really starts from."""
-        attach_methods(self.agent.learners, self.config.methods, self.config.seed)
+        compatibility.attach_methods(self.agent.learners, self.config.methods, self.config.seed)
+
+    def agent_settings(self, segment: Segment) -> AgentSettings:
+        return visit_settings(self._settings, segment.agent)
+
+    def choices(self) -> State:
+        """What the settings that say `auto` have become, by their dotted keys."""
+        return {
+            f"methods.{name}.{key}": value
+            for name, asked in self.config.methods.items()
+            for key, value in self.learner.methods[name].settings.model_dump(mode="json").items()
+            if getattr(asked, key, None) == "auto" != value
+        }
+
+    def state_dict(self) -> State:
+        deployed = self.learner.deployed_model()
+        return {
+            "learners": [learner.state_dict() for learner in self.agent.learners],
+            "deployed": None if deployed is self.learner else deployed.network.state_dict(),
+            "agent": self.agent.state_dict(),
+            "agent_rng": self.agent.rng.bit_generator.state,
+        }
+
+    def load_state_dict(self, state: State, for_training: bool = True) -> None:
+        """`state` is a whole checkpoint. Evaluation needs none of the agent's own state, such as its replay."""
+        Position(**state["position"]).shorten(self.sequence)
+        self.agent.learners.load_state(state["learners"])
+        if for_training:
+            self.agent.load_state_dict(state["agent"])
+            self.agent.rng.bit_generator.state = state["agent_rng"]
 
     @property
     def warnings(self) -> list[str]:
@@ -102,17 +147,17 @@ class Experiment:
             gaps = probe_gaps(network, blueprint) if self.config.evaluation.probe_states else ()
             return list(filter(None, [unread, *gaps]))
 
-    def _network(self, blueprint: Blueprint, rng: np.random.Generator) -> Network:
+    def network(self, blueprint: Blueprint, rng: np.random.Generator) -> Network:
         if blueprint.settings.network is not None:
             with located("agent.network"):
                 return _users_network(import_subclass(blueprint.settings.network, Network), blueprint, rng)
         weights = sum(math.prod(shape) for shape, _ in layer_shapes(blueprint)[0].values())
         _check_fits({"the network (agent.net_arch)": _BYTES_PER_WEIGHT * weights})
-        for name, method in self._methods.items():
+        for name, settings in self.config.methods.items():
             with located(f"methods.{name}"):
-                if (network := method.build_network(self.config.methods[name], blueprint, rng)) is not None:
+                if (network := find_method(name).build_network(settings, blueprint, rng)) is not None:
                     return network
-        return StandardNetwork(blueprint, rng)
+        return standard_network(blueprint, rng)
 
     def policy(self, task: Task) -> Policy:
         settings = self.config.evaluation
@@ -133,11 +178,22 @@ class Experiment:
         return {
             "network and optimizer": _BYTES_PER_WEIGHT * weights,
             f"experience ({buffer})": self.agent.buffer_bytes(),
+            **self._minibatches(),
             "probes (evaluation.probe_states)": self.config.evaluation.probe_states * self.sequence.observations.nbytes,
         } | {f"methods.{name}": method.peak_bytes() for name, method in self.learner.methods.items()}
 
+    def _minibatches(self) -> dict[str, int]:
+        """A rollout or a visit bounds the agent's batch, unless that is drawn from replay."""
+        settings, network = self.agent.settings, self.learner.network
+        row = self.learner.blueprint.observations.nbytes + _BYTES_PER_UNIT * sum(each.size for each in network.units())
+        sizes = {f"methods.{name}": getattr(each, "batch_size", None) for name, each in self.config.methods.items()}
+        sizes["agent"] = settings.batch_size if hasattr(settings, "buffer_size") else None
+        return {f"a minibatch ({name}.batch_size)": size * row for name, size in sizes.items() if isinstance(size, int)}
+
     def check_memory(self) -> None:
-        _check_fits(self.memory())
+        for changes in (*(visit.agent for visit in self.config.sequence.order if visit.agent), {}):
+            self.agent.settings = visit_settings(self._settings, changes)
+            _check_fits(self.memory())
 
 
 def _users_network(kind: type[Network], blueprint: Blueprint, rng: np.random.Generator) -> Network:

@@ -20,13 +20,17 @@ from clrl.methods.inference.settings import CURLSettings, InferenceSettings
 from clrl.tasks.schedule import Progress, Schedule
 from clrl.tasks.sequence import Segment, Sequence, Task
 
+# Where the clock waits in a visit that outlasts the guess, if at its end the agent would learn nothing.
+_OVERDUE = 0.9
+
 
 class InferredSchedule(Schedule):
     inferrer: Inferrer
 
-    def __init__(self, sequence: Sequence, settings: InferenceSettings) -> None:
+    def __init__(self, sequence: Sequence, settings: InferenceSettings, rate_falls_to_zero: bool) -> None:
         super().__init__(sequence, tells_identity=False)
         self.settings, self.tells_boundaries, self.has_boundaries = settings, False, True
+        self._overdue = _OVERDUE if rate_falls_to_zero else 1.0
 
     def attach_inferrer(self, learner: Learner, seed: int) -> None:
         kind: type[Inferrer] = CURL if isinstance(self.settings, CURLSettings) else ForgetMeNot
@@ -51,8 +55,8 @@ class InferredSchedule(Schedule):
 
     def progress(self, segment: Segment, step: int) -> Progress:
         whole, expected = step / self.sequence.total_steps, self.settings.expected_steps
-        visit = whole if expected is None else min(1.0, (step - self.inferrer.changes[-1][0]) / expected)
-        return {"restart": visit, "per_task": whole, "continue": whole}
+        visit = whole if expected is None else (step - self.inferrer.changes[-1][0]) / expected
+        return {"restart": visit if visit < 1 else self._overdue, "per_task": whole, "continue": whole}
 
     def policy(self, agent: Agent, settings: EvaluationSettings, has_episodes: bool) -> Policy:
         """Plays under the task that best explains the episode so far, since one frame can look like another task's."""

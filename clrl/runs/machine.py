@@ -2,6 +2,7 @@
 
 import ctypes
 import platform
+import re
 import sys
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
@@ -34,6 +35,18 @@ def memory_limit() -> int:
     return min(limits)
 
 
+@contextmanager
+def allocation_refused() -> Iterator[None]:
+    """For sizes that no estimate covers, such as those of a user's part."""
+    try:
+        yield
+    except (MemoryError, RuntimeError) as error:
+        # torch has no class of its own for this on the CPU.
+        if not (isinstance(error, MemoryError | torch.OutOfMemoryError) or re.search("allocate|overflow", str(error))):
+            raise
+        raise ConfigError(f"a size in this config needs more memory than the machine has: {error}") from None
+
+
 def format_bytes(count: float) -> str:
     for unit, size in (("TB", 1e12), ("GB", 1e9), ("MB", 1e6), ("kB", 1e3)):
         if count >= size:
@@ -53,6 +66,8 @@ def choose_device(name: str) -> torch.device:
 @contextmanager
 def claim_machine() -> Iterator[None]:
     """One thread unless `torch_threads` asks for more, and kernels that give the same result every time."""
+    if platform.system() == "Windows":
+        raise ConfigError("clrl trains and evaluates on Linux and macOS only. On Windows, use it under WSL.")
     _keep_freed_memory()
     # Not cudnn.flags(), which would also replace the precision that the user has chosen.
     cudnn = torch.backends.cudnn

@@ -1,6 +1,6 @@
 """Playing a stored run: at any boundary, on some of its tasks, or on another sequence's."""
 
-import logging
+import copy
 import operator
 from collections.abc import Callable, Iterable
 from contextlib import nullcontext
@@ -19,18 +19,18 @@ from clrl.evaluation.blind import ActionLog
 from clrl.evaluation.episodes import Episode, episode_seeds
 from clrl.evaluation.evaluator import Evaluator
 from clrl.evaluation.scoreboard import Scoreboard, mean_and_error, success_rate
+from clrl.evaluation.settings import EvaluationSettings
 from clrl.evaluation.video import prepare_video, record_episode
 from clrl.nets.network import Network
 from clrl.runs.machine import claim_machine
-from clrl.runs.project import changed_modules, in_project
-from clrl.runs.start.lineage import padded_like, with_draws_of
+from clrl.runs.project import changed_sources, in_project
+from clrl.runs.start.lineage import padded_like
 from clrl.runs.start.restoring import own_folder, restore, rewind
 from clrl.runs.storage.logs import slugs
 from clrl.tasks.config import SequenceConfig
 from clrl.tasks.sequence import Sequence, Task
 
 LAST = -1
-_log = logging.getLogger("clrl")
 
 
 class Player:
@@ -39,16 +39,39 @@ class Player:
     def __init__(self, path: str | Path, boundary: int | None, overrides: Overrides = ()) -> None:
         self.folder = own_folder(path)
         self.experiment, state = restore(self.folder.path, overrides)
-        self.sequence, self.seed = self.experiment.sequence, self.experiment.config.seed
+        self.sequence, self.seed = self.experiment.sequence, self.experiment.config.episode_seed
         self.scoreboard = Scoreboard(self.sequence)
         self.scoreboard.load_state_dict(state["recorder"]["scoreboard"])
         # A long sequence does not keep the weights of every boundary.
         self.boundaries = [n for n in range(len(self.scoreboard.returns)) if self.folder.weights_after(n).is_file()]
         self.step: int = state["position"]["step"]
+        with in_project(self.folder):
+            if self.boundaries and (changed := changed_sources(self.folder)):
+                self._check_replays(changed, EvaluationSettings.parse(state["config"]["evaluation"]))
         if boundary is not None:
-            self._rewind(operator.index(boundary))
+            self.rewind(operator.index(boundary))
 
-    def _rewind(self, boundary: int) -> None:
+    def _check_replays(self, changed: list[str], settings: EvaluationSettings) -> None:
+        """Most changes to an agent's or a method's code leave its play alone, which the last boundary shows."""
+        experiment, newest = self.experiment, self.step
+        network = experiment.learner.deployed_model().network
+        weights = copy.deepcopy(network.state_dict())
+        self.rewind(self.boundaries[-1])
+        row = self.scoreboard.row(self.boundaries[-1])
+        with experiment.env_pool() as pool:
+            evaluator = Evaluator(experiment.schedule, settings, self.seed, pool)
+            for task in (self.task(each.name) for each in self.sequence.tasks if not each.is_scored_in_training):
+                if (recorded := row.get(task.index)) is None:
+                    continue
+                if not np.isclose(earned := mean_and_error(evaluator.play(task, experiment.policy(task)))[0], recorded):
+                    raise ConfigError(
+                        f"{', '.join(changed):.300} changed after training, and the network that earned {recorded:g} "
+                        f"on {task.name!r} now earns {earned:g}. Undo the change, or start a new run with init_from."
+                    )
+        network.load_state_dict(weights)
+        self.step = newest
+
+    def rewind(self, boundary: int) -> None:
         kept = self.boundaries
         if -len(self.scoreboard.returns) <= boundary < 0:
             boundary += len(self.scoreboard.returns)
@@ -78,20 +101,8 @@ class Player:
         capped = gym.wrappers.TimeLimit(env, self.experiment.config.evaluation.max_episode_steps)
         return _EvaluationEpisodes(capped, lambda number: episode_seeds(self.seed, task, number)[0], episode)
 
-    def policy(self, name: str | None, episode: int) -> Callable[[Any], Any]:
-        task = self.task(name)
-        policy, layout = self.experiment.policy(task), task.observations
-        rng = episode_seeds(self.seed, task, episode)[1]
-
-        def act(observation: Any) -> Any:
-            if np.shape(observation) != layout.shape:
-                raise ValueError(
-                    f"the policy takes one observation of shape {layout.shape}, as run.env({task.name!r}) returns "
-                    f"it, not {np.shape(observation)}"
-                )
-            return policy(np.array([observation], layout.dtype), [rng])[0]
-
-        return act
+    def policy(self, name: str | None, episode: int) -> "EpisodePolicy":
+        return EpisodePolicy(self, self.task(name), episode)
 
     def network(self) -> Network:
         return self.experiment.learner.deployed_model().network.requires_grad_(False)
@@ -102,13 +113,15 @@ class Player:
         borrowed = [entry.evaluate_as for entry in config.tasks for _ in range(entry.repeat)]
         # Nothing is trained, and `evaluate_as` may name a task that only the run has.
         entries = [entry.model_copy(update={"eval_only": False, "evaluate_as": None}) for entry in config.tasks]
-        other = Sequence(config.model_copy(update={"tasks": entries}), self.seed)
+        other = Sequence(
+            config.model_copy(update={"tasks": entries}), self.experiment.config.seed, known=self.sequence.tasks
+        )
         other.tasks = [self._adopted(task, name) for task, name in zip(other.tasks, borrowed, strict=True)]
         return other
 
     def _adopted(self, task: Task, evaluate_as: str | None) -> Task:
         own, told = {each.name: each for each in self.sequence.tasks}, self.experiment.schedule.tells_identity
-        task = padded_like(self.sequence, with_draws_of(own.get(task.name), task), one_action_space=not told)
+        task = padded_like(self.sequence, task, one_action_space=not told)
         if task.recipe.ramps:
             if task.name not in own or not own[task.name].recipe.ramps:
                 raise ConfigError(f"{task.name!r} has a ramp that the run did not train on. Give the value to play at.")
@@ -123,6 +136,30 @@ class Player:
         if like.actions != task.actions:
             raise ConfigError(f"{task.name!r} acts in {task.actions}, and the run's {like.name!r} in {like.actions}")
         return replace(task, identity=like.identity)
+
+
+class EpisodePolicy:
+    """From one observation to an action."""
+
+    def __init__(self, player: Player, task: Task, episode: int) -> None:
+        self._player, self._task, self._episode = player, task, episode - 1
+        self._has_acted = True
+        self.reset()
+
+    def reset(self) -> None:
+        """Start an episode: forget what the last one showed, and draw as the next recorded one did."""
+        self._episode, self._has_acted = self._episode + self._has_acted, False
+        self._policy = self._player.experiment.policy(self._task)
+        self._rng = episode_seeds(self._player.seed, self._task, self._episode)[1]
+
+    def __call__(self, observation: Any) -> Any:
+        layout, self._has_acted = self._task.observations, True
+        if np.shape(observation) != layout.shape:
+            raise ValueError(
+                f"the policy takes one observation of shape {layout.shape}, as run.env({self._task.name!r}) returns "
+                f"it, not {np.shape(observation)}"
+            )
+        return self._policy(np.array([observation], layout.dtype), [self._rng])[0]
 
 
 class _EvaluationEpisodes(gym.Wrapper):
@@ -173,8 +210,6 @@ def evaluate(
     with claim_machine():
         player = Player(path, boundary, {} if episodes is None else {"evaluation.episodes": episodes})
         experiment, settings = player.experiment, player.experiment.config.evaluation
-        if changed := changed_modules(player.folder):
-            _log.warning("The code of %s has changed, so returns may not compare with the run's.", ", ".join(changed))
         with located("sequence"):
             played = player.sequence if sequence is None else player.adopt(sequence)
         chosen, scoreboard = _named(played.tasks, tasks), player.scoreboard if sequence is None else Scoreboard(played)
@@ -206,22 +241,3 @@ def evaluate(
                     "video": film if video else None,
                 } | sighted
     return {"step": player.step, "tasks": results}
-
-
-def check_replays(path: Path, changed: list[str]) -> None:
-    """After a change to the user's code, the last boundary must still earn what it earned."""
-    player = Player(path, None)
-    if player.experiment.config.task_inference:
-        return
-    row = player.scoreboard.row(player.boundaries[-1]) if player.boundaries else {}
-    played = [task for task in player.sequence.tasks if task.index in row and not task.is_scored_in_training]
-    recorded: State = {task.name: row[task.index] for task in played}
-    by_success = {task.name for task in played if task.config.measure == "success"}
-    for name, result in evaluate(path, player.boundaries[-1], recorded)["tasks"].items() if recorded else ():
-        earned = (result["success"] or 0) if name in by_success else result["return"]
-        if not np.isclose(earned, recorded[name]):
-            raise ConfigError(
-                f"the code of {', '.join(changed)} has changed since the run last started, and the network that earned "
-                f"{recorded[name]:g} on {name!r} now earns {earned:g}. Undo the change, or start a new run "
-                "with init_from."
-            )

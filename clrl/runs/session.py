@@ -7,7 +7,7 @@ import logging
 import time
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from contextlib import contextmanager, suppress
-from dataclasses import asdict, dataclass
+from dataclasses import asdict, dataclass, field
 from typing import Literal
 
 from clrl.common.errors import RunError
@@ -19,11 +19,12 @@ from clrl.evaluation.evaluator import Evaluator
 from clrl.evaluation.settings import EvaluationSettings
 from clrl.learning.learners import Learners
 from clrl.learning.method import Visit
+from clrl.runs.compatibility import idle_methods
 from clrl.runs.records.health import health_warnings
 from clrl.runs.records.recorder import Recorder
 from clrl.runs.storage.folder import RunFolder
 from clrl.tasks.schedule import Progress, Schedule
-from clrl.tasks.sequence import Segment, Task
+from clrl.tasks.sequence import Segment, Sequence, Task
 
 _log = logging.getLogger("clrl")
 
@@ -38,10 +39,25 @@ class Position:
     train_seconds: float = 0.0
     restarted_episodes: bool = False
     """A resume had to start new episodes, so this run is no longer equal to an unbroken one."""
+    early_ends: dict[int, int] = field(default_factory=dict)
+    """The steps of each segment that its `until` cut short."""
+
+    def shorten(self, sequence: Sequence) -> None:
+        for index, steps in self.early_ends.items():
+            sequence.end_early(index, steps)
 
 
 def crossed(before: int, after: int, every: int) -> bool:
     return every > 0 and after // every > before // every
+
+
+def visit_of(schedule: Schedule, segment: Segment, is_guess: bool = False) -> Visit:
+    """What the methods are told of a segment."""
+    task = segment.tasks[0]
+    examples = len(task.recipe.dataset().train) if task.recipe.dataset_name else None
+    return Visit(
+        schedule.task_number(task, segment), segment.steps, segment is schedule.segments[-1], is_guess, examples
+    )
 
 
 class Session:
@@ -56,18 +72,21 @@ class Session:
         seed: int,
         pool: EnvPool,
         log_every: int | None = None,
+        episode_seed: int | None = None,
     ) -> None:
         self.schedule, self.learners, self.learner, self._pool = schedule, learners, learners[0], pool
-        self.evaluator = Evaluator(schedule, settings, seed, pool)
+        self.evaluator = Evaluator(schedule, settings, seed if episode_seed is None else episode_seed, pool)
         self.recorder = Recorder(
             folder, schedule.sequence, self.evaluator.scoreboard, seed, self.evaluator.plan.is_sparse
         )
-        self.position = Position()
+        self.position, self._folder, self._choices = Position(), folder, dict[str, object]()
         self._log_every = log_every or max(1000, schedule.sequence.total_steps // 2000)
 
-    def open(self, config: State, state: State | None = None, warnings: Iterable[str] = ()) -> None:
-        """Start the records, or continue them from a checkpoint's state."""
-        sequence = self.schedule.sequence
+    def open(
+        self, config: State, state: State | None = None, warnings: Iterable[str] = (), choices: State | None = None
+    ) -> None:
+        """Start the records, or continue them from a checkpoint's state. `choices` are what `auto` settings became."""
+        sequence, self._choices = self.schedule.sequence, choices or {}
         self.recorder.open(config, state["recorder"] if state else None)
         if state:
             self.position = Position(**state["position"])
@@ -75,9 +94,7 @@ class Session:
         else:
             for note in sequence.notes:
                 _log.info("%s", note)
-        self.recorder.warn_once(
-            *sequence.warnings, *self.schedule.warnings(), *self.evaluator.plan.warnings(), *warnings
-        )
+        self.recorder.warn_once(*sequence.warnings, *self.evaluator.plan.warnings(), *warnings)
 
     @property
     def is_over(self) -> bool:
@@ -111,20 +128,10 @@ class Session:
         finally:
             self.position.train_seconds += time.perf_counter() - started
 
-    def _visit(self) -> Visit | None:
-        """What the methods are told of the segment, if anything."""
-        schedule, segment = self.schedule, self.segment
-        if not schedule.tells_boundaries:
-            return None
-        task = segment.tasks[0]
-        examples = len(task.recipe.dataset().train) if task.recipe.dataset_name else None
-        is_last = segment is schedule.segments[-1]
-        return Visit(schedule.task_number(task, segment), segment.steps, is_last, examples=examples)
-
     def start_segment(self) -> None:
         self.evaluator.training.clear()
-        if visit := self._visit():
-            self.learners.start_visit(visit)
+        if self.schedule.tells_boundaries:
+            self.learners.start_visit(visit_of(self.schedule, self.segment, is_guess=self.segment.until is not None))
 
     def observe(self, experience: Experience) -> None:
         probed, *others = self.segment.tasks
@@ -134,31 +141,43 @@ class Session:
         for method in self.learner.methods.values():
             method.observe(experience)
 
-    def add_metrics(self, play: RolloutMetrics) -> None:
-        self.recorder.add_metrics(play)
-        self.evaluator.training.add(play, self.segment.steps)
+    def add_metrics(self, rollout: RolloutMetrics) -> None:
+        self.recorder.add_metrics(rollout)
+        self.evaluator.training.add(rollout, self.segment.steps)
 
     def end_round(self, steps: int, agent_scalars: Callable[[], Mapping[str, float]]) -> None:
         """Call once the agent has played these steps and learned from them."""
         position, before = self.position, self.position.step
         position.step += steps
+        if self.steps_left and self._has_reached_until():
+            position.early_ends[position.segment] = position.step - self.segment.start
+            position.shorten(self.schedule.sequence)
         for method in self.learner.methods.values():
             method.round_end()
         if not self.steps_left or crossed(before, position.step, self._log_every):
+            self._folder.check_held()
             scalars = {**agent_scalars(), **self.learners.scalars()}
             self.recorder.log_training(position.step, self.segment, scalars)
             self.recorder.warn_once(*self._pool.warnings, *health_warnings(scalars, self.learner))
         if crossed(before, position.step, self.evaluator.interval):
             position.due = "periodic"
 
+    def _has_reached_until(self) -> bool:
+        until, task = self.segment.until, self.segment.tasks[0]
+        return until is not None and (score := self.evaluator.training_score(task)) is not None and score >= until
+
     def end_segment(self, kept_bytes: int) -> None:
         """`kept_bytes` is the experience that the agent carries into the next one."""
         position, segment = self.position, self.segment
-        if visit := self._visit():
+        if self.schedule.tells_boundaries:
+            visit = visit_of(self.schedule, segment)
             self.learners.end_visit(visit)
+            self._folder.check_held()
             self.recorder.log_samples(position.step, self.learner, segment.tasks[0], visit.task)
         self.recorder.add_costs(segment, self.learners.totals(position.step, kept_bytes))
         position.segment += 1
+        for name in idle_methods(self.learners) if position.segment == len(self.schedule.segments) else ():
+            self.recorder.warn_once(f"The method {name} never acted: the run trained as it would have without it.")
         position.due = "boundary"
 
     def evaluate(self, policy_for: Callable[[Task], Policy]) -> None:
@@ -173,12 +192,11 @@ class Session:
             evaluation = self.evaluator.evaluate(policy_for, tasks, self.learner, current, boundary)
         except RunError as error:
             raise RunError(f"at step {position.step:,}, during evaluation: {error}") from error
+        self._folder.check_held()
         if at_boundary:
             self.evaluator.scoreboard.add_row(evaluation.episodes)
         self.recorder.log_evaluation(position.step, at_boundary, evaluation)
-        self.recorder.warn_once(
-            *self._pool.warnings, *(health_warnings(evaluation.probes, self.learner) if position.step else ())
-        )
+        self.recorder.warn_once(*self._pool.warnings)
         if at_boundary and position.segment:
             self.recorder.warn_once(*self.evaluator.score_warnings(self.schedule.segments[position.segment - 1].tasks))
         position.due = None
@@ -189,15 +207,16 @@ class Session:
 
     def write_results(self, status: str, **more: object) -> None:
         position, digest = self.position, self.learner.deployed_model().parameters.digest()
-        more |= self.schedule.results() | {"restarted_episodes": position.restarted_episodes}
+        more |= self.schedule.results() | {"restarted_episodes": position.restarted_episodes, "choices": self._choices}
+        self._folder.check_held()
         self.recorder.write_results(status, position.step, position.train_seconds, digest, **more)
 
     def record_failure(self, error: BaseException) -> None:
-        with suppress(OSError):
+        with suppress(OSError, RunError):
             if isinstance(error, KeyboardInterrupt):
                 self.write_results("interrupted")
             else:
-                self.write_results("failed", error=str(error))
+                self.write_results("failed", error=str(error) or type(error).__name__)
 
     def state_dict(self) -> State:
         return {

@@ -1,12 +1,12 @@
 """Reading a run, finished or not. Only `env`, `policy` and `network` import what the run's config names."""
 
-from collections.abc import Callable
 from dataclasses import dataclass, field
 from functools import cached_property
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
 
 from clrl.common.state import State
+from clrl.runs.storage.archives import unpacked
 from clrl.runs.storage.folder import RunFolder
 from clrl.runs.storage.results import Results, parse_results
 from clrl.runs.storage.tables import read_episodes, read_scalars
@@ -16,7 +16,7 @@ if TYPE_CHECKING:
     import pandas as pd
 
     from clrl.nets.network import Network
-    from clrl.runs.player import Player
+    from clrl.runs.player import EpisodePolicy, Player
 
 
 @dataclass(frozen=True)
@@ -56,8 +56,8 @@ class Run:
         """A task as the agent sees it. Resets without a seed play its evaluation's episodes, from `episode` on."""
         return self._player(boundary).env(task, episode, render_mode)
 
-    def policy(self, task: str | None = None, boundary: int = -1, *, episode: int = 0) -> Callable[[Any], Any]:
-        """From an observation of `env` to an action, as after that many visits. It draws as it did in `episode`."""
+    def policy(self, task: str | None = None, boundary: int = -1, *, episode: int = 0) -> "EpisodePolicy":
+        """From an observation of `env` to an action, as after that many visits. Call its `reset` for each episode."""
         return self._player(boundary).policy(task, episode)
 
     def network(self, boundary: int = -1) -> "Network":
@@ -71,6 +71,6 @@ class Run:
 
 
 def load_run(path: str | Path) -> Run:
-    folder = RunFolder(path)
+    folder = RunFolder(unpacked(path))
     folder.check_readable()
     return Run(folder.path, folder.read_config(), folder.read_results())

@@ -7,7 +7,6 @@ import pytest
 from tensorboard.backend.event_processing.event_accumulator import EventAccumulator
 
 import clrl
-from clrl.cli.retention import print_retention
 from clrl.common.yaml_files import dump_yaml, parse_yaml
 from clrl.config.resolve import resolve_config
 from tests.helpers import METHODS, command, small, toy
@@ -17,15 +16,16 @@ SHORT = [
     *("methods.ewc.states=16", "methods.pseudo_rehearsal={generator_steps: 2, pool_size: 16, batch_size: 8}"),
     "methods.continual_backprop={maturity: 1, replacement_rate: 0.1}",
 ]
-ATARI = ["atari-mini", "sequence.steps_per_task=48"]
+ATARI = ["atari-quick", "sequence.steps_per_task=48"]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("arguments", "task"),
     [
-        ([*ATARI, "agent.n_envs=2"], "krull"),
-        ([*ATARI, "agent=dqn-atari-small", "agent.n_envs=2", "agent.learning_starts=36"], "krull"),
-        (["ant-friction-mini", "sequence.steps_per_task=64"], "ant-2"),
+        ([*ATARI, "agent.n_envs=2"], "gopher"),
+        ([*ATARI, "agent=dqn-atari-fast", "agent.n_envs=2", "agent.learning_starts=36"], "gopher"),
+        (["ant-quick", "sequence.steps_per_task=64"], "ant-2"),
     ],
     ids=["atari-ppo", "atari-dqn", "ant"],
 )
@@ -47,6 +47,7 @@ def test_the_main_job_with_all_three_methods(arguments, task, cli, out):
 
 
 @pytest.mark.usefixtures("no_pictures")
+@pytest.mark.slow
 @pytest.mark.parametrize("name", ["repr", "separate", "xdg", "packnet", "hat", "progressive", "vcl"])
 def test_methods_that_bring_networks_run_on_real_atari(name, out):
     sequence = {"tasks": ["pong", "boxing"], "task_defaults": {"max_episode_steps": 8}}
@@ -102,13 +103,3 @@ def test_help_and_list_do_not_import_torch(argument):
             [*METHODS, "atari-quick", "ppo-ant", "sac", "radam", "impala", "crelu"] if argument == "list" else ["train"]
         )
     )
-
-
-@pytest.mark.parametrize(("low", "is_learned"), [(11, False), (-100, True)])
-def test_the_closing_line_gives_forgetting_only_if_something_was_learned(low, is_learned, out, capsys):
-    config = toy()
-    for task in config["sequence"]["tasks"]:
-        task["low"] = low
-    print_retention(clrl.train(config, out()))
-    printed = capsys.readouterr().out
-    assert ("forgetting" in printed, "No task was learned" in printed) == (is_learned, not is_learned)

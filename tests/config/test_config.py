@@ -3,7 +3,7 @@ import sys
 import pytest
 
 import clrl
-from clrl.common.presets import _say_superseded, catalogue
+from clrl.common.presets import catalogue
 from clrl.common.settings import parse_integer
 from clrl.common.yaml_files import dump_yaml, parse_yaml
 from clrl.config.resolve import resolve_config
@@ -71,10 +71,7 @@ def test_overrides_reach_into_presets_from_left_to_right():
     assert config.agent.boundary.optimizer == "reset"
     assert {name: settings.strength for name, settings in config.methods.items()} == {"ewc": 100}
     assert resolve_config("quickstart", [*changes, "agent=dqn-classic"]).agent.n_envs == 16
-    assert list(resolve_config("atari-mini", ["methods.ewc=false"]).methods) == [
-        "continual_backprop",
-        "pseudo_rehearsal",
-    ]
+    assert list(resolve_config("atari-quick", ["methods=[ewc, l2, si]", "methods.ewc=false"]).methods) == ["l2", "si"]
 
 
 def test_a_config_builds_on_another_and_finds_files_beside_itself(tmp_path):
@@ -134,9 +131,21 @@ def test_a_small_config_that_could_not_be_read_once_stored_is_refused_before_any
     assert not (tmp_path / "run").exists()
 
 
-def test_a_stray_byte_spoils_nothing_around_it(tmp_path):
-    config = loaded(tmp_path, CLEAN.encode() + b"description: it\x92s mine")
-    assert (config.sequence.tasks[0].name, config.description) == ("café", "it’s mine")
+@pytest.mark.parametrize("name", ["aλ±", "µ日語λ", "×÷±²³ ¼½¾ §§", "Ã©", "encoding: cp1252 é"])
+def test_valid_utf_8_is_never_taken_for_another_encoding(name, tmp_path):
+    assert loaded(tmp_path, CLEAN.replace("café", f"'{name}'")).sequence.tasks[0].name == name
+
+
+def test_a_methods_bare_name_turns_it_on_and_a_null_is_refused(tmp_path):
+    assert list(loaded(tmp_path, CLEAN + "methods:\n  ewc:\n", "methods.l2=true").methods) == ["ewc", "l2"]
+    assert list(loaded(tmp_path, CLEAN, "methods={ewc, l2: }").methods) == ["ewc", "l2"]
+    for config, overrides in (
+        ({"methods": {"ewc": None}}, []),
+        ({}, ["methods={ewc: None}"]),
+        ({}, ["methods=[ewc: ~]"]),
+    ):
+        with pytest.raises(clrl.ConfigError, match=r"methods\.ewc: is ambiguous"):
+            resolve_config({"preset": "quickstart"} | config, overrides)
 
 
 @pytest.mark.parametrize(
@@ -167,9 +176,9 @@ def test_overrides_that_only_resemble_those_keep_their_meaning():
     assert not resolve_config({"preset": "quickstart", "methods": ["absent"]}, ["methods.absent=false"]).methods
 
 
-def test_a_budget_that_no_task_uses_is_pointed_out(tmp_path, caplog):
-    loaded(tmp_path, CLEAN, "sequence.steps_per_task=5k")
-    assert "has no effect" in caplog.text
+def test_a_budget_that_no_task_uses_is_refused(tmp_path):
+    with pytest.raises(clrl.ConfigError, match="steps_per_task would change nothing"):
+        loaded(tmp_path, CLEAN, "sequence.steps_per_task=5k")
 
 
 def test_a_variant_is_not_emptied_by_an_override_without_a_value():
@@ -240,17 +249,6 @@ def test_infinite_and_tuple_kwargs_survive_the_stored_config(tmp_path):
     assert loaded(tmp_path, dump_yaml(config.to_dict())).sequence.tasks[0].kwargs == {
         "healthy_z_range": [0.7, float("inf")]
     }
-
-
-def test_a_superseded_preset_loads_and_says_once_what_replaces_it(caplog):
-    _say_superseded.cache_clear()
-    with caplog.at_level("INFO", "clrl"):
-        resolve_config("ant-friction")
-        assert "superseded" not in caplog.text
-        configs = [resolve_config("atari-mini") for _ in range(2)]
-    assert configs[0].agent.encoder == "small_cnn"
-    assert caplog.text.count("atari-mini is superseded by atari-quick") == 1
-    assert caplog.text.count("ppo-atari-small is superseded by ppo-atari-fast") == 1
 
 
 def test_a_users_sequence_keeps_a_name_that_clrl_has_since_shipped(monkeypatch, tmp_path):

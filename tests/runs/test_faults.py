@@ -73,7 +73,7 @@ def served_steps(folder, tag):
 
 SIMULATORS = {
     "atari": {"tasks": [{"env": game, "max_episode_steps": 30} for game in ("qbert", "pong")]},
-    "ant": {"preset": "ant-friction-mini", "task_defaults": {"max_episode_steps": 30, "low": 0}, "steps_per_task": 60},
+    "ant": {"preset": "ant-quick", "task_defaults": {"max_episode_steps": 30, "low": 0}, "steps_per_task": 60},
 }
 
 
@@ -136,7 +136,7 @@ def test_a_damaged_checkpoint_falls_back_to_the_one_before(damage, unbroken, out
     assert outcome(clrl.resume(folder).path) == unbroken
     assert "is damaged" in caplog.text and "Falling back" in caplog.text
     steps = [event.step for event in EventAccumulator(str(folder)).Reload().Scalars("sequence/task")]
-    assert steps == sorted(set(steps)) and len(list((folder / "checkpoints").iterdir())) == 3
+    assert steps == sorted(set(steps)) and len(list((folder / "checkpoints").iterdir())) == 2
 
 
 def test_with_every_checkpoint_damaged_nothing_is_deleted(out):
@@ -236,7 +236,7 @@ def test_a_newer_format_is_refused_naming_both_versions(file, out):
     train_until(CONFIG, folder := out(), 30)
     for path in folder.glob(file):
         path.write_text(json.dumps(json.loads(path.read_text()) | {"format_version": 7}))
-    with pytest.raises(clrl.ConfigError, match=r"version 7.*version 1"):
+    with pytest.raises(clrl.ConfigError, match=r"version 7.*version 2"):
         clrl.resume(folder)
 
 

@@ -35,11 +35,6 @@ def test_new_names_draw_new_values_and_known_ones_keep_theirs_wherever_they_stan
     assert gravities(adopted.tasks) == gravities([third, fourth, *known])
 
 
-def test_an_earlier_task_under_a_new_name_is_warned_of(parent):
-    warnings = child(parent, RAMPED | {"name": "again"}).sequence.warnings
-    assert warnings == ["The new task 'again' is the earlier run's 'ramped' under another name."]
-
-
 def test_another_sequence_plays_a_ramp_where_training_left_it(parent):
     played = clrl.evaluate(parent.path, sequence={"tasks": [RAMPED]})["tasks"]["ramped"]
     assert played["returns"] == clrl.evaluate(parent.path, tasks="ramped")["tasks"]["ramped"]["returns"]

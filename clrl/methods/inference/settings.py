@@ -1,23 +1,31 @@
 """A config's `task_inference`."""
 
 from collections.abc import Mapping
-from typing import Annotated, Literal
+from typing import Annotated, Literal, Self
 
 from pydantic import Field
 
 from clrl.common.errors import ConfigError, unknown
 from clrl.common.settings import Count, Positive, Settings, Whole
 
+_MOST_TASKS = 20_000
+
 
 class InferenceSettings(Settings):
-    max_tasks: Annotated[Count, Field(le=1000)] = 8
-    """The network has room for this many. Once all are in use, a new task is taken for the nearest old one."""
+    max_tasks: Annotated[Count, Field(le=_MOST_TASKS)] = 8
+    """The network has room for this many. By default, at least twice as many as the sequence has."""
     patience: Count = 3
     """Another task must win at this many time steps in a row before it takes over."""
     warm_up: Whole = 2000
     """Steps for which a task that has just been opened cannot be left, since its model is still poor."""
     expected_steps: Count | None = None
     """How long the agent believes a visit to last. Without it, its schedules run once over the whole run."""
+
+    def with_room_for(self, tasks: int) -> Self:
+        """Half of the default room is for false alarms."""
+        if "max_tasks" in self.model_fields_set:
+            return self
+        return self.model_copy(update={"max_tasks": max(self.max_tasks, 2 * tasks)})
 
 
 class ForgetMeNotSettings(InferenceSettings):

@@ -2,11 +2,13 @@
 
 import copy
 from collections.abc import Callable, Iterator
+from dataclasses import replace
 from typing import Any
 
 from clrl.agents.collector import Collector
-from clrl.common.errors import ConfigError
+from clrl.common.errors import ConfigError, located
 from clrl.common.seeding import derive_seed
+from clrl.common.state import State
 from clrl.config.inheritance import earlier_runs
 from clrl.data.experience import Experience
 from clrl.envs.vector.vector_env import EnvPool
@@ -14,20 +16,18 @@ from clrl.evaluation.evaluator import Evaluation
 from clrl.learning.growth import Growth
 from clrl.learning.method import Method, Visit
 from clrl.methods.registry import find_method
-from clrl.nets.blueprint import NetworkSettings
-from clrl.runs.compatibility import decides_network, listens, overrides
+from clrl.nets.blueprint import Blueprint, NetworkSettings
+from clrl.runs.compatibility import DECIDING
 from clrl.runs.experiment import Experiment
-from clrl.runs.player import check_replays
-from clrl.runs.project import changed_modules
-from clrl.runs.session import Position, Session
-from clrl.runs.start.restoring import boundary_weights, own_folder, restore
+from clrl.runs.project import check_sources, in_project
+from clrl.runs.session import Position, Session, visit_of
+from clrl.runs.start.restoring import boundary_weights, check_unchanged, own_folder, restore
 from clrl.runs.storage.checkpoints import write_weights
 from clrl.tasks.sequence import Segment
 
 # Twice the most states that a built-in method samples of a task by default.
 _FRESH_STEPS = 8192
-_SAME_AGENT = ("algorithm", *NetworkSettings.model_fields)
-_SAME_EVALUATION = ("greedy", "epsilon", "max_episode_steps")
+_SAME_EVALUATION = ("episodes", "greedy", "epsilon", "max_episode_steps")
 _SHAPING_REPLAY = ("n_envs", "buffer_size", "boundary")
 
 
@@ -42,10 +42,14 @@ class Continuation:
             raise ConfigError(f"{self._folder.path} is no longer the run that earlier_runs describes")
         self._parent, self._state = restore(self._folder.path, {"device": config.device})
         self.warnings: list[str] = []
-        self._check_code()
+        with in_project(self._folder):
+            check_sources(self._folder)
+        with located(self._folder.config):
+            check_unchanged(self._state["config"], self._folder.read_config())
         self._check_alike()
         self._kept = {name for name in config.methods if self._keeps(name)}
         self._check_methods()
+        Position(**self._state["position"]).shorten(experiment.sequence)
         self._growth = Growth(self._parent.learner, experiment.learner)
         self._take_learner()
         self._take_agent()
@@ -54,51 +58,49 @@ class Continuation:
         then, now = (getattr(each.config, section) for each in (self._parent, self._experiment))
         return [key for key in keys if getattr(then, key, None) != getattr(now, key, None)]
 
-    def _check_code(self) -> None:
-        if changed := changed_modules(self._folder):
-            check_replays(self._folder.path, changed)
-            self.warnings.append(f"The code of {', '.join(changed)} changed after the earlier run.")
-
     def _check_alike(self) -> None:
-        if self._parent.config.seed != self._experiment.config.seed:
+        then, now = self._parent, self._experiment
+        if then.config.seed != now.config.seed:
             self.warnings.append(
-                "The seed differs from the earlier run's, whose evaluations played other episodes. Seeds that "
-                "continue one run share its results, so their intervals leave out its variation."
+                "The seed differs from the earlier run's. Seeds that continue one run share its results, so their "
+                "intervals leave out its variation."
             )
-        for section, keys in (("agent", _SAME_AGENT), ("evaluation", _SAME_EVALUATION)):
+        same_agent = ("algorithm", "n_envs") if self._state["lives"] else ("algorithm",)
+        for section, keys in (("agent", same_agent), ("evaluation", _SAME_EVALUATION)):
             for key in self._differing(section, keys):
-                then = getattr(getattr(self._parent.config, section), key)
-                raise ConfigError(f"{section}.{key} must be {then}, as in the earlier run")
-        then, now = (each.learner.blueprint for each in (self._parent, self._experiment))
-        if then.identity != now.identity:
-            raise ConfigError(
-                f"the earlier run's task identity is {then.identity}, and these methods make it {now.identity}"
-            )
+                value = getattr(getattr(then.config, section), key)
+                raise ConfigError(f"{section}.{key} must be {value}, as in the earlier run")
+        built, rebuilt = _as_built(then.learner.blueprint), _as_built(now.learner.blueprint)
+        # A path among these starts from the working directory, which may be another by now.
+        built["encoder_kwargs"] = now.config.earlier_runs[-1].agent["encoder_kwargs"]
+        for key in (key for key in built if built[key] != rebuilt[key]):
+            cause = "" if self._differing("agent", (key.partition(".")[0],)) else ", and the methods change it"
+            raise ConfigError(f"agent.{key} must be {built[key]}, as in the earlier run{cause}")
 
     def _keeps(self, name: str) -> bool:
         """Memories that were made under other settings are made again, if they can be."""
         if (then := self._parent.config.methods.get(name)) is None:
             return False
-        now = self._experiment.config.methods[name]
+        now, needs = self._experiment.config.methods[name], self._experiment.needs[name]
         is_same = then.model_dump(exclude={"strength"}) == now.model_dump(exclude={"strength"})
-        return is_same or not listens(find_method(name)) or overrides(find_method(name), "build_network")
+        return is_same or "earlier_tasks" not in needs or "own_network" in needs
 
     def _check_methods(self) -> None:
-        then, now = self._parent.config.methods, self._experiment.config.methods
+        then, now = self._parent.needs, self._experiment.needs
         for name in sorted({*then, *now} - self._kept):
-            kind = find_method(name)
-            if decides_network(kind):
+            needs = now.get(name) or then.get(name, frozenset())
+            if needs & DECIDING:
                 raise ConfigError(
                     f"methods.{name} decides which network plays, so this run must have it as the earlier one did"
                 )
             if name not in now:
                 self.warnings.append(f"The earlier run's {name} is dropped, along with whatever it protected.")
-            elif listens(kind) and kind.reads_step:
+            elif "earlier_tasks" in needs and find_method(name).reads_step:
                 raise ConfigError(
                     f"methods.{name} learns from the updates of each task, so it cannot protect the earlier tasks "
                     "unless the earlier run had it with these settings"
                 )
-            elif listens(kind):
+            elif "earlier_tasks" in needs:
                 self.warnings.append(f"{name} consolidated the earlier run's tasks from freshly played states.")
 
     def _take_learner(self) -> None:
@@ -110,8 +112,7 @@ class Continuation:
 
     def _take_agent(self) -> None:
         agent, own = self._experiment.agent, dict(self._state["agent"])
-        rng, self._rewards = own.pop("rng"), own.pop("rewards")
-        agent.rng.bit_generator.state = rng
+        agent.rng.bit_generator.state = self._state["agent_rng"]
         # The parent's agent plays the fresh states. With its replay cleared, SAC would warm up at random.
         player = self._parent.agent
         player.load_state_dict(own)
@@ -121,26 +122,30 @@ class Continuation:
             own["buffers"] = {}
         agent.load_state_dict(self._growth.state(own, agent.state_dict()))
 
-    def begin(self, session: Session, collector: Collector, pool: EnvPool, report: Callable[[str], None]) -> None:
+    def begin(self, session: Session, pool: EnvPool, report: Callable[[str], None]) -> State:
         """Bring a newly opened session to the parent's last boundary."""
         state = self._state
         session.position = Position(**state["position"])
         report("taking over the earlier run")
-        session.recorder.logs.copy_from(self._folder)
-        session.recorder.costs = state["recorder"]["costs"]
-        session.recorder.warnings[:0] = state["recorder"]["warnings"]
+        session.recorder.take_over(self._folder, state["recorder"])
+        # It holds parameters only.
+        weights = self._parent.learner.network.state_dict()
+        session.evaluator.untrained.take_over(
+            state["evaluator"]["untrained"], lambda old: self._growth.weights(weights | old)
+        )
         session.recorder.warn_once(*self.warnings)
-        if collector.rewards is not None and self._rewards is not None:
-            collector.rewards.load_state_dict(copy.deepcopy(self._rewards))
         self._widen_matrix(session, pool)
         with session.timed():
             self._consolidate(pool)
+        trained = (task for segment in self._parent.sequence.segments for task in segment.tasks)
+        return state | {
+            "lives": {task.index: state["lives"].get(task.index) for task in trained if task.is_scored_by_step}
+        }
 
     def _widen_matrix(self, session: Session, pool: EnvPool) -> None:
         """Each of the parent's boundaries plays the new tasks, as it would have in an unbroken run."""
         experiment, evaluator, scoreboard = self._experiment, session.evaluator, session.evaluator.scoreboard
-        scoreboard.take_over(self._state["recorder"]["scoreboard"])
-        scoreboard.measure_random_policy(experiment.config.evaluation, experiment.config.seed, pool)
+        scoreboard.measure_random_policy(experiment.config.evaluation, experiment.config.episode_seed, pool)
         network = experiment.learner.deployed_model().network
         present = copy.deepcopy(network.state_dict())
         for boundary, step in enumerate([0, *(each.start + each.steps for each in self._parent.sequence.segments)]):
@@ -161,35 +166,46 @@ class Continuation:
 
     def _consolidate(self, pool: EnvPool) -> None:
         """A new method meets every earlier task. A kept one may have skipped the last, as nothing was to follow it."""
-        parent, methods = self._parent, self._experiment.learner.methods
-        new = [method for name, method in methods.items() if name not in self._kept and listens(type(method))]
-        unfinished = [method for name, method in methods.items() if name in self._kept and _may_skip_last(method)]
+        parent, needs, methods = self._parent, self._experiment.needs, self._experiment.learner.methods
+        listening = [name for name in methods if "earlier_tasks" in needs[name]]
+        new = [name for name in listening if name not in self._kept]
+        told = parent.schedule.tells_boundaries
         latest = {(parent.schedule.task_number(s.tasks[0], s), s.tasks[0].index): s for s in parent.sequence.segments}
-        for segment in sorted(latest.values(), key=lambda each: each.index):
-            told = parent.schedule.tells_boundaries
-            if not (present := new + (unfinished if told and segment is parent.sequence.segments[-1] else [])):
-                continue
-            # A memory's share of each task follows the steps that it has seen of it.
-            in_full = any("episodic_memory" in method.traits for method in new)
+        for segment in sorted(latest.values(), key=lambda each: each.index) if new else ():
+            in_full = any("whole_visits" in needs[name] for name in new)
             steps = segment.steps if in_full else min(segment.steps, _FRESH_STEPS)
-            number = parent.schedule.task_number(segment.tasks[0], segment)
-            for method in new if told else ():
-                method.task_start(Visit(number, steps, is_last=False))
+            visit = replace(visit_of(parent.schedule, segment), is_last=False)
+            for name in new if told else ():
+                methods[name].task_start(replace(visit, steps=steps))
             for experience in self._play(segment, steps, pool):
-                for method in present:
-                    method.observe(experience)
-            for method in present if told else ():
-                method.task_end(Visit(number, segment.steps, is_last=False))
+                for name in new:
+                    methods[name].observe(experience)
+            for name in new if told else ():
+                methods[name].task_end(visit)
+        if told and (kept := [name for name in listening if name in self._kept]):
+            self._finish_last_visit(kept, pool)
         self._experiment.agent.learners.settle()
+
+    def _finish_last_visit(self, names: list[str], pool: EnvPool) -> None:
+        """Only a method that asks if a visit is the last can have left work undone. Any other would do it twice."""
+        segment = self._parent.sequence.segments[-1]
+        visit = visit_of(self._parent.schedule, segment)
+        experiences = list(self._play(segment, min(segment.steps, _FRESH_STEPS), pool))
+        for name in names:
+            if _asks_if_last(self._parent.learner.methods[name], experiences, visit):
+                _end(self._experiment.learner.methods[name], experiences, replace(visit, is_last=False, is_repeat=True))
 
     def _play(self, segment: Segment, steps: int, pool: EnvPool) -> Iterator[Experience]:
         """The parent's agent, acting as it did at the end of that visit, and learning nothing."""
         parent, end = self._parent, segment.start + segment.steps
         collector = Collector(parent.agent, parent.schedule, pool, derive_seed(parent.config.seed, "continuation"))
         if collector.rewards is not None:
-            collector.rewards.load_state_dict(copy.deepcopy(self._rewards))
+            collector.rewards.load_state_dict(copy.deepcopy(self._state["rewards"]))
         parent.agent.follow_schedule(parent.schedule.progress(segment, end))
-        collector.open(segment, end)
+        collector.open(self._experiment.sequence.segments[segment.index], end)
+        for envs in (each.envs for each in collector.task_envs):
+            if life := self._state["lives"].get(envs.task.index):
+                envs.load_state_dict(life)
         while steps:
             for experience in collector.collect(steps):
                 steps -= len(experience)
@@ -197,6 +213,28 @@ class Continuation:
         collector.close()
 
 
-def _may_skip_last(method: Method[Any]) -> bool:
-    """A memory of real states has been filling all along, and would count the last task twice."""
-    return overrides(type(method), "task_end") and "episodic_memory" not in method.traits
+def _as_built(blueprint: Blueprint) -> State:
+    """Methods may change these, so the configs' own values do not tell."""
+    settings = {key: getattr(blueprint.settings, key) for key in NetworkSettings.model_fields}
+    if blueprint.settings.normalize_observations and blueprint.identity != "none":
+        settings["boundary.normalizers"] = "per_task" if blueprint.per_task_normalizers else "shared"
+    return settings | {"task_identity": blueprint.identity}
+
+
+def _end(method: Method[Any], experiences: list[Experience], visit: Visit) -> None:
+    for experience in experiences:
+        method.observe(experience)
+    method.task_end(visit)
+
+
+def _asks_if_last(spare: Method[Any], experiences: list[Experience], visit: Visit) -> bool:
+    """Found by ending the visit for a copy of the method that is then thrown away."""
+    asked = set()
+
+    class WatchedVisit(Visit):
+        def __getattribute__(self, name: str) -> Any:
+            asked.add(name)
+            return super().__getattribute__(name)
+
+    _end(spare, experiences, WatchedVisit(**vars(visit)))
+    return "is_last" in asked

@@ -9,7 +9,7 @@ from clrl.common.state import State
 from clrl.data.experience import Experience
 from clrl.learning.learner import Learner
 from clrl.learning.method import Edit, Method, Step, Visit
-from clrl.runs.compatibility import decides_network, listens
+from clrl.runs.compatibility import DECIDING, needs_of
 
 _OWED = "operations_while_waiting"
 
@@ -20,7 +20,8 @@ class DeferredMethod(Method[Any]):
     def __init__(self, name: str, method: Method[Any]) -> None:
         super().__init__(method.settings, method.learner, method.rng)
         self.name, self.method = name, method
-        self._listener = method if listens(type(method)) else Method(method.settings, method.learner, method.rng)
+        listens = "earlier_tasks" in needs_of(type(method), method.settings)
+        self._listener = method if listens else Method(method.settings, method.learner, method.rng)
         self._is_listening = False
         self.owed = 0
         """Its work so far, which is kept out of the costs that the variants of a study share."""
@@ -70,7 +71,7 @@ def hold_methods(learners: list[Learner]) -> None:
     """A method that decides which network plays cannot join later, so it acts from the start."""
     for each in learners:
         for name, method in each.methods.items():
-            if not decides_network(type(method)):
+            if not needs_of(type(method), method.settings) & DECIDING:
                 each.methods[name] = DeferredMethod(name, method)
 
 

@@ -2,15 +2,12 @@
 
 import copy
 from dataclasses import replace
-from functools import reduce
-from itertools import islice
 
 from clrl.common.errors import ConfigError
 from clrl.common.state import State
-from clrl.config.experiment import ExperimentConfig
+from clrl.config.experiment import EarlierRun, ExperimentConfig
 from clrl.envs.spaces.formats import common_actions, common_format
-from clrl.tasks.parameters import draw_values
-from clrl.tasks.sequence import Segment, Sequence, Task
+from clrl.tasks.sequence import Sequence, Task
 
 # What the agent is told decides how it numbers its tasks.
 _FIXED = ("hide_identity", "hide_boundaries", "joint")
@@ -20,10 +17,10 @@ _TRAINING_ONLY = {"name", "steps", "repeat", "eval_only", "evaluate_as", "reward
 
 def padded_like(sequence: Sequence, task: Task, one_action_space: bool) -> Task:
     """`task`, in the format that a network which was built for `sequence` reads and acts in."""
-    first, own = sequence.tasks[0], task.trial.reading
+    first, own = sequence.tasks[0], task.trial.reader
     names = (f"the run's {first.name}", task.name)
     formats = dict(zip(names, (sequence.observations, own.format), strict=True))
-    common = common_format(dict(zip(names, (first.trial.reading.space, own.space), strict=True)), formats)
+    common = common_format(dict(zip(names, (first.trial.reader.space, own.space), strict=True)), formats)
     # Replay that stores each frame of a stack once cannot take observations that are no stack.
     if common != sequence.observations:
         raise ConfigError(
@@ -40,26 +37,15 @@ def padded_like(sequence: Sequence, task: Task, one_action_space: bool) -> Task:
     return replace(task, observations=common, actions=actions)
 
 
-def with_draws_of(known: Task | None, task: Task) -> Task:
-    """`task` with the values that were drawn for its `known` namesake, or else with new ones.
-
-    Within a sequence, draws follow a task's place in the list, so another sequence would repeat them.
-    """
-    drawn = {}
-    for section in ("physics", "parameters"):
-        ranges = getattr(task.config, section)
-        if known and getattr(known.config, section) == ranges:
-            drawn[section] = getattr(known.recipe, section)
-        else:
-            drawn[section] = draw_values(dict(ranges).items(), task.seed, section)
-    return replace(task, recipe=replace(task.recipe, **drawn))
-
-
 def whole_sequence(config: ExperimentConfig, one_action_space: bool) -> Sequence:
     """The sequences of the runs that `config` continues, and then its own."""
-    stages = [(run.sequence, run.seed) for run in config.earlier_runs] + [(config.sequence, config.seed)]
-    sequences = (Sequence(*stage, one_action_space, config.env_timeout) for stage in stages)
-    return reduce(lambda earlier, later: _continued(earlier, later, one_action_space), sequences)
+    runs: list[EarlierRun | ExperimentConfig] = [*config.earlier_runs, config]
+    first, *later = runs
+    whole = Sequence(first.sequence, first.seed, one_action_space, config.env_timeout)
+    for run in later:
+        added = Sequence(run.sequence, run.seed, one_action_space, config.env_timeout, known=whole.tasks)
+        whole = _continued(whole, added, one_action_space)
+    return whole
 
 
 def _continued(earlier: Sequence, later: Sequence, one_action_space: bool) -> Sequence:
@@ -69,24 +55,19 @@ def _continued(earlier: Sequence, later: Sequence, one_action_space: bool) -> Se
             raise ConfigError(f"{key}: must be {str(getattr(earlier.config, key)).lower()}, as in the earlier run")
     tasks = {task.name: task for task in earlier.tasks}
     numbers = {name: number for number, name in enumerate(dict.fromkeys([*tasks, *(t.name for t in later.tasks)]))}
-    for task in (with_draws_of(tasks.get(each.name), each) for each in later.tasks):
+    for task in later.tasks:
         if known := tasks.get(task.name):
             _check_same(known, task)
         if not (known and task.config.eval_only):
             index, identity = numbers[task.name], numbers[later.tasks[task.identity].name]
             padded = padded_like(earlier, task, one_action_space)
-            tasks[task.name] = replace(padded, index=index, identity=identity, seed=(known or task).seed)
+            tasks[task.name] = replace(padded, index=index, identity=identity)
     whole = copy.copy(later)
-    whole.tasks, whole.observations, whole.segments, whole.total_steps = (
-        list(tasks.values()),
-        earlier.observations,
-        [],
-        0,
-    )
-    whole.warnings = [*later.warnings, *_copies(earlier.tasks, whole.tasks[len(earlier.tasks) :])]
+    whole.tasks, whole.observations = list(tasks.values()), earlier.observations
+    whole.segments, whole.total_steps = [], 0
     for segment in (*earlier.segments, *later.segments):
         trained = tuple(tasks[task.name] for task in segment.tasks)
-        whole.segments.append(Segment(len(whole.segments), trained, whole.total_steps, segment.steps))
+        whole.segments.append(replace(segment, index=len(whole.segments), tasks=trained, start=whole.total_steps))
         whole.total_steps += segment.steps
     return whole
 
@@ -94,15 +75,6 @@ def _continued(earlier: Sequence, later: Sequence, one_action_space: bool) -> Se
 def _nature(task: Task) -> State:
     config = task.config_alone() | {"env": task.recipe.env_id}
     return {key: config[key] for key in sorted(config.keys() - _TRAINING_ONLY)}
-
-
-def _copies(earlier: list[Task], new: list[Task]) -> list[str]:
-    """A data set's classes, for one, are dealt from the start in each run. A view is drawn for each name."""
-    names = {repr(_nature(task)): task.name for task in earlier if task.config.view is None}
-    twins = ((task.name, twin) for task in new if (twin := names.get(repr(_nature(task)))))
-    return [
-        "The new task {!r} is the earlier run's {!r} under another name.".format(*pair) for pair in islice(twins, 3)
-    ]
 
 
 def _check_same(known: Task, task: Task) -> None:

@@ -12,7 +12,7 @@ from clrl.config.defaults import with_defaults
 from clrl.config.experiment import MACHINE_KEYS
 from clrl.config.overrides import Overrides
 from clrl.runs.experiment import Experiment
-from clrl.runs.project import in_project, stored_config
+from clrl.runs.project import check_sources, in_project, stored_config
 from clrl.runs.storage.checkpoints import Checkpoints
 from clrl.runs.storage.folder import RunFolder
 
@@ -28,18 +28,31 @@ def own_folder(path: str | Path) -> RunFolder:
     return folder
 
 
+def last_checkpoint(folder: RunFolder) -> State:
+    """An older one may stand in for a damaged one, unless it would then pass for the end of a finished run."""
+    if (state := Checkpoints(folder.checkpoints).newest()) is None:
+        raise ConfigError(f"{folder.path} has no checkpoint yet")
+    results, position = folder.read_results(), state["position"]
+    if results["status"] == "complete" and (position["due"] or position["step"] != results["steps"]):
+        raise ConfigError(
+            f"the last checkpoint of {folder.path} is damaged or missing. To write it again from step "
+            f"{position['step']:,}, delete {folder.results} and resume the run."
+        )
+    return state
+
+
 def restore(path: str | Path, overrides: Overrides = ()) -> tuple[Experiment, State]:
     """A run's experiment with the learner and the methods of its newest checkpoint, and that checkpoint."""
     folder = own_folder(path)
-    if (state := Checkpoints(folder.checkpoints).newest()) is None:
-        raise ConfigError(f"{folder.path} has no checkpoint yet")
+    state = last_checkpoint(folder)
     with in_project(folder):
         config = stored_config(folder, overrides)
+        check_sources(folder, tasks_only=True)
         with located(folder.config):
             check_unchanged(state["config"], folder.read_config(), free=("evaluation",))
             experiment = Experiment(config)
             experiment.attach_methods()
-    experiment.agent.learners.load_state(state["learners"])
+    experiment.load_state_dict(state, for_training=False)
     return experiment, state
 
 

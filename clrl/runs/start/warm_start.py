@@ -1,47 +1,57 @@
 """Starting a new run from weights that were stored before."""
 
-import re
 import zipfile
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
+from dataclasses import replace
 from pathlib import Path
 
 import safetensors.torch
-import torch
 from safetensors import SafetensorError
 from torch import Tensor
 
 from clrl.common.errors import ConfigError, located
-from clrl.learning.model import Model
+from clrl.common.seeding import stream
+from clrl.envs.vector.vector_env import EnvPool
+from clrl.learning.growth import Parts, carried
 from clrl.nets.sb3_import import import_zip
-from clrl.runs.storage.checkpoints import Checkpoints, is_checkpoint, read_checkpoint
+from clrl.runs.experiment import Experiment
+from clrl.runs.session import Session
+from clrl.runs.start.restoring import last_checkpoint
+from clrl.runs.storage.checkpoints import is_checkpoint, read_checkpoint
 from clrl.runs.storage.folder import RunFolder
-from clrl.tasks.sequence import Sequence
 
-_NUMBERED_BY_TASK = "task_biases|task_gains|embeddings|columns"
-_ROW_FOR_EACH_TASK = re.compile(r"^normalizer\.|^sharpness$|\.gates$")
+# They change what the weights compute, and no shape shows it.
+_UNSEEN_SETTINGS = ("activation_fn", "identity_scale")
 
 
-def load_initial_weights(
-    model: Model, source: Path, sequence: Sequence | None = None, infers_tasks: bool = False
-) -> list[str]:
-    """Only the network is taken over: its weights and its observation statistics. Returns what to warn of.
+class WarmStart:
+    """`init_from`: only the network is taken over, with its observation statistics."""
 
-    Inferred tasks have no names yet, so they take the stored ones' parts in order.
-    """
-    with located("init_from"):
+    def __init__(self, experiment: Experiment, source: Path) -> None:
+        network, self._warnings = experiment.learner.network, list[str]()
         is_zip = source.is_file() and (source.suffix.lower() == ".zip" or zipfile.is_zipfile(source))
-        weights = _read_zip(source, model, sequence) if is_zip else _read(source)
-        run = None if is_zip else _run_of(source)
-        if run is not None and sequence is not None and model.blueprint.identity != "none" and not infers_tasks:
-            weights = _by_name(weights, _stored_names(run), model, sequence)
-        _check_shapes(weights, model.network.state_dict())
-        model.network.load_state_dict(weights)
-    if not (methods := [] if run is None else list(run.read_config().get("methods") or ())):
-        return []
-    return [
-        f"init_from takes the weights alone: what {', '.join(methods)} remembered of the earlier tasks is dropped, and "
-        "so is the optimizer's state. continue_from keeps both."
-    ]
+        stored = _read_zip(source, experiment) if is_zip else _read(source)
+        tasks: list[tuple[Parts, Parts]] = []
+        left: Parts = []
+        if not is_zip and (run := _run_of(source)):
+            self._check_alike(run, experiment)
+            tasks, left = _paired_by_name(_stored_names(run), experiment)
+        network.load_state_dict(carried(stored, network.state_dict(), tasks, left))
+
+    def _check_alike(self, run: RunFolder, experiment: Experiment) -> None:
+        config = run.read_config()
+        for key in _UNSEEN_SETTINGS:
+            if (then := config["agent"][key]) != getattr(experiment.config.agent, key):
+                raise ConfigError(f"agent.{key} must be {then}, as in the stored network")
+        if config["methods"]:
+            self._warnings.append(
+                f"init_from takes the weights alone: what {', '.join(config['methods'])} remembered of the earlier "
+                "tasks is dropped, and so is the optimizer's state. continue_from keeps both."
+            )
+
+    def begin(self, session: Session, pool: EnvPool, report: Callable[[str], None]) -> None:
+        session.evaluator.untrained.draw(session.learner)
+        session.recorder.warn_once(*self._warnings)
 
 
 def _run_of(source: Path) -> RunFolder | None:
@@ -59,51 +69,58 @@ def _stored_names(run: RunFolder) -> list[str]:
     return ["" if found.get(task) is None else names[found[task]] for task in range(inference["max_tasks"])]
 
 
-def _by_name(stored: Mapping[str, Tensor], names: list[str], model: Model, sequence: Sequence) -> Mapping[str, Tensor]:
-    """Give each task what belonged to the stored task of its name."""
-    origins = _origins(names, [task.name for task in sequence.tasks])
-    if origins is None or origins == list(range(len(names))):
-        return stored
-    network = model.network
-    if model.blueprint.settings.network is not None or hasattr(network, "ranks"):
+def _paired_by_name(names: list[str], experiment: Experiment) -> tuple[list[tuple[Parts, Parts]], Parts]:
+    """Each task's parts beside those of the stored task that it starts from, and the stored parts that are left.
+
+    Inferred tasks have no names yet, so they take the stored ones' parts in order.
+    """
+    network, blueprint = experiment.learner.network, experiment.learner.blueprint
+    origins = _origins(names, [task.name for task in experiment.sequence.tasks])
+    if blueprint.identity == "none" or experiment.config.task_inference or origins == [*range(len(names))]:
+        return [], []
+    # Where parts follow the order of first visits, another order would change what they compute.
+    if hasattr(network, "ranks") or (blueprint.settings.network and not network.task_parts(0)):
         raise ConfigError(
             f"this network's parts cannot be matched to tasks by name, so list the tasks as the stored run does: "
             f"{', '.join(names):.1000}. continue_from can add to them."
         )
-    numbered = _NUMBERED_BY_TASK if model.blueprint.identity == "input" else rf"{_NUMBERED_BY_TASK}|heads\.\w+"
-    pattern = re.compile(rf"\b((?:{numbered})\.)(\d+)")
-    weights = {key: values for key, values in stored.items() if not pattern.search(key)}
-    for key, fresh in network.state_dict().items():
-        if match := pattern.search(key):
-            origin = origins[int(match[2])]
-            if (values := fresh if origin is None else stored.get(pattern.sub(rf"\g<1>{origin}", key, 1))) is not None:
-                weights[key] = values
-        elif _ROW_FOR_EACH_TASK.search(key) and len(fresh) == len(origins) and len(stored.get(key, ())) == len(names):
-            rows = [fresh[task].cpu() if origin is None else stored[key][origin] for task, origin in enumerate(origins)]
-            weights[key] = torch.stack(rows) if stored[key].shape[1:] == fresh.shape[1:] else stored[key]
-    return weights
+    heirs = {origin: task for task, origin in enumerate(origins)}
+    actions = tuple(blueprint.actions[heirs.get(origin, 0)] for origin in range(len(names)))
+    like_stored = experiment.network(replace(blueprint, actions=actions, visits=(*range(len(names)),)), stream(0))
+    tasks: list[tuple[Parts, Parts]] = [
+        ([] if origin is None else like_stored.task_parts(origin), network.task_parts(task))
+        for task, origin in enumerate(origins)
+    ]
+    return tasks, [
+        part for origin in range(len(names)) if origin not in heirs for part in like_stored.task_parts(origin)
+    ]
 
 
-def _origins(stored: list[str], wanted: list[str]) -> list[int | None] | None:
-    """The stored task that each wanted one starts from, or None if no name agrees.
+def _origins(stored: list[str], wanted: list[str]) -> list[int | None]:
+    """The stored task that each wanted one starts from. If no name agrees, the two networks are taken to be alike.
 
     A task with a new name takes its position's, unless that belongs to another task by name.
     """
     if not set(stored) & set(wanted):
-        return None
+        return [*range(len(stored))]
     free = [place for place, name in enumerate(stored) if name not in wanted]
     return [
         stored.index(name) if name in stored else place if place in free else None for place, name in enumerate(wanted)
     ]
 
 
-def _read_zip(source: Path, model: Model, sequence: Sequence | None) -> Mapping[str, Tensor]:
+def _read_zip(source: Path, experiment: Experiment) -> Mapping[str, Tensor]:
     """A stable-baselines3 model knows one task, which is taken to be the first that the sequence lists and trains."""
-    if sequence is None:
-        return import_zip(source, model.network)
+    model, sequence = experiment.learner, experiment.sequence
     task = next(task for task in sequence.tasks if not task.config.eval_only)
-    own_shape = task.trial.reading.format.shape
+    own_shape = task.trial.reader.format.shape
     with located(f"read as a model of {task.name!r}"):
+        for feature, is_on in (
+            ("action_scaling", task.trial.rescales_actions),
+            ("action_mask", task.observations.mask),
+        ):
+            if is_on:
+                raise ConfigError(f"it was trained without clrl's {feature}. Give the task without: [{feature}].")
         return import_zip(source, model.network, 0 if model.blueprint.identity == "none" else task.identity, own_shape)
 
 
@@ -116,18 +133,13 @@ def _read(source: Path) -> Mapping[str, Tensor]:
         except (SafetensorError, OSError) as error:
             raise ConfigError(f"{source} is not a file of weights: {error}") from None
     if is_checkpoint(source):
-        return read_checkpoint(source)["learners"][0]["network"]
-    folder = RunFolder(source)
-    folder.check_readable()
-    if "sb3" in folder.read_config():
-        raise ConfigError(f"{source} was trained by stable-baselines3, so it holds no weights. Name the model's zip.")
-    if (state := Checkpoints(folder.checkpoints).newest()) is None:
-        raise ConfigError(f"{source} has no checkpoint yet")
-    return state["learners"][0]["network"]
-
-
-def _check_shapes(stored: Mapping[str, Tensor], wanted: Mapping[str, Tensor]) -> None:
-    for name in dict.fromkeys([*wanted, *stored]):
-        there, here = (tuple(side[name].shape) if name in side else "absent" for side in (stored, wanted))
-        if there != here:
-            raise ConfigError(f"the layer {name} is {there} in the stored network and {here} in this one")
+        state = read_checkpoint(source)
+    else:
+        folder = RunFolder(source)
+        folder.check_readable()
+        if "sb3" in folder.read_config():
+            raise ConfigError(
+                f"{source} was trained by stable-baselines3, so it holds no weights. Name the model's zip."
+            )
+        state = last_checkpoint(folder)
+    return state["deployed"] or state["learners"][0]["network"]

@@ -4,7 +4,7 @@ import json
 import logging
 import re
 import shutil
-from collections.abc import Callable
+from collections.abc import Callable, Container
 from pathlib import Path
 
 import numpy as np
@@ -106,6 +106,21 @@ class Checkpoints:
             shutil.rmtree(partial, ignore_errors=True)
         for _, old in stopgaps + ([] if is_stopgap else existing[: max(0, len(existing) + 1 - keep)]):
             _discard(old)
+
+    def keep_only(self, steps: Container[int]) -> None:
+        """Keep the newest checkpoint of each of these steps. A lone one gets a copy to fall back on."""
+        numbered = self._numbered()
+        kept = {step: path for _, path in numbered if (step := int(path.name.split("-")[2])) in steps}
+        if len(kept) == 1 < len(numbered):
+            ((step, lone),) = kept.items()
+            copy = self.path / f"{numbered[-1][0] + 1:06d}-step-{step}"
+            partial = shutil.copytree(lone, copy.with_name(copy.name + PARTIAL))
+            for written in (*partial.iterdir(), partial):
+                sync(written)
+            partial.rename(copy)
+        for _, path in numbered:
+            if path not in kept.values():
+                _discard(path)
 
     def newest(self, suits: Callable[[State], bool] = lambda _: True) -> State | None:
         """The newest whole checkpoint that `suits`, or None if there is no such one."""

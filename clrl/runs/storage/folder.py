@@ -10,7 +10,7 @@ from pathlib import Path
 
 from filelock import FileLock, Timeout
 
-from clrl.common.errors import ConfigError
+from clrl.common.errors import ConfigError, RunError
 from clrl.common.state import State
 from clrl.common.yaml_files import dump_yaml, read_yaml
 from clrl.migrations import FORMAT_VERSION, upgraded_config
@@ -100,6 +100,7 @@ class RunFolder:
         self.scalars = self.path / "scalars.csv"
         self.checkpoints = self.path / "checkpoints"
         self.weights = self.path / "weights"
+        self._lock: os.stat_result | None = None
 
     def weights_after(self, segments: int) -> Path:
         return self.weights / f"segment-{segments:03d}.safetensors"
@@ -132,6 +133,7 @@ class RunFolder:
         try:
             self.path.mkdir(parents=True, exist_ok=True)
             lock.acquire()
+            self._lock = (self.path / _LOCK).stat()
         except Timeout:
             raise ConfigError(f"another process is using {self.path}") from None
         except OSError as error:
@@ -139,7 +141,14 @@ class RunFolder:
         try:
             yield
         finally:
+            self._lock = None
             lock.release()
+
+    def check_held(self) -> None:
+        """Call before writing. The folder may have been deleted, and another run may have taken its path."""
+        lock = self.path / _LOCK
+        if self._lock is not None and not (lock.exists() and os.path.samestat(self._lock, lock.stat())):
+            raise RunError(f"{self.path} was deleted or replaced while this run trained, so nothing more is written")
 
     def create(self, config: State, provenance: State) -> None:
         """Call with the lock held. The config goes last: with it, the folder is a run."""
