@@ -4,7 +4,7 @@ PYTEST := $(BIN)/pytest --numprocesses auto --maxprocesses 8 --dist worksteal
 LOWEST := .venv-lowest
 TRACKERS := .venv-trackers
 SITE := -c 'import sysconfig; print(sysconfig.get_path("purelib"))'
-QUICK_TESTS ?= tests/config tests/envs tests/nets tests/agents tests/release tests/report tests/sb3/test_vec_env.py
+QUICK_TESTS ?= tests/config tests/envs tests/nets tests/agents tests/release tests/reports tests/sb3/test_vec_env.py
 
 .PHONY: setup demo test test-all test-lowest test-trackers lint
 

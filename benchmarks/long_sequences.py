@@ -15,7 +15,7 @@ from pathlib import Path
 from markdown_table import header, row
 
 import clrl
-from clrl.report.writing import write_report
+from clrl.reports.writing import write_report
 
 
 def config(tasks: int) -> dict[str, object]:

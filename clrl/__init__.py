@@ -10,6 +10,8 @@ _PUBLIC = {
     "evaluate": "clrl.runs.player",
     "load_run": "clrl.runs.stored_run",
     "Run": "clrl.runs.stored_run",
+    "study": "clrl.api",
+    "report": "clrl.api",
     "load_study": "clrl.analysis.study",
     "Study": "clrl.analysis.study",
     "ConfigError": "clrl.common.errors",

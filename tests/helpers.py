@@ -49,7 +49,7 @@ SMALL = {
     "rehearsal": {"memory_size": 24},
     "agem": {"memory_size": 24},
     "clear": {"memory_size": 48, "unroll_length": 3},
-    "continual_backprop": {"replacement_rate": 0.05, "maturity": 2},
+    "continual_backprop": {"replacement_rate": 0.05, "maturity": 2, "max_utility": None},
     "redo": {"every": 5, "tau": 0.6},
     "shrink_perturb": {"every": 3},
     "xdg": {"gated": 0.5},
@@ -67,15 +67,16 @@ SMALL = {
 
 _VARIANTS = [
     *(("ewc", {"fisher": fisher, "online": True, "value_weight": 1}) for fisher in ("sample", "empirical", "batched")),
-    *(("pseudo_rehearsal", {"generator": kind}) for kind in ("noise", "gan")),
+    *(("pseudo_rehearsal", {"generator": kind}) for kind in ("noise", "gan", "vae")),
     ("pseudo_rehearsal", {"conditional": True}),
     ("pseudo_rehearsal", {"feature_weight": 0.3}),
     ("pseudo_rehearsal", {"replay": "features"}),
-    ("pseudo_rehearsal", {"relabel": False}),
+    ("pseudo_rehearsal", {"relabel": True}),
+    ("ewc", {"q_values": "values", "normalize": False}),
     ("repr", {"generator_distillation": 5}),
     ("imm", {"merge": "mean"}),
     ("redo", {"states": 40}),
-    ("vcl", {"covers": "all"}),
+    ("vcl", {"covers": "all", "acts_with": "mean", "first_task_kl": True, "divide_by_steps": True}),
     *(("rehearsal", {"selection": rule, "candidates": 32}) for rule in ("herding", "gradient_matching")),
 ]
 CASES = [pytest.param({name: SMALL.get(name, {})}, id=name) for name in METHODS] + [

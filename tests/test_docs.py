@@ -14,11 +14,12 @@ from clrl.agents.registry import AGENTS
 from clrl.common.presets import SHIPPED
 from clrl.common.yaml_files import parse_yaml
 from clrl.config.experiment import ExperimentConfig
+from clrl.envs.config import ObservationsConfig, PhysicsConfig, ViewConfig
 from clrl.envs.suites.atari import AtariOptions
 from clrl.evaluation.settings import EvaluationSettings
 from clrl.methods.inference.settings import CURLSettings, ForgetMeNotSettings
 from clrl.methods.registry import find_method
-from clrl.tasks.config import ObservationsConfig, PhysicsConfig, SequenceConfig, TaskConfig, ViewConfig
+from clrl.tasks.config import SequenceConfig, TaskConfig
 from tests.helpers import METHODS, NEED_LABELS, ROOT, build, digest, outcome, small, toy, train_until
 
 

@@ -8,7 +8,7 @@ from tensorboard.backend.event_processing.event_accumulator import EventAccumula
 
 import clrl
 from clrl.agents.collector import Collector
-from clrl.report.writing import write_report
+from clrl.reports.writing import write_report
 from tests.helpers import AGENTS, METHODS, build, digest, outcome, small, toy, train_until
 from tests.toy_data import blobs, idx_files, split
 
