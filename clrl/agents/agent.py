@@ -15,6 +15,7 @@ from clrl.data.batch import Batch
 from clrl.data.experience import Experience
 from clrl.learning.learner import Learner
 from clrl.learning.learners import Learners
+from clrl.learning.method import is_own
 from clrl.learning.objective import Objective
 from clrl.learning.stateful import Stateful
 from clrl.nets.blueprint import HeadKind
@@ -84,7 +85,7 @@ class Agent(Stateful, Generic[S]):
             for each in batches
         ]
         # Only clrl's own losses are known to use nothing but the outputs.
-        self.learner.update(objectives, reads_weights=not type(self).loss.__module__.startswith("clrl."))
+        self.learner.update(objectives, reads_weights=not is_own(self))
 
     def _share(self, share: float, batch: Batch, outputs: Outputs) -> Tensor:
         loss = self.loss(batch, outputs)

@@ -11,17 +11,12 @@ from torch import Tensor, nn
 from clrl.learning.costs import TRAINING_PASSES, Costs
 from clrl.learning.flat import flattened, shaped
 from clrl.learning.learner import Learner
-from clrl.learning.method import Step
+from clrl.learning.method import Step, opts_in
 from clrl.learning.metrics import UpdateMetrics
 from clrl.learning.objective import Objective
 from clrl.learning.optimizers.fused import FusedOptimizer
 from clrl.nets.network import Prediction, has_modes
 from clrl.nets.standard import StandardNetwork
-
-
-def opts_in(part: object) -> bool:
-    """A subclass may have changed anything, so its base's word does not count."""
-    return vars(type(part)).get("compiles", False)
 
 
 def obstacle(learner: Learner) -> str | None:
@@ -48,7 +43,8 @@ class _Losses(nn.Module):
         learner = self._learner
         prediction = learner.training_pass(objective)
         learner.step.predictions.append((objective.task, prediction))
-        return sum(learner.method_losses(), objective.loss(prediction.outputs))
+        losses = [objective.loss(prediction.outputs), *map(learner.method_loss, learner.methods)]
+        return sum((loss for loss in losses[1:] if loss is not None), losses[0])
 
 
 class CompiledUpdate:

@@ -1,6 +1,6 @@
 """The one place where the agent's network is updated."""
 
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import replace
 from operator import is_not
 from typing import Any, NoReturn, Protocol
@@ -14,7 +14,7 @@ from clrl.learning.activity import Activity
 from clrl.learning.blocks import BlockIndex
 from clrl.learning.clip import clip_norm
 from clrl.learning.costs import TRAINING_PASSES, Costs
-from clrl.learning.method import Edit, Method, Step, Visit
+from clrl.learning.method import Edit, Method, Step, Visit, is_own, opts_in
 from clrl.learning.metrics import UpdateMetrics
 from clrl.learning.model import Model
 from clrl.learning.objective import Objective
@@ -66,6 +66,7 @@ class Learner(Model):
         span = self.parameters.span
         self._spans = [slice(span(block[0]).start, span(block[-1]).stop) for block in self.blocks.values()]
         self._unfrozen = 1 - self.parameters.mask(frozen.values()) if frozen else None
+        self._forward: Callable[[Tensor, int], Prediction] = self.network
         self._has_modes = has_modes(network)
         self._index = BlockIndex(self.blocks, self._spans, blueprint.n_tasks)
         self._max_grad_norm = settings.max_grad_norm
@@ -155,7 +156,7 @@ class Learner(Model):
         self, observations: Tensor, task: int, forward: Callable[[Tensor, int], Prediction] | None = None
     ) -> Prediction:
         """Predict with gradients, inside a method's `loss`. This update may then move that task's head."""
-        prediction = (forward or self.network)(observations, task)
+        prediction = (forward or self._forward)(observations, task)
         self.step.rehearsed.append((task, prediction))
         self.costs.add_passes(len(observations), TRAINING_PASSES)
         return prediction
@@ -212,15 +213,21 @@ class Learner(Model):
         gradient = self.parameters.gradient
         self.step = Step(predictions, task_gradient=gradient.clone() if self._reads_step else None)
         self._begin_step(task for task, _ in predictions)
-        for loss in self.method_losses():
-            loss.backward()
+        direct = self._direct_pass()
+        for name, method in self.methods.items():
+            # clrl's own distillation reads nothing but the outputs.
+            self._forward = direct.forward_to_leaves if direct and opts_in(method) and is_own(method) else self.network
+            if (loss := self.method_loss(name)) is not None:
+                loss.backward()
+        self._forward = self.network
+        if direct:
+            direct.backward()
         return self.shape_gradient(gradient)
 
-    def method_losses(self) -> Iterator[Tensor]:
-        for name, method in self.methods.items():
-            if (loss := method.loss()) is not None:
-                self.metrics.record(f"loss/{name}", loss)
-                yield loss
+    def method_loss(self, name: str) -> Tensor | None:
+        if (loss := self.methods[name].loss()) is not None:
+            self.metrics.record(f"loss/{name}", loss)
+        return loss
 
     def shape_gradient(self, gradient: Tensor) -> list[int]:
         """Penalise, project, mask and clip, in place. Returns the blocks to step."""
@@ -276,12 +283,16 @@ class Learner(Model):
         return next(filter(None, (method.deployed() for method in self.methods.values())), self)
 
     def _backward(self, objective: Objective, reads_weights: bool) -> Prediction:
-        observations, task = objective.observations, objective.task
-        self.costs.add_passes(observations.shape[0], TRAINING_PASSES)
-        if self._direct is not None and self._direct.applies() and not reads_weights:
-            return self._direct.differentiate(observations, task, objective.loss)
-        prediction = self.training_pass(objective)
+        self.costs.add_passes(objective.observations.shape[0], TRAINING_PASSES)
+        direct = None if reads_weights else self._direct_pass()
+        prediction = (
+            direct.forward_to_leaves(objective.observations, objective.task)
+            if direct
+            else self.training_pass(objective)
+        )
         objective.loss(prediction.outputs).backward()
+        if direct:
+            direct.backward()
         return prediction
 
     def training_pass(self, objective: Objective) -> Prediction:

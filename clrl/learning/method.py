@@ -92,6 +92,15 @@ class Step:
     """How the optimizer moved each weight. Only given if a method sets `reads_step`."""
 
 
+def opts_in(part: object) -> bool:
+    """Whether an agent or a method may be compiled. A subclass may have changed anything, so it must say so itself."""
+    return vars(type(part)).get("compiles", False)
+
+
+def is_own(part: object) -> bool:
+    return type(part).__module__.startswith("clrl.")
+
+
 class Method(Stateful, Generic[S]):
     """Override only the hooks that you need. An update calls them in this order:
 

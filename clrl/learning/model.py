@@ -46,10 +46,13 @@ class Model:
 
     def infer(self, observations: Tensor, task: int, only: str | None = None) -> Prediction:
         """Predict without gradients. With `only`, outputs other than that one may be left out."""
-        if self._direct is not None and self._direct.applies():
-            return self._direct.forward(observations, task, only)
+        if direct := self._direct_pass():
+            return direct.forward(observations, task, only)
         with torch.no_grad():
             return self.network(observations, task)
+
+    def _direct_pass(self) -> DirectPass | None:
+        return self._direct if self._direct is not None and self._direct.applies() else None
 
     def outputs(self, observations: Tensor, task: int, chunk: int = 256) -> Outputs:
         """The outputs for any number of states, computed a chunk at a time to bound memory."""

@@ -3,21 +3,20 @@
 On a small network, autograd and module calls cost several times more than the arithmetic does.
 """
 
-from collections.abc import Callable
+from operator import attrgetter
 from typing import Any
 
-import torch
 from torch import Tensor
 
 from clrl.nets.encoders import is_module
 from clrl.nets.kernels import NumpyKernels, TorchKernels
 from clrl.nets.layers import Hidden
 from clrl.nets.network import Network, Prediction
-from clrl.nets.outputs import Outputs
 from clrl.nets.standard import Head, StandardNetwork, Tower
 
 # Up to this many multiplications in a layer, starting the operations takes longer than running them.
 _SMALL = 2_200_000
+_GRADIENT_HOOKS = attrgetter("_backward_hooks")
 _NUMPY, _TORCH = NumpyKernels(), TorchKernels()
 
 
@@ -72,6 +71,8 @@ class _Tower:
         hidden = [kernels.view(inputs), *(kernels.view(prediction.activations[layer.name]) for layer in self.layers)]
         flowing: Any = None
         for output, head in self.heads.items():
+            if output not in gradients:
+                continue
             gradient = kernels.view(gradients[output])
             if head.log_std is not None:
                 size = len(head.log_std)
@@ -81,7 +82,7 @@ class _Tower:
             # With one output the product is an outer one, which broadcasting does sooner.
             back = gradient * head.weight if len(head.weight) == 1 else gradient @ head.weight
             flowing = back if flowing is None else flowing + back
-        for depth in reversed(range(len(self.layers))):
+        for depth in () if flowing is None else reversed(range(len(self.layers))):
             layer = self.layers[depth]
             flowing = kernels.through_activation(flowing, hidden[depth + 1], layer.relu)
             summed = layer.accumulate(hidden[depth], flowing)
@@ -112,11 +113,12 @@ class DirectPass:
         self._parameters = list(network.parameters())
         kinds = ("_forward_hooks", "_forward_pre_hooks", "_backward_hooks", "_backward_pre_hooks")
         self._module_hooks = [getattr(module, kind) for module in network.modules() for kind in kinds]
+        self._waiting: list[tuple[list[_Tower], Tensor, Prediction]] = []
         self._towers: dict[tuple[int, bool], list[_Tower]] = {}
 
     def applies(self) -> bool:
         """Torch's hooks would not be called, so a network that has any goes through torch."""
-        return not (any(self._module_hooks) or any(each._backward_hooks for each in self._parameters))
+        return not (any(self._module_hooks) or any(map(_GRADIENT_HOOKS, self._parameters)))
 
     def _towers_for(self, observations: Tensor, task: int) -> list[_Tower]:
         small = observations.is_cpu and observations.shape[0] <= self._most_rows
@@ -137,13 +139,22 @@ class DirectPass:
                 tower.forward(inputs, prediction)
         return prediction
 
-    def differentiate(self, observations: Tensor, task: int, loss: Callable[[Outputs], Tensor]) -> Prediction:
-        """Add a loss's gradient to the parameters'. Autograd takes it as far as the outputs."""
-        prediction, inputs = self.forward(observations, task), self._prepare(observations, task)
-        leaves = {
-            name: output.like(output.raw.detach().requires_grad_()) for name, output in prediction.outputs.items()
-        }
-        found = torch.autograd.grad(loss(leaves), [leaf.raw for leaf in leaves.values()], materialize_grads=True)
-        for tower in self._towers_for(inputs, task):
-            tower.backward(inputs, prediction, dict(zip(leaves, found, strict=True)))
+    def forward_to_leaves(self, observations: Tensor, task: int) -> Prediction:
+        """Outputs at which autograd stops. `backward` takes their gradients from there."""
+        prediction, inputs = Prediction({}), self._prepare(observations, task)
+        towers = self._towers_for(inputs, task)
+        for tower in towers:
+            tower.forward(inputs, prediction)
+        for output in prediction.outputs.values():
+            output.raw.requires_grad_()
+        self._waiting.append((towers, inputs, prediction))
         return prediction
+
+    def backward(self) -> None:
+        """Add to the parameters' gradients, for every pass to leaves since the last call."""
+        waiting, self._waiting = self._waiting, []
+        for towers, inputs, prediction in waiting:
+            outputs = prediction.outputs.items()
+            gradients = {name: output.raw.grad for name, output in outputs if output.raw.grad is not None}
+            for tower in towers:
+                tower.backward(inputs, prediction, gradients)
