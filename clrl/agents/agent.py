@@ -63,6 +63,10 @@ class Agent(Stateful, Generic[S]):
         """How many steps each env takes between calls of `learn`."""
         return getattr(self.settings, "n_steps", 1)
 
+    @property
+    def updates_per_step(self) -> float:
+        return 1 / (self.steps_per_round * self.settings.n_envs)
+
     def act(self, observations: Tensor, task: int) -> tuple[np.ndarray, Notes]:
         """The actions to train with, and whatever `learn` must know of how they were chosen."""
         acting = self.learner.blueprint.outputs[0]

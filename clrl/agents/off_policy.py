@@ -62,6 +62,10 @@ class OffPolicyAgent(Agent[S]):
     def steps_per_round(self) -> int:
         return self.settings.train_freq
 
+    @property
+    def updates_per_step(self) -> float:
+        return self.settings.gradient_steps * super().updates_per_step
+
     def learn(self, experiences: Sequence[Experience]) -> None:
         settings, sources = self.settings, [experience.source for experience in experiences]
         buffers = [self._buffer(self._key(source)) for source in sources]

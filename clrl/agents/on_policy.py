@@ -33,6 +33,10 @@ class OnPolicyAgent(Agent[S]):
         super().__init__(settings, learner, rng)
         self._memories: dict[int, np.ndarray] = {}
 
+    @property
+    def updates_per_step(self) -> float:
+        return self.settings.n_epochs / self.settings.batch_size
+
     def rollout(self, experience: Experience) -> Batch:
         """The columns that `loss` reads, with a row for each transition."""
         raise NotImplementedError

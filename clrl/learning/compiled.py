@@ -18,6 +18,8 @@ from clrl.learning.optimizers.fused import FusedOptimizer
 from clrl.nets.network import Prediction, has_modes
 from clrl.nets.standard import StandardNetwork
 
+_UNCHANGING = (".network", "._losses", "._layout", "._index")
+
 
 def obstacle(learner: Learner) -> str | None:
     """Why this learner's updates cannot be compiled, if they cannot.
@@ -30,6 +32,16 @@ def obstacle(learner: Learner) -> str | None:
         return "the optimizer is not adam, adamw or sgd without further arguments"
     eager = [name for name, method in learner.methods.items() if not opts_in(method)]
     return f"the method {eager[0]} does not set compiles" if eager else None
+
+
+def compile_graph(function: Callable[..., Any]) -> Callable[..., Any]:
+    options: Any = {"cpp_wrapper": True, "guard_filter_fn": _worth_guarding}
+    return torch.compile(function, fullgraph=True, dynamic=False, options=options)
+
+
+def _worth_guarding(guards: Sequence[Any]) -> list[bool]:
+    """Neither the code nor the network's form changes within a visit, and checking them takes as long as the update."""
+    return [not (guard.is_global or any(part in guard.name for part in _UNCHANGING)) for guard in guards]
 
 
 class _Losses(nn.Module):
@@ -50,9 +62,8 @@ class _Losses(nn.Module):
 class CompiledUpdate:
     """Takes a learner's updates on one full batch. The others, such as a rollout's short last one, stay eager."""
 
-    def __init__(self, learner: Learner, rows: int, **options: Any) -> None:
-        """`options` go to `torch.compile`."""
-        self._learner, self._rows, self._options = learner, rows, options
+    def __init__(self, learner: Learner, rows: int, on_compile: Callable[[], None] = lambda: None) -> None:
+        self._learner, self._rows, self._on_compile = learner, rows, on_compile
         self._losses = _Losses(learner)
         names = {parameter: name for name, parameter in self._losses.named_parameters()}
         self._layout = [(names[each], learner.parameters.span(each), each.shape) for each in learner.parameters.order]
@@ -61,7 +72,6 @@ class CompiledUpdate:
         self._graph: Callable[..., Any] | None = None
         self.seconds = 0.0
         """Spent on the first update of each graph, which compiles it or loads it from torch's cache."""
-        self.on_compile: Callable[[], None] = lambda: None
 
     def takes(self, objectives: Sequence[Objective]) -> bool:
         methods = self._learner.methods.values()
@@ -88,11 +98,11 @@ class CompiledUpdate:
     def _run(self, objective: Objective) -> Any:
         if self._graph is not None:
             return self._graph(self, objective)
-        self.on_compile()
+        self._on_compile()
         started = time.perf_counter()
         # Dynamo gives up on a function after eight graphs, and counts them by its code, so each visit gets a copy.
         own = FunctionType(CompiledUpdate._update.__code__.replace(), globals())
-        self._graph = torch.compile(own, fullgraph=True, dynamic=False, **self._options)
+        self._graph = compile_graph(own)
         result = self._graph(self, objective)
         self.seconds += time.perf_counter() - started
         return result

@@ -3,13 +3,14 @@
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import replace
 from operator import is_not
-from typing import Any, NoReturn, Protocol
+from typing import NoReturn, Protocol
 
 import numpy as np
 import torch
 from torch import Tensor
 
 from clrl.common.state import State
+from clrl.data.batch import Batch
 from clrl.learning.activity import Activity
 from clrl.learning.blocks import BlockIndex
 from clrl.learning.clip import clip_norm
@@ -27,7 +28,7 @@ from clrl.nets.outputs import Outputs
 from clrl.nets.tracing import count_multiplications
 
 NetworkFactory = Callable[[np.random.Generator], Network]
-ReplayLoss = Callable[[Any, Outputs], Tensor]
+ReplayLoss = Callable[[Batch, Outputs], Tensor]
 
 
 def _not_offered(*_: object) -> NoReturn:
@@ -94,6 +95,11 @@ class Learner(Model):
         build, blocks = stock_factory(settings), list(self.blocks.values())
         reset_fault = try_optimizer(build)
         return StockOptimizer(build(self.parameters.order), self.parameters, blocks, reset_fault)
+
+    def change_settings(self, settings: OptimizerSettings) -> None:
+        """For a visit that has its own. The optimizer keeps its kind and its history."""
+        self._max_grad_norm = settings.max_grad_norm
+        self.optimizer.change_settings(settings)
 
     def _forward_operations(self, task: int) -> int:
         return count_multiplications(lambda: self.network(self.blank(), task))

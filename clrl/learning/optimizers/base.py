@@ -57,6 +57,9 @@ class Optimizer:
     def step(self, blocks: Sequence[int]) -> None:
         raise NotImplementedError
 
+    def change_settings(self, settings: OptimizerSettings) -> None:
+        raise NotImplementedError
+
     def after_step(self) -> None:
         """Upkeep that has no place in a compiled graph."""
 

@@ -63,6 +63,9 @@ class FusedOptimizer(Optimizer):
                 maximize=False,
             )
 
+    def change_settings(self, settings: OptimizerSettings) -> None:
+        self.settings = settings
+
     def after_step(self) -> None:
         self._steps += 1
         if self._steps % _FLUSH_EVERY == 0:

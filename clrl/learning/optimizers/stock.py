@@ -22,7 +22,7 @@ _DIRECTIONS = {"exp_avg", "momentum_buffer", "grad_avg", "prev", "ax", "summed_s
 _SCALES = {"exp_avg_sq", "max_exp_avg_sq", "square_avg", "sum", "exp_inf", "acc_delta", "step_size"}
 
 
-def stock_factory(settings: OptimizerSettings) -> Factory:
+def stock_factory(settings: OptimizerSettings) -> partial[torch.optim.Optimizer]:
     with located("agent.optimizer"):
         kind = OPTIMIZERS.find(settings.optimizer)
     signature = inspect.signature(kind).parameters
@@ -120,6 +120,11 @@ class StockOptimizer(Optimizer):
         self._stock.step()
         for parameter, gradient in idle.items():
             parameter.grad = gradient
+
+    def change_settings(self, settings: OptimizerSettings) -> None:
+        arguments = stock_factory(settings).keywords
+        for group in (*self._stock.param_groups, *self._initial["param_groups"]):
+            group |= {key: value for key, value in arguments.items() if key in group}
 
     def _histories(self, parameter: Tensor) -> dict[str, Tensor]:
         state = self._stock.state.get(parameter, {})
