@@ -20,6 +20,7 @@ from clrl.methods.generators.tiles import Tiles
 from clrl.methods.generators.vae import VAE, DenseVAE
 from clrl.methods.inference.mixture import Mixture, MixtureCopy
 
+Kind = Literal["auto", "vae", "dense_vae", "gan", "noise", "gaussian", "tiles", "curl"]
 _SHARED = -1
 _LONGEST_FOR_GAUSSIAN = 1024
 # Anything smaller is a grid or one object, whose parts cannot be drawn apart from one another.
@@ -27,7 +28,7 @@ _SMALLEST_SCREEN = 36
 
 
 class GeneratorSettings(Settings):
-    generator: Literal["auto", "vae", "dense_vae", "gan", "noise", "gaussian", "tiles", "curl"] = "auto"
+    generator: Kind = "vae"
     """`curl` is a copy of the mixture that `task_inference: curl` keeps anyway."""
     conditional: bool = False
     """One generator for all tasks. Storage stays constant, but its errors compound."""
@@ -52,7 +53,7 @@ def _is_short_vector(layout: ObservationFormat) -> bool:
     return len(layout.shape) == 1 and layout.shape[0] <= _LONGEST_FOR_GAUSSIAN
 
 
-def generator_for(layout: ObservationFormat) -> str:
+def generator_for(layout: ObservationFormat) -> Kind:
     """The quickest kind to fit that keeps what a policy reads in such states."""
     if _is_short_vector(layout):
         return "gaussian"

@@ -11,7 +11,7 @@ from clrl.nets.outputs import Outputs
 
 
 class MASSettings(SampledPenaltySettings):
-    strength: NonNegative = 3.0
+    strength: NonNegative = 1.0
 
 
 class MemoryAwareSynapses(SampledPenalty[MASSettings]):

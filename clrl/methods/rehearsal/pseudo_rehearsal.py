@@ -1,17 +1,18 @@
 """Pseudo-rehearsal (Robins 1995; Shin et al. 2017): the network of a boundary labels generated states."""
 
+from collections.abc import Mapping
 from functools import partial
-from typing import Literal, Self
+from typing import Any, Literal, Self
 
 import numpy as np
-from pydantic import Field, model_validator
+from pydantic import model_validator
 from torch import Tensor
 
 from clrl.common.seeding import draw_seed, stream
 from clrl.common.settings import Count, NonNegative
 from clrl.learning.learner import Learner
 from clrl.learning.method import Need, Visit
-from clrl.methods.generators.bank import GeneratorBank, GeneratorSettings, generator_for
+from clrl.methods.generators.bank import GeneratorBank, GeneratorSettings, Kind, generator_for
 from clrl.methods.generators.feature_loss import FeatureLoss
 from clrl.methods.inference.inferrer import INFERRER
 from clrl.methods.parts.distillation import DistillationSettings, Lesson, Weighting
@@ -26,16 +27,25 @@ class PseudoRehearsalSettings(GeneratorSettings, DistillationSettings):
     weighting: Weighting = "root"
     batch_size: Count = 32
     tasks_per_update: Count = 8
+    generator: Kind = "auto"
     replay: Literal["observations", "features"] = "observations"
     """What is generated. `features` freezes the encoder after the first task."""
     pool_size: Count = 4096
     """States are generated and labelled this many at a time for each task."""
-    relabel: bool = Field(default_factory=lambda given: given["conditional"] or given["generator"] == "curl")
+    relabel: bool = False
     """Have the latest teacher label new pools. Its errors add up, so by default only a shared generator does this."""
     pool_reuse: Count = 8
     """Under `relabel`, how often a generated state is rehearsed, on average, before the pool is replaced."""
     feature_weight: NonNegative = 0.0
     """The weight of the agent's last hidden layer in the VAE's error, beside the states themselves."""
+
+    @model_validator(mode="before")
+    @classmethod
+    def _relabel_a_shared_generator(cls, given: Any) -> Any:
+        is_shared = isinstance(given, Mapping) and (
+            given.get("conditional") is True or given.get("generator") == "curl"
+        )
+        return {"relabel": True, **given} if is_shared else given
 
     @model_validator(mode="after")
     def _check_combinations(self) -> Self:
