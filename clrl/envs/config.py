@@ -29,7 +29,9 @@ class Draw(Settings):
     def sample(self, rng: np.random.Generator) -> float:
         if self.low == self.high:
             return self.low
-        return math.exp(rng.uniform(*map(math.log, self.ends))) if self.log else rng.uniform(*self.ends)
+        if self.log:
+            return math.exp(rng.uniform(math.log(self.low), math.log(self.high)))
+        return rng.uniform(self.low, self.high)
 
     @model_validator(mode="after")
     def _check_order(self) -> Self:

@@ -2,7 +2,7 @@
 
 import inspect
 from collections.abc import Callable, Iterator, Mapping
-from contextlib import contextmanager
+from contextlib import closing, contextmanager
 from numbers import Integral, Real
 from typing import Any
 
@@ -50,7 +50,7 @@ def derived_values(build_at: Callable[[float], gym.Env], given: Mapping[str, obj
     """The floats that a constructor derives from ramped attributes, at each knot."""
 
     def floats(progress: float) -> State:
-        with build_at(progress) as env:
+        with closing(build_at(progress)) as env:
             numeric = (each for each in vars(env.unwrapped).items() if isinstance(each[1], Real | np.ndarray))
             return {name: np.copy(value) for name, value in numeric if np.asarray(value).dtype.kind == "f"}
 

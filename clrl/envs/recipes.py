@@ -37,7 +37,7 @@ class Recipe:
     physics: dict[str, float] = field(default_factory=dict)
     parameters: dict[str, float] = field(default_factory=dict)
     seed: int = 0
-    """Decides whatever the constructor draws, such as a layout."""
+    """Decides the task's view, and whatever the constructor draws, such as a layout."""
     progress: float = 0.0
     """How far along its ramps the env is built."""
     derived: dict[str, np.ndarray] = field(default_factory=dict)
@@ -131,7 +131,7 @@ class Recipe:
     def _make(self, render_mode: str | None) -> gym.Env:
         if isinstance(self.source, str):
             return atari.AtariGame(self.source, atari.AtariOptions.parse(self.kwargs, "kwargs"), render_mode)
-        kwargs = unpacked(self.kwargs) | ({} if render_mode is None else {"render_mode": render_mode})
+        kwargs: dict[str, Any] = unpacked(self.kwargs) | ({} if render_mode is None else {"render_mode": render_mode})
         if self.config.vector:
             return OneCopy(self._make_vector(1, kwargs))
         entry: Any = self.source.entry_point
@@ -181,23 +181,31 @@ class Recipe:
             if isinstance(env, gym.wrappers.TimeLimit) and self.config.wants("longer_limits"):
                 if env._max_episode_steps > (self.config.max_episode_steps or sys.maxsize):
                     raise ConfigError("wrappers: the task's max_episode_steps ends episodes before this time limit")
-                self._lift_limits(inside, not self.config.max_episode_steps)
+                self._lift_limits(inside, None if self.config.max_episode_steps else env._max_episode_steps)
         return env
 
-    def _lift_limits(self, inside: list[Any], is_replaced: object) -> None:
+    def _lift_limits(self, inside: list[Any], limit: int | None) -> None:
         """A time limit that the task gives replaces those within it, which could otherwise only be shortened."""
-        for layer in inside if is_replaced and self.config.wants("longer_limits") else ():
+        if limit is None or not self.config.wants("longer_limits"):
+            return
+        for layer in inside:
             if isinstance(layer, gym.wrappers.TimeLimit):
                 layer._max_episode_steps = sys.maxsize
+            elif optional.is_minigrid(layer.unwrapped):
+                # Its reward falls to 0.1 over its own limit, so that must be the real one.
+                layer.unwrapped.max_steps = max(layer.unwrapped.max_steps, limit)
 
 
-def make_recipe(config: EnvConfig, physics: dict[str, float] | None = None) -> Recipe:
+def make_recipe(config: EnvConfig) -> Recipe:
     """Its values are yet to be drawn."""
     with located("env"):
         source, implied = _find_source(config.env.strip(), config.vector)
     with located("wrappers"):
         kinds = tuple(wrappers.find_wrapper(wrapper.name) for wrapper in config.wrappers)
-    recipe = Recipe(config, source, kinds, implied | config.kwargs, physics or {})
+    frames = 4 * (config.max_episode_steps or 0)
+    if isinstance(source, str) and frames > atari.MOST_FRAMES and config.wants("longer_limits"):
+        implied["max_num_frames_per_episode"] = frames
+    recipe = Recipe(config, source, kinds, implied | config.kwargs)
     for key in ("vector", "reset_options") if recipe.game or recipe.dataset_name else ():
         if getattr(config, key):
             raise ConfigError(f"{key}: does not apply to {'an Atari game' if recipe.game else 'a data set'}")

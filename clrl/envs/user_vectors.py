@@ -34,7 +34,8 @@ class Rows:
 
     def actions(self, actions: list[Any]) -> Any:
         space = self._envs.single_action_space
-        return concatenate(space, actions, create_empty_array(space, len(actions)))
+        batch: Any = create_empty_array(space, len(actions))
+        return concatenate(space, actions, batch)
 
     def observations(self, batch: Any) -> Any:
         return batch if isinstance(batch, np.ndarray) else list(iterate(self._space, batch))

@@ -82,7 +82,7 @@ def find_wrapper(name: str) -> type[gym.Wrapper]:
         return _NAMED[name]
     module, _, last = name.replace(":", ".").rpartition(".")
     if module.partition(".")[0] in ("", *_LIBRARIES):
-        _refuse_falsifying(last)
+        _refuse_by_name(last)
         if last in _NOT_FOR_ONE_ENV:
             raise ConfigError(f"{name} wraps a vector of envs. {_NOT_FOR_ONE_ENV[last]}")
     if ":" in name:
@@ -93,13 +93,17 @@ def find_wrapper(name: str) -> type[gym.Wrapper]:
         raise ConfigError(f"unknown wrapper {name!r}. A colon comes before a class: write '{module}:{last}'.")
     else:
         raise ConfigError(unknown("wrapper", last, [*_NAMED, *gym.wrappers.__all__]))
-    for parent in kind.__mro__:
-        if parent.__module__.startswith(_LIBRARIES):
-            _refuse_falsifying(parent.__name__)
+    refuse_falsifying(kind)
     return kind
 
 
-def _refuse_falsifying(name: str) -> None:
+def refuse_falsifying(kind: type) -> None:
+    for parent in kind.__mro__:
+        if parent.__module__.startswith(_LIBRARIES):
+            _refuse_by_name(parent.__name__)
+
+
+def _refuse_by_name(name: str) -> None:
     if setting := _FALSIFYING.get(name):
         raise ConfigError(f"{name} would also act during evaluation, and falsify the scores. Set {setting} instead.")
 

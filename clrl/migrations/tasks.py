@@ -15,6 +15,7 @@ _STOCK = re.compile(
     r"(CartPole|Acrobot|Pendulum|MountainCar(Continuous)?|Inverted(Double)?Pendulum|Reacher|Pusher|Swimmer)-v\d"
     r"|(?P<walker>Ant|HalfCheetah|Hopper|Humanoid|Walker2d)-v\d|(ALE|MinAtar|Meta-World)/.*|mnist"
 )
+_STEPS_OF_A_GAME = 27_000
 _STOCK_WRAPPERS = ("SelectActions", "ArrangeObservation", "minigrid.wrappers:ImgObsWrapper")
 
 
@@ -41,9 +42,10 @@ def _without(task: State, continues: bool) -> list[str]:
     is_stock = bool(stock or is_scaled_grid or env in roms.get_all_rom_ids()) and "xml_file" not in given("kwargs")
     is_own = not is_stock or any(name not in _STOCK_WRAPPERS for name in wrappers)
     may_be_idle = given("parameters") or (given("physics") and not (stock and stock["walker"]))
+    limit = task.get("max_episode_steps")
     matters = {
-        **dict.fromkeys(("action_mask", "action_scaling", "image_detection", "longer_limits"), is_own),
-        "successive_episodes": is_own,
+        **dict.fromkeys(("action_mask", "action_scaling", "image_detection", "successive_episodes"), is_own),
+        "longer_limits": is_own or (isinstance(limit, int) and limit > (0 if is_scaled_grid else _STEPS_OF_A_GAME)),
         "derived_values": given("parameters"),
         "new_classes": continues and "classes" in given("kwargs"),
         "checks": is_own or may_be_idle or task.get("eval_only"),

@@ -34,7 +34,7 @@ def build_tasks(config: SequenceConfig, seed: int, timeout: float, known: Iterab
             trial = trials[position]
             layout = with_mask(trial.reader.format, trial.has_mask * mask_size(trial.actions))
             recipe = recipe.with_derived_values()
-            tasks.append(Task(index, name, entry, recipe, trial, layout, trial.actions, index, recipe.seed))
+            tasks.append(Task(index, name, entry, recipe, trial, layout, trial.actions, index))
             _check_scale(tasks[-1])
     return tasks
 
@@ -56,7 +56,7 @@ class _Draws:
         if known and known.recipe.env_id == recipe.env_id and known.config.without != entry.without:
             # An old task is always played and measured in the same way.
             entry = entry.model_copy(update={"without": known.config.without})
-        seed = known.seed if known else derive_seed(self._seed, "task", name)
+        seed = known.recipe.seed if known else derive_seed(self._seed, "task", name)
 
         def drawn(section: str, ranges: Mapping[str, Draw | Ramp]) -> dict[str, float]:
             if known and getattr(known.config, section) == getattr(entry, section):

@@ -68,6 +68,3 @@ class Schedule:
             "per_task": (of_task + into) / self._task_steps[segment.tasks[0].index],
             "continue": (of_all + into) / self._all_steps,
         }
-
-    def warnings(self) -> list[str]:
-        return []

@@ -30,8 +30,6 @@ class Task:
     actions: ActionSpace
     identity: int
     """The task that the agent is told it is in. Only an evaluation-only task can differ from its index."""
-    seed: int
-    """Decides the view, and whatever the env's constructor draws."""
 
     def __post_init__(self) -> None:
         if (self.trial.has_mask or self.observations.mask) and mask_size(self.actions) > self.observations.mask:
@@ -66,13 +64,15 @@ class Task:
     def encoder(self) -> ObservationEncoder:
         """The view is drawn anew on each call, so that a long sequence does not hold those of all its tasks."""
         reader = self.trial.reader
-        return ObservationEncoder(reader, draw_view(self.config.view, reader.packed, self.seed), self.observations)
+        return ObservationEncoder(
+            reader, draw_view(self.config.view, reader.packed, self.recipe.seed), self.observations
+        )
 
     def decoder(self) -> ActionDecoder:
         return ActionDecoder(self.trial.env_actions, self.own_actions, self.actions)
 
     def make_env(self, render_mode: str | None = None) -> gym.Env:
-        generators = Generators(self.seed)
+        generators = Generators(self.recipe.seed)
         env = self.recipe.build(render_mode, generators)
         shown = (env, self.encoder(), self.decoder(), self.trial.has_mask, self.config.reset_options)
         return Isolated(generators, *shown) if self.trial.draws_globally else Standardized(*shown)
@@ -99,6 +99,20 @@ class Task:
         if clip or (clip is None and self.recipe.game):
             rewards = np.sign(rewards)
         return rewards * self.config.reward_scale
+
+    def check_units(self, normalizes_observations: bool, normalizes_rewards: bool) -> None:
+        """An env's units must not decide whether it is learned."""
+        if self.trial.extreme_input and not normalizes_observations:
+            raise ConfigError(
+                f"the observations of {self.name!r} are numbers around {self.trial.extreme_input:.3g}, which a network "
+                "learns little from. Set agent.normalize_observations: true, or give the task without: [checks]."
+            )
+        reward = float(self.learning_rewards(np.array(self.trial.typical_reward or 0.0)))
+        if reward and not (1e-5 <= reward <= 2000 or normalizes_rewards or self.config.eval_only):
+            raise ConfigError(
+                f"the rewards of {self.name!r} are around {reward:.3g} for learning, which an agent learns little "
+                f"from. Give the task reward_scale: {self.config.reward_scale / reward:.0e}. Scores stay raw."
+            )
 
     def score_range(self) -> tuple[float | None, float | None]:
         """The values of the task's measure that score 0 and 1, where they are known without playing."""

@@ -1,6 +1,7 @@
 """The env that is played is the one that was asked for."""
 
 import random
+import re
 
 import gymnasium as gym
 import numpy as np
@@ -55,6 +56,9 @@ def test_reset_options_reach_every_reset():
             play(envs, 1)
 
 
+TURNING = {"name": "SelectActions", "kwargs": {"actions": [0, 1]}}
+
+
 def limited(steps):
     return {"wrappers": [{"name": "TimeLimit", "kwargs": {"max_episode_steps": steps}}]}
 
@@ -65,6 +69,7 @@ def limited(steps):
         ("MountainCar-v0", limited(300), 300),
         ("MountainCar-v0", limited(300) | {"without": ["longer_limits"]}, 200),
         ("MountainCar-v0", limited(30) | {"max_episode_steps": 300}, 30),
+        ("MiniGrid-Empty-Random-6x6-v0", {"max_episode_steps": 300, "wrappers": [TURNING]}, 300),
         (register(lambda: gym.make("MountainCar-v0")), {"max_episode_steps": 300}, 300),
     ],
 )
@@ -77,6 +82,34 @@ def test_a_tasks_time_limit_replaces_the_envs_own(env, keys, length):
 def test_a_time_limit_that_the_tasks_own_would_cut_short_is_refused():
     with pytest.raises(ConfigError, match="max_episode_steps ends episodes before"):
         task_of("MountainCar-v0", max_episode_steps=30, **limited(300))
+
+
+def test_a_longer_limit_lengthens_a_game():
+    assert (
+        task_of("pong", max_episode_steps=50_000).make_env().unwrapped.ale.getInt("max_num_frames_per_episode")
+        == 200_000
+    )
+
+
+def test_a_wrapper_that_falsifies_scores_is_refused_within_an_env_too():
+    with pytest.raises(ConfigError, match=r"NormalizeReward would also act.*agent\.normalize_rewards"):
+        task_of(register(lambda: gym.wrappers.NormalizeReward(gym.make("CartPole-v1"))))
+
+
+@pytest.mark.parametrize(("low", "high"), [(287, 299), (-1e-4, 1e-4)])
+def test_observations_in_extreme_units_need_the_normaliser(low, high):
+    task = task_of(register(Echo, observations=Box(low, high, (2,))))
+    task.check_units(True, False)
+    with pytest.raises(ConfigError, match=r"agent\.normalize_observations"):
+        task.check_units(False, True)
+
+
+@pytest.mark.parametrize(("reward", "scale"), [(-1e6, "1e-06"), (1e-7, "1e+07")])
+def test_rewards_in_extreme_units_need_a_scale(reward, scale):
+    env = register(Echo, spoil=lambda observation, _, *rest: (observation, reward, *rest))
+    task_of(env, reward_scale=scale).check_units(False, False)
+    with pytest.raises(ConfigError, match=re.escape(f"reward_scale: {scale}")):
+        task_of(env).check_units(True, False)
 
 
 def test_all_copies_of_a_task_have_one_layout_which_follows_from_the_seed():

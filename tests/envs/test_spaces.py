@@ -146,6 +146,7 @@ def test_actions_far_from_the_unit_box_are_mapped_from_it():
     shown, action = given(space, [0.5, -3, 7])
     assert shown == Box(np.float32([-1, -1, 0]), np.float32([1, 1, np.inf])) and action.tolist() == [25, -1000, 7]
     assert given(space, [17, 2, 3], without=["action_scaling"])[1].tolist() == [17, 2, 3]
+    assert given(Box(16, 28, (1,)), [0.5], wrappers=["ClipAction"])[1].tolist() == [25]
     assert given(Box(-3, 3, (1,)), [2])[1].tolist() == [2]
 
 

@@ -70,10 +70,8 @@ def _contrasts(recipe: Recipe, first: RandomPlayer) -> Iterator[tuple[str, Recip
 
 
 def _at_default(recipe: Recipe, name: str) -> Recipe:
-    asked, drawn = (
-        {key: value for key, value in values.items() if key != name}
-        for values in (recipe.config.parameters, recipe.parameters)
-    )
+    asked = {key: value for key, value in recipe.config.parameters.items() if key != name}
+    drawn = {key: value for key, value in recipe.parameters.items() if key != name}
     return replace(recipe, config=recipe.config.model_copy(update={"parameters": asked}), parameters=drawn)
 
 

@@ -14,6 +14,7 @@ import numpy as np
 from clrl.common.errors import ConfigError
 from clrl.envs.spaces.observations import ObservationReader, Part, Path
 from clrl.envs.suites.atari import AtariGame
+from clrl.envs.suites.optional import is_minigrid
 
 _API = (
     "That is the old gym API. In gymnasium, reset(self, *, seed=None, options=None) returns (observation, info), "
@@ -47,6 +48,8 @@ class Checked(gym.Wrapper):
         self._largest = dict.fromkeys((part.path for part in reader.parts), 0.0)
         self.unread: dict[Path, set[str]] = {path: set() for path in reader.dropped}
         """The values of each entry that a network cannot read."""
+        self._sizes: list[np.ndarray] = []
+        self._rewards: list[float] = []
 
     def reset(self, *, seed: int | None = None, options: Any = None) -> Any:
         first = self.env.reset(seed=seed, options=options)
@@ -68,6 +71,7 @@ class Checked(gym.Wrapper):
                 raise ConfigError(f"its step returns {value!r:.80} as {name}, which must be {wanted}")
         if info and not isinstance(info, dict):
             raise ConfigError(f"its step returns {info!r:.80} as info, which must be a dict")
+        self._rewards += [abs(float(reward))] if reward else []
         return observation, reward, terminated, truncated, info
 
     def _check_observation(self, observation: Any, call: str) -> None:
@@ -82,16 +86,29 @@ class Checked(gym.Wrapper):
             if part.is_bytes and (value != value.clip(0, 255).round()).any():
                 raise ConfigError(f"after its {call}, {part.name} holds values that are not {part.space.dtype}")
             self._largest[part.path] = max(self._largest[part.path], float(np.abs(value).max(initial=0)))
+        if not any(part.is_image for part in self._reader.parts):
+            self._sizes.append(np.abs(self._reader.read(observation)))
         for path, values in self.unread.items():
             with suppress(LookupError):
                 values.add(repr(reduce(getitem, path, observation)))
+
+    def extreme_input(self) -> float | None:
+        """The size of a vector's entries, if it lies too far from 1 for a network to learn from them."""
+        if not self._sizes:
+            return None
+        least, largest = np.min(self._sizes, 0), np.max(self._sizes)
+        return float(largest) if least.max() > 255 or least.min() > 50 or 0 < largest < 0.005 else None
+
+    def typical_reward(self) -> float | None:
+        """The median size of those that were not 0."""
+        return float(np.median(self._rewards)) if self._rewards else None
 
     def image_divisors(self) -> dict[Path, float]:
         """For the images that the usual rule would scale wrongly, where the right scale is known."""
         divisors = {}
         for part in self._images():
             largest, bound = self._largest[part.path], float(part.space.high.max())
-            if _is_dim(part, largest) and _is_minigrid(self.unwrapped):
+            if _is_dim(part, largest) and is_minigrid(self.unwrapped):
                 divisors[part.path] = _LARGEST_MINIGRID_CODE if largest > 1 else 1.0
             elif not part.is_bytes and _DIMMEST_PICTURE < bound <= _BRIGHTEST_PICTURE and not 0 < largest <= 1:
                 divisors[part.path] = bound
@@ -118,10 +135,6 @@ class Checked(gym.Wrapper):
 
 def _is_dim(part: Part, largest: float) -> bool:
     return part.is_bytes and part.divisor == 255 and 0 < largest <= _DIMMEST_PICTURE
-
-
-def _is_minigrid(env: gym.Env) -> bool:
-    return any(kind.__module__.startswith("minigrid.") for kind in type(env).__mro__)
 
 
 def check_episode(unwrapped: Any, terminated: bool) -> None:

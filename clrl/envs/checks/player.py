@@ -4,6 +4,7 @@ from typing import Self
 
 import numpy as np
 from gymnasium.spaces import Box
+from gymnasium.wrappers import ClipAction
 
 from clrl.envs.checks.faults import Checked, check_episode
 from clrl.envs.checks.watchdog import Watchdog
@@ -39,7 +40,13 @@ class RandomPlayer:
         self.reported_success = False
 
     def _standardize(self, recipe: Recipe) -> None:
-        config, actions = recipe.config, formats.flat_actions(self.raw.action_space)
+        config, self.env_actions = recipe.config, self.raw.action_space
+        for layer in layers(self.raw) if config.wants("action_scaling") else ():
+            # It declares no bounds, though those within it still decide what an action does.
+            clips = isinstance(layer, ClipAction) and layer.action_space is self.env_actions
+            if clips and formats.needs_scaling(formats.flat_actions(layer.env.action_space)):
+                self.env_actions = layer.env.action_space
+        actions = formats.flat_actions(self.env_actions)
         self.rescales_actions = config.wants("action_scaling") and formats.needs_scaling(actions)
         self.actions = actions = formats.unit_actions(actions) if self.rescales_actions else actions
         self.looks_for_mask = masks = config.wants("action_mask") and not isinstance(actions, Box)
@@ -48,7 +55,7 @@ class RandomPlayer:
         self.checked = Checked(self.raw, reader)
         self._format = formats.with_mask(reader.format, masks * formats.action_size(actions))
         encoder = ObservationEncoder(reader, None, self._format)
-        decoder = ActionDecoder(self.raw.action_space, actions, actions)
+        decoder = ActionDecoder(self.env_actions, actions, actions)
         self.env = Isolated(self._generators, self.checked, encoder, decoder, masks, config.reset_options)
 
     def restart(self, seed: int | None = 0) -> Self:

@@ -15,11 +15,12 @@ from clrl.envs.checks.watchdog import Watchdog
 from clrl.envs.errors import FAILURES, with_place
 from clrl.envs.global_rngs import Generators
 from clrl.envs.recipes import Recipe
-from clrl.envs.snapshots import save_env, unsaveable_part
+from clrl.envs.snapshots import layers, save_env, unsaveable_part
 from clrl.envs.spaces.formats import ActionSpace
 from clrl.envs.spaces.observations import ObservationReader, entry_name
 from clrl.envs.suites.atari import AtariGame
 from clrl.envs.user_vectors import OneCopy
+from clrl.envs.wrappers import refuse_falsifying
 
 _STEPS_FOR_AN_EPISODE = 2000
 _RESETS = 20
@@ -48,6 +49,9 @@ class Trial:
     remembers_episodes: bool
     """Whether an episode depends on how many came before it, whatever its seed."""
     is_repeatable: bool
+    extreme_input: float | None
+    """The size of its observations, if they are in units that a network cannot learn from."""
+    typical_reward: float | None
 
     @property
     def reading(self) -> ObservationReader:
@@ -90,6 +94,8 @@ def _trial(recipe: Recipe, measure: str, watchdog: Watchdog) -> Trial:
         draws_globally = first.drew_globally()
         divisors = first.checked.image_divisors() if config.wants("image_detection") else {}
         if config.wants("checks"):
+            for layer in layers(first.raw):
+                refuse_falsifying(type(layer))
             _check_unread_entries(first)
             if isinstance(game := first.raw.unwrapped, AtariGame):
                 _check_game_wrappers(recipe, game, first)
@@ -98,9 +104,10 @@ def _trial(recipe: Recipe, measure: str, watchdog: Watchdog) -> Trial:
     copies = Copies() if first.is_trusted else compare_copies(recipe, alone, watchdog)
     if config.wants("checks"):
         check_effects(recipe, first, watchdog)
+    is_unfamiliar = config.wants("checks") and (recipe.dataset_name or not first.is_trusted)
     return Trial(
         ObservationReader(first.raw.observation_space, config, recipe.frame_stack, first.looks_for_mask, divisors),
-        first.raw.action_space,
+        first.env_actions,
         first.actions,
         first.rescales_actions,
         first.has_mask,
@@ -111,6 +118,8 @@ def _trial(recipe: Recipe, measure: str, watchdog: Watchdog) -> Trial:
         copies.single_copy,
         copies.remember_episodes and config.wants("successive_episodes"),
         copies.are_repeatable,
+        first.checked.extreme_input() if is_unfamiliar else None,
+        first.checked.typical_reward() if is_unfamiliar else None,
     )
 
 

@@ -35,7 +35,7 @@ class Dataset:
         digest = hashlib.sha256()
         for array in (self.train.inputs, self.train.labels, self.test.inputs, self.test.labels):
             digest.update(repr(array.shape).encode())
-            digest.update(np.ascontiguousarray(array))
+            digest.update(np.ascontiguousarray(array).data)
         return digest.hexdigest()
 
 

@@ -168,7 +168,7 @@ class ObservationReader:
     def is_plain(self) -> bool:
         """Whether this is one Box or Discrete, read as it would be without any setting."""
         is_usual = self.config == ObservationsConfig() and self._view is None and not self._divisors
-        return is_usual and isinstance(self.space, Box | Discrete) and len(self.space.shape) < 4
+        return is_usual and isinstance(self.space, Box | Discrete) and len(self.space.shape or ()) < 4
 
     def read(self, observation: Any) -> np.ndarray:
         if type(observation) is np.ndarray and observation.shape == self._shape_as_given:

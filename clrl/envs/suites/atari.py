@@ -20,6 +20,7 @@ from clrl.common.settings import Count, Settings, Share, Whole
 from clrl.common.state import State
 
 FRAME_STACK = 4
+MOST_FRAMES = 108_000
 LIFE_LOST = "clrl.life_lost"
 """The key in `info` of a step that ends the return for learning, though the game goes on."""
 _NOOP, _FIRE = 0, 1
@@ -36,7 +37,7 @@ class AtariOptions(Settings):
     frameskip: Count | tuple[Count, Count] = 4
     """A pair draws each step's from that range, without its upper end."""
     noop_max: Whole = 30
-    max_num_frames_per_episode: Count = 108_000
+    max_num_frames_per_episode: Count = MOST_FRAMES
     obs_type: Literal["grayscale", "ram"] = "grayscale"
     screen_size: Annotated[Count, Field(ge=8, le=210)] = 84
     full_action_space: bool = True

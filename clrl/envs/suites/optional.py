@@ -56,6 +56,10 @@ def quiet_loading() -> Iterator[None]:
         mujoco.set_mju_user_warning(handler)
 
 
+def is_minigrid(env: gym.Env) -> bool:
+    return any(kind.__module__.startswith("minigrid.") for kind in type(env).__mro__)
+
+
 def adapted(env: gym.Env, spec: EnvSpec, drifts: bool) -> gym.Env:
     if spec.namespace == "MinAtar":
         return MinAtarGame(env)

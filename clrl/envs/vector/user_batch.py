@@ -24,7 +24,7 @@ class UserBatch(Backend):
         self._task, self._all, self.buffers = task, rows, buffers
         self._envs = task.recipe.build_vector(len(rows))
         self._rows, self._encoder, self._decoder = Rows(self._envs), task.encoder(), task.decoder()
-        self._generators, self._own_generators = Generators(task.seed), unseeded_generators(layers(self._envs))
+        self._generators, self._own_generators = Generators(task.recipe.seed), unseeded_generators(layers(self._envs))
         self._lengths = np.zeros(len(rows), np.int64)
         self._limit = (self._rows.resets_singly and task.config.max_episode_steps) or np.inf
         self._encodes_whole = isinstance(task.trial.reader.space, Box) and not task.trial.has_mask
