@@ -1,3 +1,5 @@
+import re
+
 import numpy as np
 import pytest
 from gymnasium.spaces import Box, Discrete
@@ -5,9 +7,11 @@ from gymnasium.utils.env_checker import check_env
 
 import clrl
 from clrl.common.presets import expand
+from clrl.common.yaml_files import parse_yaml
 from clrl.tasks.config import SequenceConfig
 from clrl.tasks.schedule import Schedule
 from clrl.tasks.sequence import Sequence
+from tests.helpers import ROOT
 
 DRIFT = "tests.toys:Drift-v0"
 
@@ -153,3 +157,13 @@ def test_an_early_end_moves_later_visits_up_and_leaves_ramps_and_clocks_on_their
     assert [(each.start, each.steps) for each in plan.segments] == [(0, 40), (40, 100)] and plan.total_steps == 140
     assert plan.task_at(plan.tasks[0], 90).recipe.values() == {"gravity": pytest.approx(14)}
     assert schedule.progress(plan.segments[1], 90) == {"restart": 0.5, "per_task": 0.5, "continue": 0.75}
+
+
+@pytest.mark.parametrize(
+    "example", re.findall(r"```yaml\n(.*?)```", (ROOT / "docs/sequences.md").read_text(), re.DOTALL)[1:]
+)
+def test_the_manuals_examples_build_and_play(example):
+    task = sequence(parse_yaml(example)).tasks[-1]
+    env = task.make_env()
+    observation = env.reset(seed=0)[0]
+    assert env.step(task.random_action(observation, np.random.default_rng(0)))[0] in env.observation_space
