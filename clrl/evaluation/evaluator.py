@@ -112,8 +112,9 @@ class Evaluator:
                     task.index, estimate(latest)
                 ):
                     yield (
-                        f"Task {task.name!r} scores far less in evaluation than at the end of its training. Evaluation "
-                        "starts fresh envs, so if this env drifts by itself, give it measure: training_reward."
+                        f"Task {task.name!r} scores far less in evaluation than at the end of its training. Either its "
+                        "last updates undid the policy, or the env drifts by itself: then give it measure: "
+                        "training_reward."
                     )
             elif not self.training.episodes(task):
                 yield (

@@ -75,11 +75,6 @@ def isolated_forgetting(scores: np.ndarray, order: Order) -> np.ndarray:
     return drops
 
 
-def was_learned(mean: float, standard_error: float, low: float, high: float | None) -> bool:
-    """Above a random policy by two standard errors, and by a twentieth of the task's range if that is known."""
-    return mean - low > max(2 * standard_error, 0.0 if high is None else 0.05 * (high - low))
-
-
 def retention(learned: float, final: float, baseline: float) -> float:
     """The share of the gain over what needs no learning that is left. It does not depend on the task's range."""
     return (final - baseline) / (learned - baseline)

@@ -1,24 +1,32 @@
 """Loss of plasticity: the network against its untrained self, on the same states."""
 
+import copy
 import re
-from collections.abc import Iterator, Mapping
-from contextlib import contextmanager
+from collections.abc import Iterable, Iterator, Mapping
+from contextlib import contextmanager, nullcontext
 
 import numpy as np
-from torch import nn
+import torch
+from torch import Tensor, nn
 
+from clrl.common.seeding import draw_seed
 from clrl.evaluation.baselines import UntrainedWeights
 from clrl.evaluation.probes import probe
+from clrl.learning.flat import FlatParameters
 from clrl.learning.model import Model
-from clrl.nets.network import Network
+from clrl.nets.global_rngs import seeded_generators
+from clrl.nets.network import Network, top_layers
 
 FIT, DORMANT = "plasticity_loss/fit", "plasticity_loss/dormant/"
-_WORN = 0.5
+_FIT_STATES, _FIT_TARGETS, _FIT_STEPS = 64, 8, 20
+# A ratio of two smaller gains would be noise.
+_LEAST_PROGRESS = 0.05
+_WORN_FIT, _WORN_LAYER = 0.5, 0.75
 
 
-def share_lost(untrained: float, now: float) -> float:
+def share_lost(untrained: float, now: float, least: float = 0.0) -> float:
     """Of something good, from -1 to 1. A gain is negative, and is a share of the present amount."""
-    return (untrained - now) / max(untrained, now) if untrained != now else 0.0
+    return (untrained - now) / max(untrained, now, least) if untrained != now else 0.0
 
 
 def _loss(kind: str, untrained: float, now: float) -> float:
@@ -35,7 +43,7 @@ def measure(
         now = probe(model, states, task)
         with untrained.loaded_into(model.network):
             first = probe(model, states, task)
-    losses = {}
+        losses = {} if rng is None or not now else {FIT: _fit_loss(model, untrained, states, task, rng)}
     for tag in (tag for tag in now if tag in first):
         _, kind, layer = tag.split("/", 2)
         # With a network for each task, the curve follows the one in training.
@@ -44,8 +52,62 @@ def measure(
     return now | losses
 
 
+def _fit_loss(
+    model: Model, untrained: UntrainedWeights, states: np.ndarray, task: int, rng: np.random.Generator
+) -> float:
+    """The targets are noise, since a worn network fits smooth ones about as well as a new one."""
+    inputs = model.tensor(states[rng.permutation(len(states))[:_FIT_STATES]])
+    targets = model.tensor(rng.standard_normal((len(inputs), _FIT_TARGETS), np.float32))
+    network, progress, seed = copy.deepcopy(model.network), [], draw_seed(rng)
+    with untrained.loaded_into(network), torch.no_grad():
+        spreads = {name: each.std() + 1e-12 for name, each in _centred(network, inputs, task, top_layers(network))}
+    for weights in (untrained.loaded_into(network), nullcontext()):
+        with weights, seeded_generators(seed):
+            progress.append(fit_progress(network, inputs, targets, task, spreads))
+    return share_lost(progress[0], progress[1], _LEAST_PROGRESS)
+
+
+def _centred(network: Network, inputs: Tensor, task: int, layers: Iterable[str]) -> Iterator[tuple[str, Tensor]]:
+    activations = network(inputs, task).activations
+    for name in (name for name in layers if name in activations):
+        features = activations[name].flatten(1).float()
+        yield name, features - features.mean(0)
+
+
+@torch.enable_grad()
+def fit_progress(network: Network, inputs: Tensor, targets: Tensor, task: int, spreads: Mapping[str, Tensor]) -> float:
+    """Trains `network`, and returns the share of the targets' variance that it came to explain.
+
+    A new head at zero reads each top layer, so neither the agent's kind nor the size of its own heads counts. It
+    reads in units of the untrained layer's spread, or of the layer's own where that has grown.
+    """
+    layers = _centred(network, inputs, task, spreads)
+    heads = {name: nn.Parameter(targets.new_zeros(each.shape[1], targets.shape[1])) for name, each in layers}
+    flat, targets = FlatParameters(network, [*network.trainable(task), *heads.values()]), targets - targets.mean(0)
+    # One rate for networks of all widths would be too slow for some, and kill the units of others.
+    rate = 1 / max(100, *(units.weight[0].numel() for units in network.units()), *map(len, heads.values()))
+    mean, square, errors = torch.zeros_like(flat.values), torch.zeros_like(flat.values), []
+    for step in range(1, _FIT_STEPS + 1) if heads and len(inputs) > 1 else ():
+        layers = _centred(network, inputs, task, heads)
+        guesses = torch.stack(
+            [each @ heads[name] / each.detach().std().maximum(spreads[name]) for name, each in layers]
+        )
+        error = (guesses - targets).square().mean()
+        errors.append(error.detach())
+        flat.gradient.zero_()
+        error.backward()
+        # Adam. torch's own takes longer to import and to step than the whole fit may.
+        mean.lerp_(flat.gradient, 0.1)
+        square.lerp_(flat.gradient.square(), 1 / step)
+        flat.values.addcdiv_(mean, square.sqrt().add_(1e-8), value=-rate / (1 - 0.9**step))
+    return float(1 - torch.stack(errors).nan_to_num(torch.inf).min() / errors[0]) if errors else 0.0
+
+
 def worn_layer(figures: Mapping[str, float], network: Network) -> str | None:
-    return None
+    """Dormant units alone are no fault, as a healthy critic has many. The fit must have suffered too."""
+    dormant = {tag.removeprefix(DORMANT): loss for tag, loss in figures.items() if tag.startswith(DORMANT)}
+    is_worn = figures.get(FIT, 0) > _WORN_FIT and max(dormant.values(), default=0) > _WORN_LAYER
+    return max(dormant, key=dormant.__getitem__) if is_worn and not network.gates_units else None
 
 
 @contextmanager

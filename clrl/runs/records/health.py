@@ -30,6 +30,6 @@ def wear_warning(layer: str, config: State) -> str:
         (f", or add {name}" for name in ("continual_backprop", "l2_init") if name not in config["methods"]), ""
     )
     return (
-        f"The network has lost plasticity, most of all in the layer {layer}: see the curves under plasticity_loss. "
+        f"The network lost plasticity, most of all in the layer {layer}: see the curves under plasticity_loss. "
         f"Lower the learning rate{remedy}."
     )
