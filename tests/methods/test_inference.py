@@ -98,6 +98,7 @@ def baseline(tmp_path_factory):
     return digest(unlabelled(steps=96), tmp_path_factory.mktemp("base"))
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("name", METHODS)
 def test_every_method_acts_on_inferred_tasks(name, baseline, out):
     config = unlabelled(methods=small(name), steps=96)
@@ -209,3 +210,24 @@ def test_init_from_gives_each_task_the_head_that_was_inferred_for_it(out):
     torch.testing.assert_close(heads(build(toy(env={"size": 12}) | start)), [stored[1], stored[0]])
     config["sequence"]["tasks"].reverse()
     torch.testing.assert_close(heads(build(config | start)), stored)
+
+
+def test_by_default_there_is_room_for_every_task_of_the_sequence(out):
+    config = unlabelled(offsets=range(9), steps=96)
+    del config["task_inference"]["max_tasks"]
+    for number, task in enumerate(config["sequence"]["tasks"]):
+        task |= {
+            "env": "tests.toys:Counter-v0",
+            "kwargs": {"label": 0.05 * np.sinh(number - 4).item()},
+            "max_episode_steps": 1,
+        }
+    run = clrl.train(config | {"evaluation": {"episodes": 1, "every": 0, "tasks": "current"}}, out())
+    assert (run.config["task_inference"]["max_tasks"], run.results["inference"]["tasks_found"]) == (18, 9)
+
+
+def test_the_rate_does_not_stay_at_zero_in_a_visit_that_outlasts_the_guess(out):
+    config = unlabelled(
+        "pqn", offsets=(3,), inference={"expected_steps": 64}, settings={"learning_rate": 0.01}, log_every=32
+    )
+    rates = clrl.train(config, out()).scalars.query("tag == 'train/learning_rate'")["value"]
+    assert rates.tolist() == pytest.approx([0.01, 0.005, 0.001, 0.001, 0.001])

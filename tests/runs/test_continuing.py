@@ -1,14 +1,17 @@
 """continue_from."""
 
 import shutil
+import sys
 
 import pytest
 import torch
 
 import clrl
+from clrl.common.yaml_files import dump_yaml
 from clrl.runs.start.restoring import restore
 from clrl.runs.storage.checkpoints import Checkpoints
 from tests.helpers import CASES, build, outcome, small, toy, train_until
+from tests.toy_data import split
 
 pytestmark = pytest.mark.usefixtures("no_pictures")
 TASKS = toy(tasks=3)["sequence"]["tasks"]
@@ -94,6 +97,7 @@ REFUSED = {"packnet": "has given all its weights", "den": "has given all its uni
 ROOMY = {"packnet": {"prune": 0.5}, "den": {"sufficient_return": -1e9, "max_drift": 1e9}}
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("methods", CASES)
 def test_every_method_continues(methods, out):
     parent = clrl.train(toy(methods=methods), out())
@@ -126,6 +130,7 @@ def test_every_earlier_task_is_protected_even_if_the_parent_lacked_the_method(na
     assert any("freshly played states" in warning for warning in child.results["warnings"]) != had_it
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("name", ["rehearsal", "clear", "agem", "mas", "l2", "continual_backprop", "l2_init"])
 def test_a_method_that_the_parent_lacked_acts_in_the_child(name, parent, out):
     digests = {
@@ -179,6 +184,12 @@ def test_a_dropped_method_is_recorded(parent, out):
     [
         ("agent.net_arch=[16]", r"agent.net_arch must be \[16, 16\]"),
         ("evaluation.greedy=true", "evaluation.greedy must be False"),
+        ("evaluation.episodes=5", "evaluation.episodes must be 2"),
+        (
+            "methods.normalize_project=true",
+            "layer_norm must be False, as in the earlier run, and the methods change it",
+        ),
+        ("agent.boundary.normalizers=shared", "normalizers must be per_task"),
         ("methods=[si]", "si learns from the updates of each task"),
         ("methods=[hat]", "hat decides which network plays"),
         ("sequence.tasks.0.name=t0", "'t0' has kwargs.*name of its own"),
@@ -198,3 +209,107 @@ def test_an_unfinished_parent_is_refused(out):
     train_until(toy(), folder := out(), 30)
     with pytest.raises(clrl.ConfigError, match="Resume it first"):
         build(child_of(clrl.load_run(folder)))
+
+
+def test_an_old_task_is_measured_as_it_was_whatever_the_childs_seed_and_evaluation_section(out):
+    parent = clrl.train(toy(methods=["separate"], evaluation={"episodes": 3}), out())
+    child = clrl.train(child_of(parent, evaluation={"every": 0}, seed=5), out())
+    assert child.results["returns"][-1][:2] == parent.results["returns"][-1]
+    assert [each["return"] for each in clrl.evaluate(child.path)["tasks"].values()] == child.results["returns"][-1]
+
+
+@pytest.mark.usefixtures("own_registries")
+def test_each_visit_is_ended_once_whether_or_not_a_method_skips_the_last(out):
+    class Always(clrl.Method):
+        kept, ended = ("ended",), ()
+
+        def task_end(self, visit):
+            self.ended = (*self.ended, visit.task)
+
+    class Skipping(Always):
+        def task_end(self, visit):
+            if not visit.is_last:
+                super().task_end(visit)
+
+    for method in (Always, Skipping):
+        clrl.register_method(method.__name__, method)
+    child = clrl.train(child_of(clrl.train(toy(methods=["Always", "Skipping"]), out())), out())
+    assert [each.ended for each in restore(child.path)[0].learner.methods.values()] == [(0, 1, 2), (0, 1)]
+
+
+@pytest.mark.parametrize("name", ["imm", "dmc", "repr", "progress_compress"])
+def test_the_network_that_played_last_is_not_consolidated_again(name, out):
+    parent = clrl.train(toy(methods=[name]), out())
+    train_until(child_of(parent), child := out(), 0)
+    then, now = (restore(path)[0].learner.deployed_model().network for path in (parent.path, child))
+    states = torch.randn(8, 4)
+    assert torch.equal(*(network(states, 0).outputs["policy"].raw for network in (then, now)))
+
+
+def test_a_parent_whose_last_checkpoint_is_damaged_is_refused_with_a_remedy_that_works(parent, out):
+    damaged = clrl.load_run(shutil.copytree(parent.path, out()))
+    (max((damaged.path / "checkpoints").iterdir()) / "state.json").write_text("{")
+    for config in (child_of(damaged), toy(init_from=str(damaged.path))):
+        with pytest.raises(clrl.ConfigError, match=r"last checkpoint .* delete .*results\.json and resume"):
+            build(config)
+    (damaged.path / "results.json").unlink()
+    assert clrl.resume(damaged.path).results["weights_sha256"] == parent.results["weights_sha256"]
+    assert build(child_of(damaged)).learner.updates == parent.results["costs"][-1]["updates"]
+
+
+@pytest.mark.parametrize("source", [".", "checkpoints/000002-step-140"])
+def test_init_from_takes_the_network_that_was_evaluated(source, out):
+    parent = clrl.train(toy(methods=["dmc"]), out())
+    started = build(toy(init_from=str(parent.path / source))).learner
+    assert started.parameters.digest() == parent.results["weights_sha256"]
+    with pytest.raises(clrl.ConfigError, match=r"agent\.activation_fn must be relu"):
+        build(toy(init_from=str(parent.path / source), settings={"activation_fn": "tanh"}))
+
+
+PAID_FROM_A_FILE = """
+import pathlib
+
+import gymnasium as gym
+
+
+class Paid(gym.RewardWrapper):
+    def __init__(self, env, path):
+        super().__init__(env)
+        self.pay = float(pathlib.Path(path).read_text())
+
+    def reward(self, reward):
+        return self.pay
+"""
+
+
+def test_a_moved_project_continues_from_anywhere_with_the_files_beside_its_configs(tmp_path, monkeypatch):
+    wrappers = [{"name": "paid_from_a_file:Paid", "kwargs": {"path": "pay.txt"}}]
+    task = {"env": "tests.toys:Counter-v0", "max_episode_steps": 5, "low": 0, "high": 20, "wrappers": wrappers}
+    files = {
+        "parent.yaml": dump_yaml(toy(sequence={"tasks": [task | {"name": "a"}]})),
+        "child.yaml": dump_yaml(
+            {"continue_from": "../parent", "sequence": {"tasks": [task | {"name": "a", "steps": 8}]}}
+        ),
+        "paid_from_a_file.py": PAID_FROM_A_FILE,
+        "pay.txt": "3",
+    }
+    (tmp_path / "old/configs").mkdir(parents=True)
+    for name, text in files.items():
+        (tmp_path / "old/configs" / name).write_text(text)
+    monkeypatch.chdir(tmp_path / "old")
+    monkeypatch.setattr(sys, "path", list(sys.path))
+    clrl.train("configs/parent.yaml", "parent")
+    monkeypatch.chdir(tmp_path)
+    (tmp_path / "old").rename(tmp_path / "new")
+    del sys.modules["paid_from_a_file"]
+    assert clrl.train("new/configs/child.yaml", "child").results["returns"] == [[15], [15], [15]]
+    monkeypatch.chdir(tmp_path / "new/configs")
+    assert clrl.evaluate(tmp_path / "child")["tasks"]["a"]["return"] == 15
+    del sys.modules["paid_from_a_file"]
+
+
+def test_another_sequence_plays_a_task_with_the_classes_that_it_was_dealt(out):
+    run = clrl.train(split("task"), out())
+    task = run.config["sequence"]["tasks"][0] | {"name": "blobs-2", "repeat": 1}
+    played = clrl.evaluate(run.path, sequence={"tasks": [task]})["tasks"]["blobs-2"]
+    assert played["return"] == run.results["returns"][-1][1] > 0.9

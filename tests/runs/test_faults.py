@@ -3,6 +3,7 @@ import json
 import os
 import shutil
 import signal
+import sys
 import time
 import tracemalloc
 import urllib.parse
@@ -77,6 +78,7 @@ SIMULATORS = {
 }
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("name", "agent"), [("atari", "dqn"), ("ant", "ppo")])
 def test_a_killed_simulator_run_resumes_exactly_and_leaves_no_worker(name, agent, out, tmp_path):
     settings = AGENTS[agent] | {"net_arch": [16], "encoder": "small_cnn" if name == "atari" else "mlp"}
@@ -99,6 +101,7 @@ def test_a_killed_simulator_run_resumes_exactly_and_leaves_no_worker(name, agent
 
 
 @pytest.mark.parametrize("number", [signal.SIGINT, signal.SIGTERM])
+@pytest.mark.slow
 def test_a_signal_checkpoints_and_prints_the_resume_command(number, tmp_path):
     folder = tmp_path / "my run"
     with started("train", as_file(toy(steps=10**7, checkpoint={"every": 0}), tmp_path), "--out", folder) as process:
@@ -248,3 +251,63 @@ def test_saving_and_loading_a_large_buffer_does_not_copy_it(tmp_path):
     peak = tracemalloc.get_traced_memory()[1]
     tracemalloc.stop()
     assert peak < frames.nbytes / 8
+
+
+def test_a_run_whose_folder_was_replaced_stops_without_writing(out):
+    folder, written = out(), {}
+
+    def replace(step, total, activity):
+        if step and not written:
+            shutil.rmtree(folder)
+            clrl.train(toy(seed=7, steps=8), folder)
+            written.update(contents(folder))
+
+    with pytest.raises(clrl.RunError, match="was deleted or replaced"):
+        clrl.train(CONFIG, folder, on_progress=replace)
+    assert contents(folder) == written
+
+
+@pytest.mark.parametrize("more", [{}, {"task_inference": {"method": "forget_me_not"}}], ids=["told", "inferred"])
+def test_no_checkpoint_keeps_a_real_state_once_its_task_is_consolidated(more, out, own_registries):
+    states, folder = [], out()
+    clrl.register_method(
+        "witness", type("Witness", (clrl.Method,), {"observe": lambda _, e: states.extend(e.observations)})
+    )
+
+    def holds_states():
+        stored = b"".join(contents(folder / "checkpoints").values())
+        return any(state.tobytes() in stored for state in states)
+
+    train_until(toy("dqn", ["pseudo_rehearsal", "witness"], checkpoint={"every": 16}, **more), folder, 100)
+    assert holds_states()
+    clrl.resume(folder)
+    assert not holds_states() and len(list((folder / "checkpoints").iterdir())) == 2
+
+
+def test_a_method_that_exits_fails_the_run(out, own_registries):
+    clrl.register_method("quits", type("Quits", (clrl.Method,), {"round_end": lambda _: sys.exit()}))
+    with pytest.raises(clrl.RunError, match=r"at step 0: task 't0': sys\.exit"):
+        clrl.train(toy(methods=["quits"]), folder := out())
+    assert "sys.exit" in clrl.load_run(folder).results["error"]
+
+
+def test_a_resume_on_another_device_is_recorded(out):
+    train_until(toy(), folder := out(), 30)
+    provenance = folder / "provenance.json"
+    provenance.write_text(provenance.read_text().replace('"device": "cpu"', '"device": "Some GPU"', 1))
+    assert "device changed from Some GPU to cpu" in str(clrl.resume(folder).results["warnings"])
+
+
+@pytest.mark.parametrize(
+    "override",
+    ["agent.batch_size=1e10", "methods.rehearsal.batch_size=1e12", "task_inference={method: curl, hidden_size: 1e12}"],
+)
+def test_a_size_that_cannot_fit_is_refused_by_a_dry_run(override, cli, tmp_path):
+    status, _, errors = cli("train", as_file(toy("sac"), tmp_path), override, "--dry-run")
+    assert status == 2 and "_size" in errors
+
+
+def test_windows_is_refused(monkeypatch, out):
+    monkeypatch.setattr("platform.system", lambda: "Windows")
+    with pytest.raises(clrl.ConfigError, match="WSL"):
+        clrl.train(toy(), out())

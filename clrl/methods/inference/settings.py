@@ -9,6 +9,7 @@ from clrl.common.errors import ConfigError, unknown
 from clrl.common.settings import Count, Positive, Settings, Whole
 
 _MOST_TASKS = 20_000
+Width = Annotated[Count, Field(le=4096)]
 
 
 class InferenceSettings(Settings):
@@ -38,8 +39,8 @@ class ForgetMeNotSettings(InferenceSettings):
 
 class CURLSettings(InferenceSettings):
     method: Literal["curl"] = "curl"
-    latent_size: Count = 16
-    hidden_size: Count = 128
+    latent_size: Width = 16
+    hidden_size: Width = 128
     learning_rate: Positive = 1e-3
     novelty: Positive = 3.0
     """A state is poorly explained if its loss is this many times the worst running mean of any task."""
