@@ -93,7 +93,9 @@ class Growth:
         if isinstance(old, list | tuple):
             spares = list(fresh) if isinstance(fresh, list | tuple) else []
             padded = spares + [None] * len(old)
-            return type(old)([self.state(each, spare) for each, spare in zip(old, padded, strict=False)])
+            grown = [self.state(each, spare) for each, spare in zip(old, padded, strict=False)]
+            # One with an entry for each task takes the new tasks' too.
+            return type(old)(grown + (spares[len(old) :] if len(old) == self._old.blueprint.n_tasks else []))
         if not isinstance(old, dict):
             return copy.copy(old)
         if old and old.keys() == self._names:

@@ -25,8 +25,8 @@ def upgrade_config(config: State) -> None:
 
 def upgrade_checkpoint(state: State) -> None:
     state |= {"agent_rng": state["agent"].pop("rng"), "rewards": state["agent"].pop("rewards"), "lives": {}}
+    state["compiles"] = False
     state.setdefault("generators", None)
-    state["position"]["early_ends"] = {}
     methods = state["learners"][0]["methods"]
     models = (methods[name]["state"].get(key) for name, key in _DEPLOYED.items() if name in methods)
     state["deployed"] = next((model["network"] for model in models if model), None)

@@ -64,7 +64,7 @@ def resume(path: str | Path, *, on_progress: OnProgress | None = None) -> Run:
             if state is not None:
                 check_unchanged(state["config"], folder.read_config())
                 check_sources(folder)
-            experiment = prepare(config, fresh=state is None)
+            experiment = prepare(config, state)
         start = _provenance(experiment, folder)
         if state is not None:
             last = {"threads": state["config"]["threads"]} | (folder.starts() or [{}])[-1]
@@ -78,15 +78,16 @@ def resume(path: str | Path, *, on_progress: OnProgress | None = None) -> Run:
     return load_run(path)
 
 
-def prepare(config: ExperimentConfig, fresh: bool = True) -> Experiment:
+def prepare(config: ExperimentConfig, state: State | None = None) -> Experiment:
     """Build an experiment and make every check that can be made before training."""
-    experiment = build(config, fresh)
+    experiment = build(config, state)
     experiment.check_memory()
     return experiment
 
 
-def build(config: ExperimentConfig, fresh: bool = True) -> Experiment:
-    """A `fresh` experiment takes over what its config starts from. Any other is about to load a checkpoint."""
+def build(config: ExperimentConfig, state: State | None = None) -> Experiment:
+    """Unless it is about to load the checkpoint `state`, an experiment takes over what its config starts from."""
+    fresh = state is None
     if fresh:
         check_fits_file(config)
     with allocation_refused():
@@ -98,6 +99,7 @@ def build(config: ExperimentConfig, fresh: bool = True) -> Experiment:
         if fresh and config.continue_from is not None:
             with located("continue_from"):
                 experiment.start = Continuation(experiment)
+    experiment.choose_compiling(state["compiles"] if state else None)
     return experiment
 
 

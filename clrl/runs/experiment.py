@@ -10,6 +10,7 @@ import numpy as np
 from torch import Tensor
 
 from clrl.agents.agent import Agent
+from clrl.agents.compiling import should_compile
 from clrl.agents.registry import AGENTS
 from clrl.agents.settings import AgentSettings
 from clrl.common.errors import ConfigError, located
@@ -17,7 +18,7 @@ from clrl.common.imports import import_subclass
 from clrl.common.seeding import derive_seed, draw_seed, stream
 from clrl.common.state import State
 from clrl.config.experiment import ExperimentConfig
-from clrl.data.experience import Replay
+from clrl.data.batch import Batch
 from clrl.envs.vector.vector_env import EnvPool
 from clrl.evaluation.episodes import Policy
 from clrl.evaluation.probes import probe_gaps
@@ -66,6 +67,8 @@ class Experiment:
         with located("sequence"):
             self.sequence = whole_sequence(config, one_action_space=not is_told)
             self.sequence.check_copies(config.agent.n_envs, 1 if config.env_workers == "auto" else config.env_workers)
+            for task in self.sequence.tasks:
+                task.check_units(settings.normalize_observations, settings.normalize_rewards)
             for place, visit in enumerate(config.sequence.order):
                 with located(f"order.{place}"):
                     visit_settings(settings, visit.agent)
@@ -91,6 +94,7 @@ class Experiment:
         if isinstance(self.schedule, InferredSchedule):
             self.schedule.attach_inferrer(self.learner, config.seed)
         self.start: Start | None = None
+        self.compiles = False
 
     def _check_shared_visits(self) -> None:
         shared, visits = self.config.shared_visits, len(self.sequence.segments)
@@ -101,19 +105,25 @@ class Experiment:
         if shared and (waiting := [name for name, needs in self.needs.items() if not needs & compatibility.DECIDING]):
             self.sequence.notes.append(f"Under shared_visits, {', '.join(waiting)} will act only after visit {shared}.")
 
-    def _replay_loss(self, replay: Replay, outputs: Outputs) -> Tensor:
+    def _replay_loss(self, replay: Batch, outputs: Outputs) -> Tensor:
         return self.agent.replay_loss(replay, outputs)
 
     def attach_methods(self) -> None:
         """A step of its own, so that methods first meet the weights that training really starts from."""
         compatibility.attach_methods(self.agent.learners, self.config.methods, self.config.seed)
 
+    def choose_compiling(self, stored: bool | None) -> None:
+        """A resumed run keeps its `stored` choice."""
+        steps = self.sequence.total_steps // len(self.sequence.segments)
+        self.compiles, note = should_compile(self.agent, self.config.compile if stored is None else stored, steps)
+        self.sequence.notes += [note] if note else []
+
     def agent_settings(self, segment: Segment) -> AgentSettings:
         return visit_settings(self._settings, segment.agent)
 
     def choices(self) -> State:
         """What the settings that say `auto` have become, by their dotted keys."""
-        return {
+        return {"compile": self.compiles} | {
             f"methods.{name}.{key}": value
             for name, asked in self.config.methods.items()
             for key, value in self.learner.methods[name].settings.model_dump(mode="json").items()
@@ -125,6 +135,7 @@ class Experiment:
         return {
             "learners": [learner.state_dict() for learner in self.agent.learners],
             "deployed": None if deployed is self.learner else deployed.network.state_dict(),
+            "compiles": self.compiles,
             "agent": self.agent.state_dict(),
             "agent_rng": self.agent.rng.bit_generator.state,
         }

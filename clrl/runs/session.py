@@ -37,6 +37,7 @@ class Position:
     due: Literal["boundary", "periodic"] | None = "boundary"
     """The evaluation that must come before any more training."""
     train_seconds: float = 0.0
+    compile_seconds: float = 0.0
     restarted_episodes: bool = False
     """A resume had to start new episodes, so this run is no longer equal to an unbroken one."""
     early_ends: dict[int, int] = field(default_factory=dict)
@@ -120,13 +121,13 @@ class Session:
         return self.schedule.progress(self.segment, self.position.step)
 
     @contextmanager
-    def timed(self) -> Iterator[None]:
-        """Counts as training."""
+    def timed(self, counts: bool = True) -> Iterator[None]:
+        """Counts as training, or else is taken out of a stretch that does."""
         started = time.perf_counter()
         try:
             yield
         finally:
-            self.position.train_seconds += time.perf_counter() - started
+            self.position.train_seconds += (1 if counts else -1) * (time.perf_counter() - started)
 
     def start_segment(self) -> None:
         self.evaluator.training.clear()
@@ -173,7 +174,8 @@ class Session:
             visit = visit_of(self.schedule, segment)
             self.learners.end_visit(visit)
             self._folder.check_held()
-            self.recorder.log_samples(position.step, self.learner, segment.tasks[0], visit.task)
+            with self.timed(counts=False):
+                self.recorder.log_samples(position.step, self.learner, segment.tasks[0], visit.task)
         self.recorder.add_costs(segment, self.learners.totals(position.step, kept_bytes))
         position.segment += 1
         for name in idle_methods(self.learners) if position.segment == len(self.schedule.segments) else ():
@@ -208,6 +210,7 @@ class Session:
     def write_results(self, status: str, **more: object) -> None:
         position, digest = self.position, self.learner.deployed_model().parameters.digest()
         more |= self.schedule.results() | {"restarted_episodes": position.restarted_episodes, "choices": self._choices}
+        more |= {"compile_seconds": position.compile_seconds} if position.compile_seconds else {}
         self._folder.check_held()
         self.recorder.write_results(status, position.step, position.train_seconds, digest, **more)
 

@@ -14,6 +14,7 @@ from clrl.envs.datasets.batches import ExampleStream
 from clrl.envs.protocol import Envs
 from clrl.envs.vector.vector_env import EnvError, EnvPool
 from clrl.evaluation.episodes import Policy
+from clrl.learning.compiled import CompiledUpdate
 from clrl.nets.global_rngs import restore_generators, save_generators, seeded_generators
 from clrl.runs.boundaries import Boundaries, InferredBoundaries
 from clrl.runs.experiment import Experiment
@@ -115,8 +116,15 @@ class Trainer:
             self._checkpoint()
 
     def _open_envs(self) -> None:
-        self.agent.settings = self.experiment.agent_settings(self.session.segment)
-        self.collector.open(self.session.segment, self.session.position.step)
+        segment = self.session.segment
+        if (settings := self.experiment.agent_settings(segment)) is not self.agent.settings:
+            self.agent.settings = settings
+            for learner in self.agent.learners:
+                learner.change_settings(settings)
+        # Shared visits must come out alike in every branch, whether or not it compiles.
+        if self.experiment.compiles and segment.index >= self.config.shared_visits:
+            self.learner.compiled = CompiledUpdate(self.learner, settings.batch_size, lambda: self.report("compiling"))
+        self.collector.open(segment, self.session.position.step)
 
     def _start_segment(self) -> None:
         self._open_envs()
@@ -150,6 +158,10 @@ class Trainer:
             self.session.observe(experience)
         self.agent.learn(experiences)
         self.agent.learners.settle()
+        if isinstance(compiled := self.learner.compiled, CompiledUpdate):
+            self.session.position.train_seconds -= compiled.seconds
+            self.session.position.compile_seconds += compiled.seconds
+            compiled.seconds = 0.0
         for experience in experiences:
             # After the update, so that it saw the observations as the policy did when it acted.
             self.learner.network.track(experience.observations, experience.task)

@@ -6,7 +6,6 @@ from typing import Any
 from clrl.agents.settings import AgentSettings
 from clrl.common.errors import ConfigError
 from clrl.common.settings import merged
-from clrl.learning.optimizers.base import OptimizerSettings
 from clrl.nets.blueprint import NetworkSettings
 
 
@@ -25,7 +24,7 @@ def _fixed(settings: AgentSettings) -> dict[str, str]:
     keeps_replay = getattr(settings.boundary, "replay_buffer", "clear") != "clear"
     read_by = {
         "the network": NetworkSettings.model_fields.keys(),
-        "the optimizer": OptimizerSettings.model_fields.keys() - {"learning_rate"},
+        "the optimizer": ("optimizer", "optimizer_kwargs"),
         "the agent": ("algorithm", "n_envs", "boundary", "buffer_size", "normalize_rewards"),
         "the scale of the rewards": ("gamma",) if settings.normalize_rewards else (),
         "a replay buffer that is not cleared": ("gamma", "n_steps") if keeps_replay else (),

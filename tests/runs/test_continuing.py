@@ -309,7 +309,7 @@ def test_a_moved_project_continues_from_anywhere_with_the_files_beside_its_confi
 
 
 def test_another_sequence_plays_a_task_with_the_classes_that_it_was_dealt(out):
-    run = clrl.train(split("task"), out())
+    run = clrl.train(split("task", steps=600), out())
     task = run.config["sequence"]["tasks"][0] | {"name": "blobs-2", "repeat": 1}
     played = clrl.evaluate(run.path, sequence={"tasks": [task]})["tasks"]["blobs-2"]
     assert played["return"] == run.results["returns"][-1][1] > 0.9

@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 
 import clrl
-from tests.helpers import build, outcome, toy, train_until
+from tests.helpers import build, digest, outcome, toy, train_until
 
 pytestmark = pytest.mark.usefixtures("no_pictures", "own_registries")
 # Each episode pays 5 in 5 steps, so four envs have ended ten episodes after 60 steps: within the second round of 32.
@@ -66,6 +66,15 @@ def test_a_visits_settings_hold_for_that_visit_alone(out):
         out(),
     )
     assert rounds == [(32, 3e-3), (8, 1e-4), (8, 1e-4), (32, 3e-3)]
+
+
+@pytest.mark.parametrize("changes", [{"max_grad_norm": 1e-3}, {"weight_decay": 0.5}, {"ent_coef": 1}])
+def test_a_visits_setting_acts_as_the_agents_own_would(changes, out):
+    in_visit, in_agent = (
+        toy(tasks=1, sequence={"order": [{"task": "t0", "agent": changes}]}),
+        toy(tasks=1, settings=changes),
+    )
+    assert digest(in_visit, out()) == digest(in_agent, out()) != digest(toy(tasks=1), out())
 
 
 @pytest.mark.parametrize(

@@ -45,7 +45,7 @@ def train_beginning(config: State, path: Path, branches: Mapping[Path, State]) -
             close_gaps(folder, checkpoints, state)
             watching = state["learners"][0]["methods"].keys()
             branches = {path: each for path, each in branches.items() if watching >= {*_aliases(each, config).values()}}
-        experiment = prepare(parse_config(config), fresh=state is None)
+        experiment = prepare(parse_config(config), state)
         for branch in branches.values():
             _attach_watchers(experiment, branch, _aliases(branch, config))
         if not folder.holds_run():
@@ -93,6 +93,8 @@ def _write_branch(trainer: Trainer, config: State, aliases: Mapping[str, str], t
     state = Checkpoints(shared.checkpoints).newest()
     assert state is not None
     state["config"], state["recorder"]["logs"] = folder.read_config(), recorder.logs.lengths()
+    # That depends on the branch's own methods.
+    state["compiles"] = None
     for learner in state["learners"]:
         held = learner["methods"]
         learner["methods"] = {name: held[alias] for name, alias in aliases.items() if alias in held}
