@@ -17,6 +17,7 @@ def export(
     file_format: Annotated[str, typer.Option("--format", metavar="sb3", help="A zip for stable-baselines3.")],
     out: Annotated[Path, typer.Option(metavar="FILE", help="A file that does not exist yet.")],
     task: Annotated[str | None, typer.Option(metavar="NAME", help="Needed if the run has several tasks.")] = None,
+    unclipped: Annotated[bool, typer.Option("--unclipped", help="Accept a policy that clips otherwise.")] = False,
 ) -> None:
     """Write one task's policy for another library."""
     if file_format.lower() != "sb3":
@@ -25,4 +26,4 @@ def export(
     from clrl.sb3.export import export_policy
 
     with claim_machine():
-        print(printable(export_policy(folder, out.expanduser(), task)))
+        print(printable(export_policy(folder, out.expanduser(), task, unclipped)))

@@ -6,10 +6,14 @@ from typing import Any
 import numpy as np
 
 from clrl.common.state import State
-from clrl.migrations.sections import fill
+from clrl.migrations.sections import fill, sections
 
 
 def upgrade_config(config: State) -> None:
+    for sb3 in sections(config, "sb3"):
+        wrapper = sb3.get("vec_normalize")
+        drifted = isinstance(wrapper, dict) and wrapper.get("norm_obs")
+        fill(config, "agent.boundary", {"normalizers": "shared" if drifted else "per_task"})
     fill(config, "methods.c_chain", {"cross_entropy_scale": None})
     fill(config, "methods.progress_compress", {"normalize": False})
     fill(

@@ -1,23 +1,30 @@
 """Taking a network's weights from a stable-baselines3 zip, without running anything that is stored in it."""
 
+import base64
 import io
 import json
-import logging
 import math
 import pickle
+import pickletools
+import re
 import zipfile
 from pathlib import Path
 from typing import Any
 
+import numpy as np
 import torch
+from gymnasium.spaces import Box
 from torch import Tensor
 
 from clrl.common.errors import ConfigError
 from clrl.common.state import State
+from clrl.envs.spaces.formats import needs_scaling
+from clrl.nets.normalizer import CLIP
 from clrl.nets.sb3_layout import Route, routes
 from clrl.nets.standard import StandardNetwork
 
-_log = logging.getLogger("clrl")
+STATISTICS = "vec_normalize_statistics"
+"""The entry that `clrl.sb3.save` adds to a zip's settings."""
 _ALL_ATARI_ACTIONS = 18
 _STOCK_POLICIES = ("stable_baselines3.common.policies", "stable_baselines3.dqn.policies")
 _STOCK_EXTRACTORS = ("torch_layers.NatureCNN'>", "torch_layers.FlattenExtractor'>")
@@ -69,8 +76,9 @@ def import_zip(path: Path, network: Any, task: int = 0, own_shape: tuple[int, ..
             taken |= {bias: torch.zeros_like(bias) for bias in layer.task_biases}
     for name, values in stored.items():
         raise _mismatch(name, tuple(values.shape), "absent")
-    _check_settings(settings, network, found[0])
-    return network.state_dict() | {name: taken[each] for name, each in network.named_parameters() if each in taken}
+    _check_settings(settings, network, found[0], task)
+    weights = {name: taken[each] for name, each in network.named_parameters() if each in taken}
+    return network.state_dict() | weights | _statistics(settings, network, found[0])
 
 
 def _check_kind(stored: dict[str, Tensor], settings: State, route: Route) -> None:
@@ -134,7 +142,7 @@ def _mismatch(name: str, there: object, here: object) -> ConfigError:
     return ConfigError(f"the layer {name} is {there} in the zip and {here} in this network")
 
 
-def _check_settings(settings: State, network: StandardNetwork, route: Route) -> None:
+def _check_settings(settings: State, network: StandardNetwork, route: Route, task: int) -> None:
     """Equal shapes are not enough: the same weights must also be fed and activated alike."""
     options, own = settings.get("policy_kwargs", {}), network.blueprint.settings
     activation = str(options.get("activation_fn", "ReLU" if route.output == "q" else "Tanh"))
@@ -154,9 +162,75 @@ def _check_settings(settings: State, network: StandardNetwork, route: Route) -> 
         divisor = 255 if options.get("normalize_images", True) and layout.peak == 255 else 1
         if divisor != layout.peak:
             raise ConfigError(f"the zip's policy divides pixels by {divisor}, and this network by {layout.peak:g}")
-    # Only an on-policy model gives VecNormalize away, by holding an observation from before it.
-    if own.normalize_observations or (route.output == "policy" and settings.get("_last_original_obs") is not None):
-        _log.warning(
-            "init_from: a zip holds no observation statistics, so under VecNormalize or "
-            "agent.normalize_observations its policy meets other inputs than those it was trained on."
+    if isinstance(actions := network.blueprint.actions[task], Box):
+        theirs = _bounds(settings.get("action_space"))
+        if theirs and needs_scaling(Box(*theirs)) and not np.allclose(theirs, (actions.low, actions.high)):
+            raise ConfigError(
+                "the zip's policy acts in the env's own units, and this agent between -1 and 1. "
+                "Give the task without: [action_scaling]."
+            )
+
+
+def _statistics(settings: State, network: StandardNetwork, route: Route) -> dict[str, Tensor]:
+    """The normaliser's state under which every task starts from the zip's VecNormalize."""
+    saved, normalizer = settings.get(STATISTICS), network.normalizer
+    if STATISTICS not in settings and _shows_vec_normalize(settings, route):
+        raise ConfigError(
+            "the model was trained under VecNormalize, whose statistics its zip lacks. "
+            "Save it again with clrl.sb3.save(model, path), while it has that env."
         )
+    if bool(saved) != (normalizer is not None):
+        raise ConfigError(
+            f"the zip's policy reads {'normalised' if saved else 'raw'} observations, "
+            f"so set agent.normalize_observations: {str(bool(saved)).lower()}"
+        )
+    if not saved or normalizer is None:
+        return {}
+    state = {name: values.cpu().clone() for name, values in normalizer.state_dict().items()}
+    try:
+        if (saved["clip_obs"], saved["epsilon"]) != (CLIP, 1e-8) or network.blueprint.observations.is_image:
+            raise ConfigError("clrl's normaliser matches VecNormalize only on vectors, with its clip_obs and epsilon")
+        state["count"].fill_(saved["count"])
+        for ours, theirs in (("mean", "mean"), ("variance", "var")):
+            state[ours][:, : len(saved[theirs])] = torch.tensor(saved[theirs], dtype=torch.float64)
+    except (KeyError, TypeError, RuntimeError) as error:
+        raise ConfigError(f"the zip's statistics are damaged: {error}") from None
+    return {f"normalizer.{name}": values for name, values in state.items()}
+
+
+def _shows_vec_normalize(settings: State, route: Route) -> bool:
+    """PPO holds an observation from before the wrapper only if there is one.
+
+    DQN always does. There the wrapper shows only if the other, last observation cannot be the env's own.
+    """
+    if route.output == "policy":
+        return settings.get("_last_original_obs") is not None
+    space = settings.get("observation_space")
+    raw, shown = (_pickled_bytes(settings.get(key)) for key in ("_last_original_obs", "_last_obs"))
+    if len(raw) != len(shown):
+        return True
+    bounds = _bounds(space)
+    if not (raw and bounds and isinstance(space, dict) and space.get("dtype") == "float32"):
+        return False
+    low, high = bounds
+    rows = (np.frombuffer(each, np.float32, len(each) // (4 * len(low)) * len(low)) for each in (raw, shown))
+    raw_fits, shown_fits = (np.allclose(x := each.reshape(-1, len(low)), x.clip(low, high)) for each in rows)
+    return raw_fits and not shown_fits
+
+
+def _pickled_bytes(entry: Any) -> bytes:
+    """A pickled array's data. The pickle is only scanned, never run."""
+    try:
+        arguments = [each for _, each, _ in pickletools.genops(base64.b64decode(entry[":serialized:"]))]
+    except (KeyError, TypeError, ValueError):
+        return b""
+    return bytes(max((each for each in arguments if isinstance(each, bytes | bytearray)), key=len, default=b""))
+
+
+def _bounds(space: Any) -> tuple[np.ndarray, np.ndarray] | None:
+    """A Box's, from the text beside its pickle. That of a large Box is abridged."""
+    try:
+        low, high = (np.array(re.findall(r"[^\s\[\]]+", space[key]), np.float32) for key in ("low", "high"))
+    except (KeyError, TypeError, ValueError):
+        return None
+    return (low, high) if len(low) == len(high) > 0 else None

@@ -49,6 +49,8 @@ class Route:
 
 def routes(network: Network) -> list[Route]:
     """The route to each output, the one that acts first."""
+    if isinstance(network, StandardNetwork) and network.blueprint.memory:
+        raise ConfigError("agent.recurrent: stable-baselines3's own policies have no memory")
     if type(network) is not StandardNetwork:
         raise ConfigError(
             f"only clrl's standard network maps onto stable-baselines3's policies, and this is {type(network).__name__}"

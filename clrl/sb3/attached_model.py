@@ -23,7 +23,8 @@ from clrl.sb3 import support
 from clrl.sb3.learner import AttachedLearner
 from clrl.sb3.networks import ActorCriticNetwork, PolicyNetwork, QNetwork, SoftActorCriticNetwork
 from clrl.sb3.vec_env import SequenceVecEnv
-from clrl.tasks.sequence import Task
+from clrl.tasks.schedule import Schedule
+from clrl.tasks.sequence import Segment, Task
 
 _NETWORKS: dict[type, type[PolicyNetwork]] = {PPO: ActorCriticNetwork, DQN: QNetwork, SAC: SoftActorCriticNetwork}
 # clrl's tag for each figure that `train()` logs.
@@ -46,10 +47,15 @@ class AttachedModel:
 
     learner: Learner
 
-    def __init__(self, model: Any, env: SequenceVecEnv, methods: Mapping[str, Settings]) -> None:
+    def __init__(self, model: Any, env: SequenceVecEnv, methods: Mapping[str, Settings], per_task: bool = True) -> None:
         self.model, self._env, self._methods = model, env, methods
         self.algorithm = support.stock_algorithm(model)
         self._normalizer = support.observation_normalizer(model, env)
+        # Statistics for each task need its identity, which the policy itself is still not told.
+        self._per_task = per_task and self._normalizer is not None and not env.sequence.config.hide_identity
+        self._settled: set[int] = set()
+        """The tasks that have been trained and are not in play."""
+        env.schedule = Schedule(env.sequence, self._per_task or env.settings.task_identity != "none")
         self.network = self._adapted(model.policy).to(model.device)
         support.check_methods(model, methods, env.sequence.config, self.network)
 
@@ -89,17 +95,23 @@ class AttachedModel:
                 undo.callback(self.learner.release)
             else:
                 mirror = copy.deepcopy(self.network).eval()
-                self.learner = Learner(mirror, self.network.blueprint, OptimizerSettings(), self.model.device)
+                self.learner = Learner(
+                    mirror, mirror.blueprint, OptimizerSettings(), self.model.device, self._fresh_network
+                )
             self.refresh()
             self._operations = self.network.update_operations(self.learner.costs.forward)
             attach_methods([self.learner], self._methods, self._env.run_seed)
             yield
 
+    def change_task(self, old: Segment, new: Segment) -> None:
+        if self._per_task:
+            self._settled = (self._settled | {task.identity for task in old.tasks}) - {t.identity for t in new.tasks}
+
     def refresh(self) -> None:
         """Bring the learner up to date with the model, ready to predict."""
         self.model.policy.set_training_mode(False)
         if self._normalizer is not None:
-            self.network.take_statistics(self._normalizer)
+            self.network.take_statistics(self._normalizer, self._settled)
         if self.learner.network is not self.network:
             self.learner.network.load_state_dict(self.network.state_dict())
 

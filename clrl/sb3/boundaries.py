@@ -13,6 +13,8 @@ class PPOBoundary(Settings):
     optimizer: Literal["keep", "reset"] = "keep"
     learning_rate: Clock = "restart"
     """PPO's clip range follows the same clock."""
+    normalizers: Literal["per_task", "shared"] = "per_task"
+    """Whether an old task is evaluated and rehearsed under VecNormalize's statistics of its own last visit."""
 
 
 class SACBoundary(PPOBoundary):

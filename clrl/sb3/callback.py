@@ -56,7 +56,8 @@ class ContinualCallback(BaseCallback):
         self._check_folder()
         if "collect_rollouts" in vars(self.model):
             raise ConfigError("this model's collect_rollouts is already replaced; use one ContinualCallback at a time")
-        self._run = ContinualRun(self.model, self._folder, self._methods, self._evaluation, self._boundary)
+        steps = self.locals["total_timesteps"] - self.model.num_timesteps
+        self._run = ContinualRun(self.model, self._folder, self._methods, self._evaluation, self._boundary, steps)
         with ExitStack() as undo:
             self._run.open(undo)
             self._wrap_model(undo)
@@ -92,6 +93,8 @@ class ContinualCallback(BaseCallback):
         with self._guarded():
             run.settle()
             with run.session.timed():
+                for method in run.attached.learner.methods.values():
+                    method.round_start()
                 if run.buffers is None:
                     kwargs["n_rollout_steps"] = model.rollout_buffer.buffer_size = min(model.n_steps, run.steps_left)
                     result = going = stock(*args, **kwargs)

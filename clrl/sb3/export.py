@@ -4,6 +4,7 @@ import io
 import logging
 import math
 from contextlib import closing
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -13,6 +14,7 @@ import torch
 from gymnasium.spaces import Box, Discrete
 from stable_baselines3 import DQN, PPO
 from stable_baselines3.common.preprocessing import is_image_space
+from stable_baselines3.common.vec_env import DummyVecEnv
 from torch import Tensor
 
 from clrl.common.errors import ConfigError, RunError, unknown
@@ -35,7 +37,14 @@ _SHARED_SETTINGS = {
 }
 
 
-def export_policy(path: str | Path, out: Path, task_name: str | None = None) -> str:
+class _Spaces(gym.Env):
+    """All that a model asks of an env which it never plays."""
+
+    def __init__(self, observations: gym.Space, actions: gym.Space) -> None:
+        self.observation_space, self.action_space = observations, actions
+
+
+def export_policy(path: str | Path, out: Path, task_name: str | None = None, unclipped: bool = False) -> str:
     """Write the policy of the run's newest checkpoint to `out`, and say what was written."""
     if out.exists() or out.is_symlink():
         raise ConfigError(f"{out} already exists. Choose another file.")
@@ -52,24 +61,27 @@ def export_policy(path: str | Path, out: Path, task_name: str | None = None) -> 
         raise ConfigError(
             f"a stock zip cannot hold this policy:\n{error}\nclrl.load_run(...).policy plays any run's policy."
         ) from None
-    observations, own_actions = _spaces(task)
-    # Surplus discrete actions add to the chance of action 0, which no narrower head can express.
-    actions = task.actions if isinstance(own_actions, Discrete) else own_actions
+    number, (observations, actions) = experiment.schedule.task_number(task), _spaces(task, bool(found[0].extractor))
+    if not unclipped and (difference := _clipping(experiment.config, network, number, observations, actions)):
+        raise ConfigError(
+            f"{difference}, so the zip would not always act as the run did. Pass --unclipped to accept that. "
+            "clrl.load_run(...).policy plays the policy exactly."
+        )
     model = _blank_model(experiment.config, found, observations, actions)
     weights: dict[str, Tensor] = {}
     for route in found:
-        weights |= _folded(
-            route, network, experiment.schedule.task_number(task), observations, gym.spaces.flatdim(actions)
-        )
+        weights |= _folded(route, network, number, observations, gym.spaces.flatdim(actions))
     model.policy.load_state_dict(_with_copies(weights))
-    _check_agreement(model, network, experiment.schedule.task_number(task))
+    _check_agreement(model, network, number)
+    model.policy.load_state_dict(_with_copies(weights | _in_env_terms(weights, found, task, actions)))
     file = io.BytesIO()
     model.save(file)
     _write(out, file.getvalue())
     step, total = state["position"]["step"], experiment.sequence.total_steps
     if step < total:
         _log.warning("The run is unfinished: this is its policy at step %s of %s.", f"{step:,}", f"{total:,}")
-    _warn_of_differences(experiment.config, task, observations, own_actions)
+    if task.config.wrappers or task.recipe.game:
+        _log.info("The policy expects the env with the preprocessing and the wrappers of the task %r.", task.name)
     return f"Wrote the policy for {task.name} to {out}. Open it with stable_baselines3.{type(model).__name__}.load."
 
 
@@ -82,33 +94,54 @@ def _chosen_task(tasks: list[Task], name: str | None) -> Task:
     return tasks[0] if name is None else by_name[name]
 
 
-def _spaces(task: Task) -> tuple[Box | Discrete, Box | Discrete]:
+def _is_transposed(space: Any) -> bool:
+    """Whether stable-baselines3 moves the channels to the front."""
+    return is_image_space(space) and np.argmin(space.shape) != 0
+
+
+def _spaces(task: Task, is_convolutional: bool) -> tuple[Box | Discrete, Box | Discrete]:
     """The task's own spaces rather than the padded ones, so that the zip loads beside the task's plain env."""
     with closing(task.recipe.build()) as env:
         observations: Any = env.observation_space
         actions: Any = env.action_space
-    if not (task.trial.reading.is_plain and isinstance(actions, Box | Discrete)):
+    if task.observations.mask:
+        raise ConfigError("a stock policy would ignore the action masks. clrl.load_run(...).policy obeys them.")
+    if not (task.trial.reader.is_plain and isinstance(actions, Box | Discrete)):
         raise ConfigError(
             f"{task.name!r} cannot be exported: that needs Box or Discrete observations and actions, without a view "
             "or an observations setting. clrl.load_run(...).policy plays any task."
         )
-    own = task.trial.reading.format
-    if own.is_image:
-        shape = observations.shape
-        channels_first = len(shape) == 3 and shape[0] < min(shape[1:])
-        if not channels_first and not (is_image_space(observations) and np.argmin(shape) != 0):
-            _log.warning(
-                "The policy reads images as (channels, height, width), and stable-baselines3 will not rearrange "
-                "this env's %s. Do that in a wrapper.",
-                shape,
-            )
-        observations = observations if channels_first else own.space()
+    own = task.trial.reader.format
+    if _is_transposed(observations):
+        observations = own.space()
+    elif is_convolutional and (task.trial.reader.parts[0].channels_last or len(observations.shape) != 3):
+        raise ConfigError(
+            f"the policy's convolutions read {own.shape}, and stable-baselines3 will not rearrange this env's "
+            f"{observations.shape}. Give the task a wrapper that puts the channels first, and train again."
+        )
     for kind, space in (("observations", observations), ("actions", actions)):
         if isinstance(space, Discrete) and space.start != 0:
             raise ConfigError(f"stable-baselines3 counts from 0, and the {kind} of {task.name!r} are {space}")
+    if isinstance(actions, Discrete) and actions.n != gym.spaces.flatdim(task.actions):
+        raise ConfigError(
+            f"{task.name!r} shares a head of {task.actions} with other tasks, and its surplus actions mean action 0, "
+            "which no narrower head can express. Train with agent.task_identity: head, or use the run's policy."
+        )
     if isinstance(actions, Box) and not actions.is_bounded():
         raise ConfigError(f"stable-baselines3 needs bounded actions, and those of {task.name!r} are {actions}")
     return observations, actions
+
+
+def _clipping(config: ExperimentConfig, network: StandardNetwork, task: int, observations: Any, actions: Any) -> str:
+    """How the zip would clip otherwise than the run did, if it would."""
+    if isinstance(actions, Box) and not getattr(config.agent, "clip_actions", True):
+        return "this agent played its actions unclipped, and stable-baselines3 clips them to the env's bounds"
+    if network.normalizer is not None and isinstance(observations, Box):
+        bounds = np.stack((observations.low.ravel(), observations.high.ravel()))
+        mean, factor = (part[: bounds.shape[1]].numpy(force=True) for part in network.normalizer.affine(task))
+        if (np.abs(bounds - mean) > CLIP / factor).any():
+            return f"the normaliser clips at {CLIP:g} standard deviations, which plain layers cannot"
+    return ""
 
 
 def _blank_model(config: ExperimentConfig, found: list[Route], observations: Any, actions: Any) -> Any:
@@ -124,25 +157,23 @@ def _blank_model(config: ExperimentConfig, found: list[Route], observations: Any
         options["features_extractor_kwargs"] = {"features_dim": len(list(route.extractor.values())[-1].weight)}
     # Any other agent with these heads hands over its policy, to go on under stable-baselines3's own defaults.
     settings = {name: getattr(agent, name) for name in _SHARED_SETTINGS.get(agent.algorithm, "gamma").split()}
-    settings |= {"max_grad_norm": agent.max_grad_norm or math.inf, "device": "cpu", "_init_setup_model": False}
+    settings |= {"max_grad_norm": agent.max_grad_norm or math.inf, "device": "cpu"}
     policy = "CnnPolicy" if route.extractor else "MlpPolicy"
-    no_env: Any = None
+    env = DummyVecEnv([partial(_Spaces, observations, actions)] * agent.n_envs)
     model: Any
     if route.output == "policy":
         options["share_features_extractor"] = not route.extractor or route.tower is found[1].tower
         normalize = getattr(agent, "normalize_advantage", None) != "none" and agent.batch_size > 1
-        model = PPO(policy, no_env, normalize_advantage=normalize, policy_kwargs=options, **settings)
+        model = PPO(policy, env, normalize_advantage=normalize, policy_kwargs=options, **settings)
     else:
         # stable-baselines3 allocates the whole buffer on loading, with every observation stored twice.
         most = _BUFFER_BYTES // (2 * observations.dtype.itemsize * math.prod(observations.shape))
         if settings.setdefault("buffer_size", min(most, 10**6)) > most:
             _log.warning("buffer_size is lowered to %s, so that the zip loads in ordinary memory.", f"{most:,}")
             settings["buffer_size"] = most
-        model = DQN(policy, no_env, policy_kwargs=options, **settings)
+        model = DQN(policy, env, policy_kwargs=options, **settings)
         # So that `predict` explores as clrl's evaluation does.
         model.exploration_rate = 0.0 if config.evaluation.greedy else config.evaluation.epsilon
-    model.observation_space, model.action_space, model.n_envs = observations, actions, agent.n_envs
-    model._setup_model()
     return model
 
 
@@ -189,6 +220,22 @@ def _on_raw_inputs(
     return weight[:, :inputs], bias
 
 
+@torch.no_grad()
+def _in_env_terms(weights: dict[str, Tensor], found: list[Route], task: Task, actions: Any) -> dict[str, Tensor]:
+    """The layers that must change, to read pixels in the env's order and to act in the env's units."""
+    changed, part = {}, task.trial.reader.parts[0]
+    if part.channels_last and not _is_transposed(part.space):
+        for name in (f"{next(iter(route.hidden))}.weight" for route in found):
+            changed[name] = weights[name].unflatten(1, part.shape).movedim(1, -1).flatten(1)
+    if task.trial.rescales_actions:
+        low, high = (weights["log_std"].new_tensor(bound.ravel()) for bound in (actions.low, actions.high))
+        half = (high - low) / 2
+        changed["action_net.weight"] = half[:, None] * weights["action_net.weight"]
+        changed["action_net.bias"] = half * weights["action_net.bias"] + low + half
+        changed["log_std"] = weights["log_std"] + half.clamp(min=1e-12).log()
+    return changed
+
+
 def _with_copies(weights: dict[str, Tensor]) -> dict[str, Tensor]:
     """PPO lists the actor's extractor under a second name, and DQN has a target network."""
     copies = {"pi_features_extractor": "features_extractor", "q_net": "q_net_target"}
@@ -232,23 +279,3 @@ def _write(out: Path, data: bytes) -> None:
     except OSError as error:
         out.unlink()
         raise RunError(f"cannot write {out}: {error.strerror}") from error
-
-
-def _warn_of_differences(
-    config: ExperimentConfig, task: Task, observations: Box | Discrete, actions: Box | Discrete
-) -> None:
-    if config.agent.normalize_observations and isinstance(observations, Box):
-        _log.warning(
-            "The normaliser is folded into the first layer, but its clipping is not: the exported policy differs "
-            "on observations more than %g standard deviations from the mean.",
-            CLIP,
-        )
-    if isinstance(actions, Discrete) and actions != task.actions:
-        _log.warning(
-            "The policy acts in the sequence's padded %s. Play any action from %d up as action 0, as clrl does.",
-            *(task.actions, actions.n),
-        )
-    if isinstance(actions, Box) and not getattr(config.agent, "clip_actions", True):
-        _log.warning("This agent played its actions unclipped, and stable-baselines3 clips them to the env's bounds.")
-    if task.config.wrappers or task.recipe.game:
-        _log.info("The policy expects the env with the preprocessing and the wrappers of the task %r.", task.name)

@@ -1,7 +1,7 @@
 """A stock policy's own layers, seen as a clrl network. Nothing is copied, so both see the same weights."""
 
 from collections import Counter
-from collections.abc import Iterable
+from collections.abc import Collection, Iterable
 from typing import Any, Literal
 
 import numpy as np
@@ -74,8 +74,6 @@ class PolicyNetwork(Network):
 
     trunk: Chain
     branches: Any
-    mean: Tensor
-    deviation: Tensor
 
     def __init__(self, policy: Any, blueprint: Blueprint, normalizer: VecNormalize | None) -> None:
         super().__init__()
@@ -84,16 +82,20 @@ class PolicyNetwork(Network):
         self.squashes = policy.squash_output
         self.clip = normalizer.clip_obs if normalizer else None
         # Buffers, so that a teacher keeps the statistics that it was copied with.
-        for name in ("mean", "deviation"):
-            self.register_buffer(name, torch.ones(blueprint.observations.shape if normalizer else 0).double())
+        rows = blueprint.n_tasks, *(blueprint.observations.shape if normalizer else (0,))
+        self.mean, self.deviation = (nn.Buffer(torch.ones(rows).double()) for _ in range(2))
 
-    def take_statistics(self, normalizer: Any) -> None:
-        self.mean.copy_(torch.from_numpy(normalizer.obs_rms.mean))
-        self.deviation.copy_(torch.from_numpy(np.sqrt(normalizer.obs_rms.var + normalizer.epsilon)))
+    def take_statistics(self, normalizer: Any, settled: Collection[int] = ()) -> None:
+        """For every task but those, which keep the ones that they have."""
+        tasks = [task for task in range(len(self.mean)) if task not in settled]
+        self.mean[tasks] = self.mean.new_tensor(normalizer.obs_rms.mean)
+        self.deviation[tasks] = self.mean.new_tensor(np.sqrt(normalizer.obs_rms.var + normalizer.epsilon))
 
     def forward(self, observations: Tensor, task: int) -> Prediction:
         if self.clip is not None:
-            observations = ((observations - self.mean) / self.deviation).clamp(-self.clip, self.clip).float()
+            observations = (
+                ((observations - self.mean[task]) / self.deviation[task]).clamp(-self.clip, self.clip).float()
+            )
         if self.blueprint.identity == "input":
             identity = torch.zeros(len(observations), self.blueprint.n_tasks, device=observations.device)
             identity[:, task] = self.blueprint.settings.identity_scale

@@ -39,13 +39,14 @@ class ContinualRun:
         methods: Mapping[str, Settings],
         evaluation: EvaluationSettings,
         boundary: object,
+        total_steps: int,
     ) -> None:
         self.model, self.folder, self.methods, self.evaluation = model, folder, methods, evaluation
         self.env = support.sequence_env(model)
-        self.attached = AttachedModel(model, self.env, methods)
-        support.check_training(model, self.env, evaluation)
-        find_probes(evaluation)
         self.boundary = parse_boundary(model, boundary)
+        self.attached = AttachedModel(model, self.env, methods, self.boundary.normalizers == "per_task")
+        support.check_training(model, self.env, evaluation, total_steps)
+        find_probes(evaluation)
         self.sequence = self.env.sequence
         self._round_steps = 0
         self.buffers = (
@@ -84,10 +85,10 @@ class ContinualRun:
             yield "The model has no seed, so this run cannot be repeated. Its sequence's seed was drawn at random."
         if self.evaluation.probe_states and (unseen := self.attached.network.unseen_layers()):
             yield f"The plasticity probes leave out the layers of {', '.join(unseen)}."
-        if self.attached.network.clip is not None and len(self.sequence.segments) > 1:
-            yield "All tasks share VecNormalize's statistics, so their drift counts as forgetting."
 
     def begin(self) -> None:
+        if self.config()["sb3"]["pretrained"]:
+            self.session.evaluator.untrained.draw(self.attached.learner)
         self._evaluate()
         with self.session.timed(), self.attached.target_follows():
             self.session.start_segment()
@@ -152,6 +153,7 @@ class ContinualRun:
                 self._start_segment(after=ended)
 
     def _start_segment(self, after: Segment) -> None:
+        self.attached.change_task(after, self.session.segment)
         if self.buffers is not None:
             self.buffers.change(after.tasks[0].index, self.session.segment.tasks[0].index)
         if self.boundary.optimizer == "reset":

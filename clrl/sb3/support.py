@@ -1,6 +1,5 @@
 """What can run under the callback, and the reason for each thing that cannot."""
 
-import inspect
 from collections.abc import Mapping
 from typing import Any
 
@@ -26,12 +25,6 @@ _POLICIES: dict[type, tuple[type, ...]] = {
     SAC: (sac.MlpPolicy, sac.CnnPolicy),
 }
 _OPTIMIZERS = (optim.Adam, optim.AdamW, optim.SGD, optim.RMSprop, RMSpropTFLike)
-# An allow-list, so that a hook which `Method` gains later is refused here rather than silently never called.
-_HONOURED = {
-    *("task_start", "task_end", "observe", "round_end", "draw", "loss", "penalize", "project", "mobility"),
-    *("after_step", "on_edit", "importance", "stored_bytes", "peak_bytes", "scalars", "samples"),
-    *("needs_under", "conflict_with"),
-}
 _HOOK_REASONS = {
     "deployed": "deploys another network than the one that is trained, and a stable-baselines3 model has only its own",
     "revise": "changes the agent's own batch, which stable-baselines3 keeps inside train()",
@@ -92,7 +85,7 @@ def observation_normalizer(model: Any, env: SequenceVecEnv) -> VecNormalize | No
     return normalizer
 
 
-def check_training(model: Any, env: SequenceVecEnv, evaluation: EvaluationSettings) -> None:
+def check_training(model: Any, env: SequenceVecEnv, evaluation: EvaluationSettings, steps: int) -> None:
     if env.steps:
         raise ConfigError(
             f"the env is {env.steps:,} steps into its sequence, and a run starts at the beginning. "
@@ -100,9 +93,9 @@ def check_training(model: Any, env: SequenceVecEnv, evaluation: EvaluationSettin
         )
     if model.seed is not None and model.seed != env.run_seed:
         raise ConfigError(f"the model has seed {model.seed}, and its env another. Call env.seed({model.seed}) first.")
-    if (asked := model._total_timesteps - model.num_timesteps) != env.total_steps:
+    if steps != env.total_steps:
         raise ConfigError(
-            f"learn was given {asked:,} steps, and the sequence has {env.total_steps:,}. "
+            f"learn was given {steps:,} steps, and the sequence has {env.total_steps:,}. "
             "Call learn(env.total_steps, ...), and set the budget through the sequence's steps_per_task."
         )
     for task in (task for task in env.sequence.tasks if task.trial.single_copy):
@@ -130,10 +123,10 @@ def check_methods(model: Any, chosen: Mapping[str, Settings], sequence: Sequence
 
 
 def _check_hooks(method: type[Method]) -> None:
-    for hook, inherited in vars(Method).items():
-        is_hook = not hook.startswith("_") and inspect.isroutine(inherited)
-        if is_hook and hook not in _HONOURED and compatibility.overrides(method, hook):
-            raise ConfigError(_HOOK_REASONS.get(hook, f"overrides {hook}, which only clrl's own agents call"))
+    """The learner and the session call every other hook, as they do under clrl's own agents."""
+    for hook, reason in _HOOK_REASONS.items():
+        if compatibility.overrides(method, hook):
+            raise ConfigError(reason)
 
 
 def _check_needs(needs: frozenset[str], network: PolicyNetwork) -> None:

@@ -2,7 +2,7 @@
 
 import secrets
 import time
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from pathlib import Path
 from typing import Annotated, Any, Literal
 
@@ -62,7 +62,7 @@ class SequenceVecEnv(VecEnv):
         self._next_seed = secrets.randbelow(2**31)
         with located("sequence"):
             self._resolve(config)
-        self._check_budgets()
+        self._check_sequence()
         self.sequence.check_copies(self.settings.n_envs, self.settings.env_workers)
         self.segment = self.sequence.segments[0]
         self.steps = 0
@@ -85,9 +85,16 @@ class SequenceVecEnv(VecEnv):
         """The sequence's budget, which is what `learn` must be given."""
         return self.sequence.total_steps
 
-    def _check_budgets(self) -> None:
+    def _check_sequence(self) -> None:
         n_envs = self.settings.n_envs
+        if self.sequence.observations.mask:
+            raise ConfigError(
+                "sequence: stable-baselines3's agents would ignore its action masks. Use clrl.train, or let them "
+                "play any action by giving the tasks without: [action_mask]."
+            )
         for segment in self.sequence.segments:
+            if segment.until is not None or segment.agent:
+                raise ConfigError("sequence.order: only clrl's own agents follow until and agent. Use clrl.train.")
             if n_envs % len(segment.tasks):
                 raise ConfigError(f"n_envs: {n_envs} envs cannot be shared evenly by {len(segment.tasks)} joint tasks")
             if segment.steps % n_envs:
@@ -156,7 +163,7 @@ class SequenceVecEnv(VecEnv):
             own[row]["TimeLimit.truncated"] = not terminated[row]
         # As a Monitor reports them, and raw. An episode that the boundary cut short has no return.
         self.plays.append(batch.take_metrics())
-        for row, (total, length, success) in zip(over, self.plays[-1].episodes, strict=True):
+        for total, length, success, row in self.plays[-1].episodes:
             own[row]["episode"] = {"r": total, "l": length, "t": round(time.time() - self._started, 6)}
             if success is not None:
                 own[row]["is_success"] = bool(success)
@@ -188,10 +195,13 @@ class SequenceVecEnv(VecEnv):
         with self.pool:
             self._close_batches()
 
+    def _chosen(self, indices: VecEnvIndices) -> Iterable[int]:
+        return range(self.num_envs) if indices is None else [indices] if isinstance(indices, int) else indices
+
     def get_attr(self, attr_name: str, indices: VecEnvIndices = None) -> list[Any]:
         if attr_name != "render_mode":
             raise AttributeError(f"a sequence's envs change with the task, so {attr_name!r} cannot be read")
-        return [None for _ in self._get_indices(indices)]
+        return [None for _ in self._chosen(indices)]
 
     def set_attr(self, attr_name: str, value: Any, indices: VecEnvIndices = None) -> None:
         raise AttributeError(f"a sequence's envs change with the task, so {attr_name!r} cannot be set")
@@ -201,4 +211,4 @@ class SequenceVecEnv(VecEnv):
 
     def env_is_wrapped(self, wrapper_class: type, indices: VecEnvIndices = None) -> list[bool]:
         # stable-baselines3 asks for a Monitor to learn whether infos hold the true episode returns, as these do.
-        return [wrapper_class.__name__ == "Monitor" for _ in self._get_indices(indices)]
+        return [wrapper_class.__name__ == "Monitor" for _ in self._chosen(indices)]

@@ -54,3 +54,11 @@ def test_values_that_only_stable_baselines3_takes(key, value, advice):
 def test_the_budget_is_recognised_at_the_top_too():
     with pytest.raises(clrl.ConfigError, match=r"sequence\.steps_per_task"):
         resolve_config({"preset": "quickstart", "total_timesteps": 5000})
+
+
+def test_a_pasted_dqn_block_makes_as_many_updates_as_it_does_there(out):
+    block = {"learning_starts": 30, "train_freq": 4, "gradient_steps": 2, "batch_size": 8}
+    theirs = stable_baselines3.DQN("MlpPolicy", "CartPole-v1", **block).learn(128)
+    sequence = {"tasks": ["CartPole-v1"], "steps_per_task": 128}
+    config = {"sequence": sequence, "agent": {"algorithm": "dqn", **block}, "evaluation": {"episodes": 1, "every": 0}}
+    assert clrl.train(config, out()).results["costs"][-1]["updates"] == theirs._n_updates == 50

@@ -13,6 +13,7 @@ from clrl.learning.objective import Objective
 from clrl.methods.parts.fitness import Fitness
 from clrl.methods.regularization.fromp import most_memorable
 from tests.helpers import NEED_LABELS, build, outcome, toy, train_until
+from tests.methods.cases import slow_but
 from tests.toy_data import split
 
 pytestmark = pytest.mark.usefixtures("no_pictures")
@@ -165,6 +166,7 @@ def test_brain_inspired_replay_adds_the_bounds_and_the_distillation(monkeypatch)
     )
 
 
+@pytest.mark.slow
 def test_fromp_keeps_old_classes(out):
     """Plain training keeps only the last of the three tasks."""
     methods = {"fromp": {"memory_size": 12, "strength": 10}}
@@ -174,11 +176,14 @@ def test_fromp_keeps_old_classes(out):
 
 @pytest.mark.parametrize(
     ("scenario", "methods"),
-    [
-        ("class", {"icarl": {"exemplars_per_class": 5}}),
-        ("task", {BIR: TINY_VAE | {"replay": "features"}}),
-        ("domain", {BIR: TINY_VAE | {"gate_by": "task"}}),
-    ],
+    slow_but(
+        [
+            ("class", {"icarl": {"exemplars_per_class": 5}}),
+            ("task", {BIR: TINY_VAE | {"replay": "features"}}),
+            ("domain", {BIR: TINY_VAE | {"gate_by": "task"}}),
+        ],
+        0,
+    ),
 )
 def test_a_resumed_run_equals_an_unbroken_one(scenario, methods, out):
     config, whole, broken = split(scenario, methods, steps=64, sequence={"cycles": 2}), out(), out()

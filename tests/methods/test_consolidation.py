@@ -209,6 +209,7 @@ def test_lifelong_gans_loss_is_the_l1_distance_between_the_two_generators_states
     assert Predecessor(old, [0], None, 5).loss(new, rng).item() == pytest.approx(5 * 4 * (6 / 4) / 4**0.5)
 
 
+@pytest.mark.slow
 def test_a_distilled_generator_keeps_its_predecessors_states_noise_for_noise():
     rng = np.random.default_rng(0)
     settings = GeneratorSettings(generator="gan", conditional=True, generator_steps=300, generator_distillation=5)

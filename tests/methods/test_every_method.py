@@ -163,7 +163,7 @@ def test_exactly_the_pairs_that_clash_are_refused_with_a_reason():
     for pair in itertools.combinations(METHODS, 2):
         paired = config.model_copy(update={"methods": {name: settings[name] for name in pair}})
         with pytest.raises(clrl.ConfigError) if clashes(pair) else contextlib.nullcontext() as refusal:
-            check_combination(paired, PPO, {name: find_method(name) for name in pair})
+            check_combination(paired, PPO)
         assert not refusal or (all(name in str(refusal.value) for name in pair) and len(str(refusal.value)) > 60)
 
 

@@ -153,6 +153,7 @@ def test_transfer_weighs_its_teachers():
     torch.testing.assert_close(policy(student, state, 0).probs, 0.7 * wanted[0] + 0.3 * wanted[1], atol=0.01, rtol=0)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("name", ["repr", "gdumb"])
 def test_the_deployed_network_imitates_the_teacher_of_each_task(name):
     settings = SMALL[name] | {"transfer_steps": 200, "learning_rate": 0.01}

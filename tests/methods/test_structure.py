@@ -9,6 +9,7 @@ from clrl.learning.method import Visit
 from clrl.methods.structure.hat import compensation
 from clrl.methods.structure.vcl import gaussian_kl
 from tests.helpers import IMAGE, build, nudge, random_experience, random_states, scramble, toy
+from tests.methods.cases import slow_but
 
 pytestmark = pytest.mark.usefixtures("no_pictures")
 
@@ -19,6 +20,7 @@ def outputs_at(run, config, segment, task):
     return torch.cat([output.raw for output in learner.infer(random_states(learner, 8), task).outputs.values()], 1)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("agent", "env"), [("ppo", {"continuous": True}), ("dqn", {}), ("ppo", IMAGE)], ids=["ppo", "dqn", "cnn"]
 )
@@ -41,7 +43,7 @@ def test_a_finished_tasks_outputs_never_change_by_a_bit(methods, agent, env, out
 
 
 @pytest.mark.parametrize(
-    ("name", "trains"), [("separate", True), ("hat", True), ("progressive", False), ("packnet", False)]
+    ("name", "trains"), slow_but([("separate", True), ("hat", True), ("progressive", False), ("packnet", False)], 0, 3)
 )
 def test_a_returning_task_trains_again_only_where_that_harms_no_other(name, trains, out):
     config = toy(

@@ -18,22 +18,33 @@ from clrl.sb3 import ContinualCallback, SequenceVecEnv
 class Noise(gym.Env):
     """Random observations of any shape, and a reward of 1 for each of an episode's 5 steps."""
 
-    def __init__(self, shape=(3,), dtype="float32", peak=255, actions=2, states=None):
+    def __init__(
+        self,
+        shape=(3,),
+        dtype="float32",
+        peak=255,
+        actions=2,
+        states=None,
+        bounds=(-2, 1),
+        masked=False,
+        unbounded=False,
+    ):
         high = peak if dtype == "uint8" else 5
-        self.observation_space = gym.spaces.Box(0, high, tuple(shape), np.dtype(dtype))
+        self.observation_space = gym.spaces.Box(0, np.inf if unbounded else high, tuple(shape), np.dtype(dtype))
         if states:
             self.observation_space = gym.spaces.Discrete(states)
-        self.action_space = gym.spaces.Discrete(actions) if actions > 0 else gym.spaces.Box(-2, 1, (-actions,))
+        self.action_space = gym.spaces.Discrete(actions) if actions > 0 else gym.spaces.Box(*bounds, (-actions,))
+        self.info = {"action_mask": np.arange(actions) == 0} if masked else {}
 
     def reset(self, *, seed=None, options=None):
         super().reset(seed=seed)
         self.observation_space.seed(int(self.np_random.integers(2**31)))
         self.time = 0
-        return self.observation_space.sample(), {}
+        return self.observation_space.sample(), dict(self.info)
 
     def step(self, action):
         self.time += 1
-        return self.observation_space.sample(), 1.0, self.time == 5, False, {}
+        return self.observation_space.sample(), 1.0, self.time == 5, False, dict(self.info)
 
 
 gym.register("Sb3Noise-v0", Noise)

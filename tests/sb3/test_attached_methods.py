@@ -15,6 +15,7 @@ from clrl import ConfigError
 from clrl.methods.parts.unit_reset import UnitReset, UnitResetSettings
 from clrl.methods.registry import find_method
 from clrl.sb3.attached_model import AttachedModel
+from tests.methods.cases import slow_but
 
 IMAGES = [{"env": "Sb3Noise-v0", "repeat": 2, "kwargs": {"shape": [2, 44, 44], "dtype": "uint8"}}]
 SMALL_CNN = {"features_extractor_kwargs": {"features_dim": 16}, "net_arch": [8]}
@@ -65,7 +66,7 @@ def with_penalty_in_its_loss(algorithm, strength, monkeypatch):
     return Reference
 
 
-@pytest.mark.parametrize(("algorithm", "images"), [(PPO, False), (DQN, False), (PPO, True)])
+@pytest.mark.parametrize(("algorithm", "images"), slow_but([(PPO, False), (DQN, False), (PPO, True)], 0))
 def test_ewc_equals_a_reference_with_the_penalty_in_its_loss(
     make_env, make_model, learn, watch, monkeypatch, algorithm, images
 ):
@@ -85,7 +86,7 @@ def test_ewc_equals_a_reference_with_the_penalty_in_its_loss(
     reference.states = []
     learn(reference, watch(lambda: reference.states.append(torch.tensor(reference._last_obs))))
     attached = build(algorithm)
-    learn(attached, methods={"ewc": {"strength": strength, "states": 64}})
+    learn(attached, methods={"ewc": {"strength": strength, "states": 64, "normalize": False, "q_values": "values"}})
     plain = build(algorithm)
     learn(plain)
     gap, effect = ((flat(trained(model)) - flat(trained(reference))).abs().max() for model in (attached, plain))
@@ -93,6 +94,7 @@ def test_ewc_equals_a_reference_with_the_penalty_in_its_loss(
     assert gap < 1e-5 and effect > 1e-3
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("algorithm", [PPO, DQN])
 @pytest.mark.parametrize(
     ("name", "settings"),
@@ -100,7 +102,7 @@ def test_ewc_equals_a_reference_with_the_penalty_in_its_loss(
         ("ewc", {"strength": 100}),
         ("si", {"strength": 100}),
         ("pseudo_rehearsal", {"generator_steps": 5}),
-        ("continual_backprop", {"maturity": 1, "replacement_rate": 0.1}),
+        ("continual_backprop", {"maturity": 1, "replacement_rate": 0.1, "max_utility": None}),
         ("redo", {"every": 3, "tau": 0.9}),
         ("shrink_perturb", {"every": 3}),
     ],
@@ -120,18 +122,19 @@ def test_each_method_acts_and_its_neutral_settings_do_not(make_env, make_model, 
     torch.testing.assert_close(weights({name: settings | neutral}), plain, rtol=0, atol=1e-5)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("algorithm", [PPO, DQN])
 def test_the_feature_loss_reaches_the_generator_and_leaves_the_model_alone(make_env, make_model, learn, algorithm):
     def weights(**settings):
         model = make_model(algorithm, make_env(task_identity="input"), learning_rate=3e-3)
-        learn(model, methods={"pseudo_rehearsal": {"generator_steps": 10, **settings}})
+        learn(model, methods={"pseudo_rehearsal": {"generator": "vae", "generator_steps": 10, **settings}})
         return flat(trained(model))
 
     assert (weights(feature_weight=10) - weights()).abs().max() > 1e-5
     assert torch.equal(weights(feature_weight=10, strength=0), weights(strength=0))
 
 
-@pytest.mark.parametrize("algorithm", [PPO, DQN])
+@pytest.mark.parametrize("algorithm", slow_but([PPO, DQN], 0))
 def test_pseudo_rehearsal_holds_the_old_tasks_outputs(make_env, make_model, learn, watch, algorithm):
     def drift(methods):
         env = make_env([{"env": "Sb3Noise-v0", "repeat": 2}], steps=128, task_identity="input", identity_scale=3)
@@ -223,7 +226,7 @@ def test_every_unit_of_actor_and_critic_is_listed_with_all_its_readers(make_env,
     torch.testing.assert_close(network(states, 0).outputs["value"].raw, model.policy.predict_values(states))
 
 
-@pytest.mark.parametrize(("algorithm", "images"), [(PPO, False), (DQN, False), (PPO, True)])
+@pytest.mark.parametrize(("algorithm", "images"), slow_but([(PPO, False), (DQN, False), (PPO, True)], 1))
 def test_a_model_saved_during_a_run_reloads_unchanged(make_env, make_model, learn, watch, algorithm, images):
     options = {"policy": "CnnPolicy", "policy_kwargs": SMALL_CNN} if images else {}
     model = make_model(

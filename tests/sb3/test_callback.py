@@ -13,6 +13,7 @@ from clrl import ConfigError, RunError
 from clrl.evaluation.episodes import episode_seeds
 from clrl.sb3 import ContinualCallback
 from clrl.sb3.attached_model import AttachedModel
+from tests.methods.cases import slow_but
 
 PENDULUMS = ("Pendulum-v1", {"env": "Pendulum-v1", "name": "heavy", "kwargs": {"g": 15}})
 TASKS = {PPO: ("CartPole-v1", "Acrobot-v1"), DQN: ("CartPole-v1", "Acrobot-v1"), SAC: PENDULUMS}
@@ -24,11 +25,14 @@ def linear(remaining):
 
 @pytest.mark.parametrize(
     ("algorithm", "tags", "updates"),
-    [
-        (PPO, {"loss/policy", "loss/value", "train/entropy", "plasticity/dormant/critic.dense2"}, 8),
-        (DQN, {"loss/td", "train/epsilon", "plasticity/stable_rank/trunk.dense1"}, 6),
-        (SAC, {"loss/td", "plasticity/dormant/actor.dense1", "plasticity/dormant/critic2.dense2"}, 4),
-    ],
+    slow_but(
+        [
+            (PPO, {"loss/policy", "loss/value", "train/entropy", "plasticity/dormant/critic.dense2"}, 8),
+            (DQN, {"loss/td", "train/epsilon", "plasticity/stable_rank/trunk.dense1"}, 6),
+            (SAC, {"loss/td", "plasticity/dormant/actor.dense1", "plasticity/dormant/critic2.dense2"}, 4),
+        ],
+        0,
+    ),
 )
 def test_a_run_has_the_matrix_the_probes_and_the_tags(make_env, make_model, learn, algorithm, tags, updates):
     run = learn(make_model(algorithm, make_env(TASKS[algorithm]), seed=7), evaluation={"every": 32})
@@ -41,7 +45,7 @@ def test_a_run_has_the_matrix_the_probes_and_the_tags(make_env, make_model, lear
     assert list(run.path.glob("events.out.tfevents.*"))
 
 
-@pytest.mark.parametrize("algorithm", [PPO, DQN, SAC])
+@pytest.mark.parametrize("algorithm", slow_but([PPO, DQN, SAC], 0))
 def test_on_one_task_the_model_trains_exactly_as_it_would_alone(make_env, make_model, learn, algorithm):
     alone = make_model(algorithm, make_env(TASKS[algorithm][:1], steps=96), learning_rate=linear).learn(96)
     watched = make_model(algorithm, make_env(TASKS[algorithm][:1], steps=96), learning_rate=linear)
@@ -51,19 +55,22 @@ def test_on_one_task_the_model_trains_exactly_as_it_would_alone(make_env, make_m
 
 @pytest.mark.parametrize(
     ("algorithm", "settings", "normalize"),
-    [
-        (PPO, {}, False),
-        (PPO, {}, True),
-        (SAC, {}, False),
-        (SAC, {"use_sde": True}, True),
-        (PPO, {"use_sde": True, "policy_kwargs": {"squash_output": True}}, False),
-    ],
+    slow_but(
+        [
+            (PPO, {}, False),
+            (PPO, {}, True),
+            (SAC, {}, False),
+            (SAC, {"use_sde": True}, True),
+            (PPO, {"use_sde": True, "policy_kwargs": {"squash_output": True}}, False),
+        ],
+        1,
+    ),
 )
 def test_the_last_row_is_what_predict_scores(make_env, make_model, learn, algorithm, settings, normalize):
     env = make_env(PENDULUMS, task_identity="none" if normalize else "input", identity_scale=3)
     wrapped = VecNormalize(env, clip_obs=1.5) if normalize else env
     model = make_model(algorithm, wrapped, learning_rate=0.02, **settings)
-    run = learn(model, evaluation={"greedy": True, "episodes": 1})
+    run = learn(model, evaluation={"greedy": True, "episodes": 1}, boundary={"normalizers": "shared"})
     for task in env.sequence.tasks:
         plain, total = task.make_env(), 0.0
         observation = plain.reset(seed=episode_seeds(0, task, 0)[0])[0]
@@ -72,6 +79,20 @@ def test_the_last_row_is_what_predict_scores(make_env, make_model, learn, algori
             observation, reward, *_ = plain.step(model.predict(np.array(shown), deterministic=True)[0])
             total += reward
         assert run.results["returns"][-1][task.index] == pytest.approx(total, rel=1e-5)
+
+
+@pytest.mark.parametrize(("boundary", "drifts"), [({}, False), ({"normalizers": "shared"}, True)])
+def test_vec_normalizes_drift_is_no_forgetting(make_env, make_model, learn, boundary, drifts):
+    model = make_model(PPO, VecNormalize(make_env(PENDULUMS)), learning_rate=0)
+    model.policy.action_net.weight.data *= 100
+    returns = learn(model, evaluation={"greedy": True}, boundary=boundary).results["returns"]
+    assert (returns[1][0] != returns[2][0]) == drifts and returns[1][1] != returns[2][1]
+
+
+def test_a_trained_model_is_judged_against_an_untrained_one(make_env, make_model, learn):
+    model = make_model(PPO, make_env(), learning_rate=0).learn(32)
+    model.policy.mlp_extractor.policy_net[0].bias.data += 100
+    assert learn(model).scalars.query("tag == 'plasticity_loss/dormant/actor.dense1'")["value"].min() > 0.9
 
 
 def test_sacs_sampled_policy_is_its_own_distribution(make_env, make_model):
@@ -105,11 +126,14 @@ def test_budgets_hold_when_rollouts_do_not_divide_them(make_env, make_model, lea
 
 @pytest.mark.parametrize(
     ("clock", "remaining"),
-    [
-        ("restart", [1 / 2, 0] * 4),
-        ("per_task", [3 / 4, 1 / 2] * 2 + [1 / 4, 0] * 2),
-        ("continue", [n / 8 for n in range(7, -1, -1)]),
-    ],
+    slow_but(
+        [
+            ("restart", [1 / 2, 0] * 4),
+            ("per_task", [3 / 4, 1 / 2] * 2 + [1 / 4, 0] * 2),
+            ("continue", [n / 8 for n in range(7, -1, -1)]),
+        ],
+        0,
+    ),
 )
 def test_the_optimizers_rate_follows_the_chosen_clock(make_env, make_model, learn, clock, remaining):
     model = make_model(PPO, make_env(sequence={"cycles": 2}), learning_rate=linear, n_epochs=1, batch_size=32)
@@ -132,7 +156,8 @@ def test_epsilon_and_the_rate_keep_separate_clocks(make_env, make_model, learn, 
 
 
 @pytest.mark.parametrize(
-    ("rule", "held", "updates"), [("clear", [0, 64], 24), ("keep", [128, 128], 30), ("per_task", [0, 128], 28)]
+    ("rule", "held", "updates"),
+    slow_but([("clear", [0, 64], 24), ("keep", [128, 128], 30), ("per_task", [0, 128], 28)], 2),
 )
 def test_the_replay_buffer_does_as_chosen(make_env, make_model, learn, rule, held, updates):
     model = make_model(DQN, make_env(sequence={"cycles": 2}, task_identity="input"), n_steps=3)
@@ -144,7 +169,9 @@ def test_the_replay_buffer_does_as_chosen(make_env, make_model, learn, rule, hel
     assert (run.results["costs"][0]["stored_bytes"] > 0) == (rule != "clear")
 
 
-@pytest.mark.parametrize(("algorithm", "rule", "steps"), [(PPO, "keep", 16), (PPO, "reset", 8), (SAC, "reset", 4)])
+@pytest.mark.parametrize(
+    ("algorithm", "rule", "steps"), slow_but([(PPO, "keep", 16), (PPO, "reset", 8), (SAC, "reset", 4)], 1)
+)
 def test_the_optimizer_is_kept_or_reset(make_env, make_model, learn, algorithm, rule, steps):
     model = make_model(algorithm, make_env(TASKS[algorithm]))
     learn(model, boundary={"optimizer": rule})
@@ -176,10 +203,10 @@ def test_a_loaded_model_continues_on_the_runs_own_step_axis(make_env, make_model
 def test_unseeded_runs_differ_only_in_their_seeds_and_say_so(make_env, make_model, learn):
     first, second = (learn(make_model(PPO, make_env(), seed=None, learning_rate=lambda x: x / 99)) for _ in range(2))
     assert first.config.pop("seed") != second.config.pop("seed")
-    assert first.config == second.config and "cannot be repeated" in first.results["warnings"][0]
+    assert first.config == second.config and "cannot be repeated" in str(first.results["warnings"])
 
 
-@pytest.mark.parametrize("ending", ["stop", "error", "interrupt", "borrowed env"])
+@pytest.mark.parametrize("ending", slow_but(["stop", "error", "interrupt", "borrowed env"], 1))
 def test_a_run_that_ends_early_says_so_and_leaves_a_stock_model(make_env, make_model, learn, watch, tmp_path, ending):
     model = make_model(PPO, make_env())
     names = set(vars(model))
@@ -238,6 +265,7 @@ def test_a_run_is_never_overwritten(make_env, make_model, learn):
         ContinualCallback(run.path)
 
 
+@pytest.mark.slow
 def test_the_documented_example(tmp_path, monkeypatch):
     """As printed, but a local classic-mix of 2,048 steps a task stands in for the shipped one."""
     root = Path(__file__).parents[2]

@@ -12,6 +12,7 @@ from clrl.cli.main import main
 from clrl.nets.layers import Hidden
 from clrl.runs.start.restoring import restore
 from clrl.sb3.export import export_policy
+from tests.methods.cases import slow_but
 
 
 def noise(name, **kwargs):
@@ -42,40 +43,41 @@ def train(tmp_path):
 
 @pytest.mark.parametrize(
     ("tasks", "agent"),
-    [
-        (VECTORS, {"normalize_observations": True, "task_gains": True, "activation_fn": "tanh"}),
-        (VECTORS, {"task_identity": "input", "identity_scale": 3, "share_features_extractor": True}),
-        (VECTORS, {"task_identity": "none", "normalize_observations": True}),
-        (VECTORS, {"algorithm": "dqn", "task_identity": "input", "normalize_observations": True}),
-        (BOXES, {"task_identity": "none", "normalize_observations": True}),
-        ([noise("it", states=4)], {}),
-        *((VECTORS, {"activation_fn": name}) for name in ("leaky_relu", "elu", "gelu", "silu")),
-        (BOXES, {"preset": "ppo-ant-fast", "normalize_observations": True}),
-        ([noise("it", states=200)], {"normalize_observations": True}),
-        (FRAMES, {"task_gains": True, "net_arch": None}),
-        (FRAMES, {"task_identity": "input", "share_features_extractor": False}),
-        (FRAMES, {"algorithm": "dqn", "buffer_size": "100M"}),
-        (FRAMES, {"encoder": "mlp"}),
-        (GRIDS, {}),
-    ],
+    slow_but(
+        [
+            (VECTORS, {"normalize_observations": True, "task_gains": True, "activation_fn": "tanh"}),
+            (VECTORS, {"task_identity": "input", "identity_scale": 3, "share_features_extractor": True}),
+            ([VECTORS[0], noise("it", actions=3)], {"task_identity": "none", "normalize_observations": True}),
+            ([noise("it", shape=[5, 4, 3], dtype="uint8", peak=1)], {"encoder": "mlp"}),
+            ([noise("it", shape=[4, 4, 4], dtype="uint8")], {"algorithm": "dqn", "encoder": "mlp"}),
+            (VECTORS, {"algorithm": "dqn", "task_identity": "input", "normalize_observations": True}),
+            (BOXES, {"task_identity": "none", "normalize_observations": True}),
+            ([noise("it", states=4)], {}),
+            *((VECTORS, {"activation_fn": name}) for name in ("leaky_relu", "elu", "gelu", "silu")),
+            (BOXES, {"preset": "ppo-ant-fast", "normalize_observations": True}),
+            ([noise("it", states=200)], {"normalize_observations": True}),
+            (FRAMES, {"task_gains": True, "net_arch": None}),
+            (FRAMES, {"task_identity": "input", "share_features_extractor": False}),
+            (FRAMES, {"algorithm": "dqn", "buffer_size": "100M"}),
+            (FRAMES, {"encoder": "mlp"}),
+            (GRIDS, {}),
+        ],
+        0,
+        3,
+        5,
+        6,
+    ),
 )
-def test_stable_baselines3_gives_the_same_distribution(train, tmp_path, caplog, tasks, agent):
+def test_stable_baselines3_gives_the_same_distribution(train, tmp_path, tasks, agent):
     path = train(tasks, learning_rate=1e-3 if tasks in (FRAMES, GRIDS) else 0.03, **agent)
-    export_policy(path, tmp_path / "policy.zip", "it" if len(tasks) > 1 else None)
-    assert ("its clipping is not" in caplog.text) == (
-        "normalize_observations" in agent and "states" not in tasks[0]["kwargs"]
-    )
-    padded_actions = tasks is VECTORS and agent.get("task_identity") == "none"
-    assert "will not rearrange" not in caplog.text
-    assert ("as action 0" in caplog.text) == padded_actions
-
+    export_policy(path, tmp_path / "policy.zip", "it" if len(tasks) > 1 else None, "normalize_observations" in agent)
     experiment, _ = restore(path)
     task = experiment.sequence.tasks[-1]
     plain, standardized = gym.make("Sb3Noise-v0", **tasks[-1]["kwargs"]), task.make_env()
     raw, states = (np.array([env.reset(seed=seed)[0] for seed in range(16)]) for env in (plain, standardized))
     outputs = experiment.learner.infer(torch.from_numpy(states), experiment.schedule.task_number(task)).outputs
     # Loading with an env makes stable-baselines3 check the spaces.
-    model = (DQN if "q" in outputs else PPO).load(tmp_path / "policy.zip", None if padded_actions else plain)
+    model = (DQN if "q" in outputs else PPO).load(tmp_path / "policy.zip", plain)
     inputs = model.policy.obs_to_tensor(raw)[0]
     if "q" in outputs:
         pairs = [(network(inputs), outputs["q"].raw) for network in (model.q_net, model.q_net_target)]
@@ -90,22 +92,36 @@ def test_stable_baselines3_gives_the_same_distribution(train, tmp_path, caplog, 
     print(f"largest difference: {max((given - wanted).abs().max().item() for given, wanted in pairs[1:]):.2g}")
     for given, wanted in pairs:
         torch.testing.assert_close(given, wanted, rtol=1e-5, atol=1e-5)
-    if not padded_actions:
-        assert model.learn(16).num_timesteps == 16
+    assert model.learn(16).num_timesteps == 16
 
 
 @pytest.mark.parametrize(
     ("tasks", "agent", "message"),
-    [
-        (VECTORS, {"layer_norm": True}, "no layer normalisation"),
-        (VECTORS, {"methods": "xdg"}, "only clrl's standard network"),
-        (GRIDS, {"encoder": "small_cnn"}, "only nature_cnn"),
-        (GRIDS, {"activation_fn": "tanh"}, "always uses relu"),
-        *(
-            (FRAMES, {"preset": f"{name}-atari-fast", "algorithm": name}, r"(?s)encoder.*layer_norm.*pixel.*load_run")
-            for name in ("ppo", "dqn")
-        ),
-    ],
+    slow_but(
+        [
+            (VECTORS, {"layer_norm": True}, "no layer normalisation"),
+            (VECTORS, {"methods": "xdg"}, "only clrl's standard network"),
+            (VECTORS, {"task_identity": "none"}, "surplus actions"),
+            (VECTORS, {"recurrent": "gru"}, "no memory"),
+            ([noise("it", masked=True)], {}, "action masks"),
+            ([noise("it", unbounded=True)], {"normalize_observations": True}, "clips at 10 standard .*--unclipped"),
+            (BOXES, {"clip_actions": False}, "actions unclipped.*--unclipped"),
+            ([noise("it", shape=[36, 36, 2], dtype="uint8", peak=1)], {}, "will not rearrange"),
+            (GRIDS, {"encoder": "small_cnn"}, "only nature_cnn"),
+            (GRIDS, {"activation_fn": "tanh"}, "always uses relu"),
+            *(
+                (
+                    FRAMES,
+                    {"preset": f"{name}-atari-fast", "algorithm": name},
+                    r"(?s)encoder.*layer_norm.*pixel.*load_run",
+                )
+                for name in ("ppo", "dqn")
+            ),
+        ],
+        2,
+        4,
+        5,
+    ),
 )
 def test_what_it_cannot_express_is_refused(train, tmp_path, tasks, agent, message):
     with pytest.raises(ConfigError, match=message):
@@ -123,9 +139,18 @@ def test_a_pqn_policy_becomes_a_dqn(tmp_path):
     torch.testing.assert_close(theirs, run.network()(states, 0).outputs["q"].raw)
 
 
-def test_an_image_that_it_would_not_transpose_is_warned_of(train, tmp_path, caplog):
-    export_policy(train([noise("it", shape=[4, 4, 4], dtype="uint8", peak=1)], encoder="mlp"), tmp_path / "policy.zip")
-    assert "will not rearrange" in caplog.text
+def test_clipping_that_cannot_bind_needs_no_consent(train, tmp_path):
+    export_policy(train([noise("it")], normalize_observations=True), tmp_path / "policy.zip")
+    assert PPO.load(tmp_path / "policy.zip").observation_space.shape == (3,)
+
+
+def test_rescaled_actions_come_out_in_the_envs_units(train, tmp_path):
+    path = train([noise("it", actions=-2, bounds=[16, 28])], learning_rate=0.03)
+    export_policy(path, tmp_path / "policy.zip")
+    states = torch.rand(5, 3)
+    ours = clrl.load_run(path).network()(states, 0).outputs["policy"]
+    theirs = PPO.load(tmp_path / "policy.zip", device="cpu").policy.get_distribution(states).distribution
+    torch.testing.assert_close((theirs.mean, theirs.stddev), (22 + 6 * ours.mean, 6 * ours.log_std.exp()))
 
 
 def test_a_network_that_computes_something_else_is_refused(train, tmp_path, monkeypatch):

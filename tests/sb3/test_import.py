@@ -8,14 +8,16 @@ import gymnasium as gym
 import pytest
 import torch
 from stable_baselines3 import DQN, PPO, SAC
-from stable_baselines3.common.env_util import make_atari_env
+from stable_baselines3.common.env_util import make_atari_env, make_vec_env
 from stable_baselines3.common.torch_layers import FlattenExtractor
 from stable_baselines3.common.vec_env import VecFrameStack, VecNormalize
 from torch import nn
 
+import clrl.sb3
 from clrl import ConfigError
 from clrl.config.resolve import resolve_config
 from clrl.runs.api import prepare
+from tests.methods.cases import slow_but
 
 CARTPOLE = {"env": "CartPole-v1", "kwargs": {}}
 PENDULUM = {"env": "Pendulum-v1", "kwargs": {}}
@@ -49,16 +51,21 @@ def start(tmp_path):
 
 @pytest.mark.parametrize(
     ("algorithm", "tasks", "options", "agent"),
-    [
-        (PPO, [CARTPOLE], {}, TANH),
-        (PPO, [CARTPOLE, "Acrobot-v1"], {}, TANH | {"task_identity": "input"}),
-        (PPO, [PENDULUM], {"activation_fn": nn.ReLU, "net_arch": [8]}, {"net_arch": [8], "task_gains": True}),
-        (DQN, [CARTPOLE, "Acrobot-v1"], {}, {}),
-        (PPO, [FRAMES], {}, {}),
-        (PPO, [FRAMES], {}, {"share_features_extractor": False}),
-        (PPO, [FRAMES], {"share_features_extractor": False}, {"share_features_extractor": False}),
-        (DQN, [FRAMES], {"net_arch": [8]}, {"net_arch": [512, 8]}),
-    ],
+    slow_but(
+        [
+            (PPO, [CARTPOLE], {}, TANH),
+            (PPO, [CARTPOLE, "Acrobot-v1"], {}, TANH | {"task_identity": "input"}),
+            (PPO, [PENDULUM], {"activation_fn": nn.ReLU, "net_arch": [8]}, {"net_arch": [8], "task_gains": True}),
+            (DQN, [CARTPOLE, "Acrobot-v1"], {}, {}),
+            (PPO, [FRAMES], {}, {}),
+            (PPO, [FRAMES], {}, {"share_features_extractor": False}),
+            (PPO, [FRAMES], {"share_features_extractor": False}, {"share_features_extractor": False}),
+            (DQN, [FRAMES], {"net_arch": [8]}, {"net_arch": [512, 8]}),
+        ],
+        1,
+        3,
+        4,
+    ),
 )
 def test_a_run_starts_as_the_zips_policy(save, start, algorithm, tasks, options, agent):
     model = save(algorithm, tasks[0], **options)
@@ -116,12 +123,37 @@ def test_an_extractor_with_the_stock_shapes_but_its_own_code_is_refused(save, st
         start([CARTPOLE], **TANH)
 
 
-@pytest.mark.parametrize("normalized", [True, False])
-def test_statistics_that_the_zip_lacks_are_warned_of(make_env, make_model, start, tmp_path, caplog, normalized):
-    env = make_env([CARTPOLE])
-    make_model(PPO, VecNormalize(env) if normalized else env).learn(32).save(tmp_path / "model.zip")
-    start([CARTPOLE], net_arch=[8, 8], **TANH)
-    assert ("no observation statistics" in caplog.text) == normalized
+@pytest.mark.parametrize(("algorithm", "agent"), [(PPO, TANH), (DQN, {"algorithm": "dqn"})])
+def test_a_model_under_vec_normalize_needs_its_statistics(make_model, start, tmp_path, algorithm, agent):
+    env, agent = VecNormalize(make_vec_env("CartPole-v1", 2, seed=0)), agent | {"net_arch": [8, 8]}
+    model = make_model(algorithm, env).learn(32)
+    model.save(tmp_path / "model.zip")
+    with pytest.raises(ConfigError, match=r"under VecNormalize.*clrl\.sb3\.save"):
+        start([CARTPOLE], **agent)
+    clrl.sb3.save(model, tmp_path / "model.zip")
+    with pytest.raises(ConfigError, match="normalize_observations: true"):
+        start([CARTPOLE], **agent)
+    learner, states = start([CARTPOLE], normalize_observations=True, **agent).learner, torch.randn(20, 4)
+    shown = torch.from_numpy(env.normalize_obs(states.numpy()))
+    wanted = model.q_net(shown) if algorithm is DQN else model.policy.predict_values(shown)
+    torch.testing.assert_close(learner.infer(states, 0).outputs["q" if algorithm is DQN else "value"].raw, wanted)
+    assert type(algorithm.load(tmp_path / "model.zip")) is algorithm
+
+
+@pytest.mark.parametrize(("algorithm", "agent"), [(PPO, TANH), (DQN, {"algorithm": "dqn"})])
+def test_a_model_that_read_raw_observations_must_go_on_reading_them(make_model, start, tmp_path, algorithm, agent):
+    make_model(algorithm, "CartPole-v1").learn(32).save(tmp_path / "model.zip")
+    assert start([CARTPOLE], net_arch=[8, 8], **agent).learner.network.normalizer is None
+    with pytest.raises(ConfigError, match="normalize_observations: false"):
+        start([CARTPOLE], net_arch=[8, 8], normalize_observations=True, **agent)
+
+
+def test_a_model_that_acts_in_its_envs_units_is_not_rescaled(save, start):
+    task = {"env": "Sb3Noise-v0", "kwargs": {"actions": -2, "bounds": [16, 28]}}
+    save(PPO, task)
+    with pytest.raises(ConfigError, match=r"without: \[action_scaling\]"):
+        start([task], **TANH)
+    assert start([task | {"without": ["action_scaling"]}], **TANH).sequence.tasks[0].actions.low.tolist() == [16, 16]
 
 
 def replace_member(path, name, change):
@@ -171,6 +203,7 @@ def test_a_damaged_or_foreign_zip_is_refused(save, start, tmp_path):
         start([CARTPOLE])
 
 
+@pytest.mark.slow
 def test_a_model_of_the_standard_atari_setup_loads_once_the_refusals_advice_is_taken(tmp_path, start):
     env = VecFrameStack(make_atari_env("ale_py:PongNoFrameskip-v4"), 4)
     model = PPO("CnnPolicy", env, n_steps=64, device="cpu", policy_kwargs={"ortho_init": False})

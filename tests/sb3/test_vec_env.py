@@ -65,3 +65,10 @@ def test_a_joint_sequence_shares_the_envs_between_its_tasks(make_env):
 def test_bad_input_is_refused(make_env, options, message):
     with pytest.raises(ConfigError, match=message):
         make_env(**options)
+
+
+def test_what_only_clrls_agents_obey_is_refused(make_env):
+    with pytest.raises(ConfigError, match="ignore its action masks"):
+        make_env([{"env": "Sb3Noise-v0", "kwargs": {"masked": True}}])
+    with pytest.raises(ConfigError, match="follow until and agent"):
+        make_env([{"env": "CartPole-v1", "high": 20}], sequence={"order": [{"task": "CartPole-v1", "until": 0.9}]})

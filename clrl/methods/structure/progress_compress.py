@@ -27,7 +27,7 @@ from clrl.nets.standard import Head, StandardNetwork, as_output
 
 
 class ProgressCompressSettings(TransferSettings):
-    strength: NonNegative = 300.0
+    strength: NonNegative = 25.0
     """Of the online EWC that holds the base while it absorbs a task."""
     decay: Share = 0.95
     normalize: bool = True
