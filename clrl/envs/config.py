@@ -215,6 +215,8 @@ class EnvConfig(Settings):
         for name, setting in (("max_episode_steps", "max_episode_steps on the task"), ("num_envs", "agent.n_envs")):
             if name in self.kwargs and (self.vector or name != "num_envs"):
                 raise ValueError(f"kwargs.{name}: set {setting} instead")
+        if self.vector and (self.parameters or self.physics.by_name()):
+            raise ValueError("physics and parameters cannot reach into a vector env. Pass the values as kwargs.")
         return self
 
     def wants(self, adaptation: Adaptation) -> bool:

@@ -99,9 +99,20 @@ class Recipe:
         names = self.config.parameters if self.config.wants("derived_values") else ()
         return {name: value for name, value in self.values().items() if name in names}
 
+    def _constructor(self) -> Any:
+        entry = None if isinstance(self.source, str) else self.source.entry_point or self.source.vector_entry_point
+        return load_env_creator(entry) if isinstance(entry, str) else entry
+
     @contextmanager
     def _constructing(self, generators: Generators | None = None) -> Iterator[None]:
-        with generators or Generators(self.seed), seeded_entropy(self.seed), pinned(self._pins()):
+        # What its module draws on import would otherwise set a process's first copy apart from the rest.
+        self._constructor()
+        with (
+            generators or Generators(self.seed),
+            seeded_entropy(self.seed),
+            pinned(self._pins()),
+            optional.quiet_loading(),
+        ):
             yield
 
     def build(self, render_mode: str | None = None, generators: Generators | None = None) -> gym.Env:
@@ -134,12 +145,10 @@ class Recipe:
         kwargs: dict[str, Any] = unpacked(self.kwargs) | ({} if render_mode is None else {"render_mode": render_mode})
         if self.config.vector:
             return OneCopy(self._make_vector(1, kwargs))
-        entry: Any = self.source.entry_point
-        constructor = entry if callable(entry) else load_env_creator(entry)
+        constructor = self._constructor()
         kwargs = wrappers.with_tuples(constructor, kwargs) | as_arguments(constructor, self._pins())
         bare = replace(self.source, order_enforce=False, max_episode_steps=None)
-        with optional.quiet_loading():
-            return gym.make(bare, disable_env_checker=True, **kwargs)
+        return gym.make(bare, disable_env_checker=True, **kwargs)
 
     def _make_vector(self, size: int, kwargs: dict[str, Any]) -> gym.vector.VectorEnv:
         assert isinstance(self.source, EnvSpec)
@@ -152,7 +161,7 @@ class Recipe:
 
     def _with_physics(self, env: gym.Env) -> tuple[gym.Env, Callable[[float], None] | None]:
         """Also gives a function that moves any ramped physics."""
-        names = self.config.physics.by_name().keys() | self.physics.keys()
+        names = self.config.physics.by_name().keys()
         if not (names or self._is_stock_mujoco):
             return env, None
         # Imported here because MuJoCo takes a while to load and picks its renderer on import.

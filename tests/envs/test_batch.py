@@ -40,6 +40,7 @@ def test_an_episode_ends_and_restarts_within_one_step():
         assert envs.finished == [(3.0, 3, None, row) for row in range(3)]
 
 
+@pytest.mark.slow
 def test_results_do_not_depend_on_the_number_of_workers():
     ant, traces = task("Ant-v5", max_episode_steps=20), []
     for processes in (1, 2, 3):
@@ -50,9 +51,9 @@ def test_results_do_not_depend_on_the_number_of_workers():
 
 STACKED = [{"name": "FrameStackObservation", "kwargs": {"stack_size": 3}}, "FlattenObservation"]
 STICKY = [{"name": "StickyAction", "kwargs": {"repeat_action_probability": 0.5}}, "TimeAwareObservation"]
-MUJOCO = ["Ant", "HalfCheetah", "Hopper", "Humanoid", "HumanoidStandup", "InvertedPendulum", "InvertedDoublePendulum"]
+MUJOCO = ["HalfCheetah", "Hopper", "Humanoid", "HumanoidStandup", "InvertedPendulum", "InvertedDoublePendulum"]
 MUJOCO += ["Pusher", "Reacher", "Swimmer", "Walker2d"]
-MINATAR = ["Asterix", "Breakout", "Freeway", "Seaquest", "SpaceInvaders"]
+MINATAR = ["Asterix", "Freeway", "Seaquest", "SpaceInvaders"]
 CLASSIC = [
     "CartPole-v1",
     "Acrobot-v1",
@@ -67,7 +68,9 @@ CLASSIC = [
 @pytest.mark.parametrize(
     ("env", "wrappers"),
     [
-        *((name, []) for name in (*CLASSIC, *(f"{m}-v5" for m in MUJOCO), *(f"MinAtar/{m}-v0" for m in MINATAR))),
+        *((name, []) for name in (*CLASSIC, "Ant-v5", "MinAtar/Breakout-v0")),
+        *(pytest.param(f"{name}-v5", [], marks=pytest.mark.slow) for name in MUJOCO),
+        *(pytest.param(f"MinAtar/{name}-v0", [], marks=pytest.mark.slow) for name in MINATAR),
         ("CartPole-v1", STACKED),
         ("CartPole-v1", STICKY),
     ],
@@ -89,10 +92,10 @@ def test_a_batch_continues_exactly_from_its_saved_state(env, wrappers):
     [
         ("raise", 1, "(?s)toys.py.*ZeroDivisionError: the toy broke"),
         ("raise", 2, "(?s)toys.py.*ZeroDivisionError: the toy broke"),
-        ("die", 2, "worker died with exit status -9"),
-        ("hang", 2, "worker hung"),
+        pytest.param("die", 2, "worker died with exit status -9", marks=pytest.mark.slow),
+        pytest.param("hang", 2, "worker hung", marks=pytest.mark.slow),
         ("hang", 1, "(?s)toys.py.*env hung"),
-        ("observation", 2, "an observation that is NaN"),
+        ("observation", 1, "an observation that is NaN"),
         ("reward", 1, "a reward that is NaN or infinite"),
     ],
 )

@@ -91,3 +91,14 @@ def test_no_legal_action_in_training_is_a_clear_error():
         mask[:] = 0, 0
         with pytest.raises(EnvError, match=r"^task 'stuck': its action mask allows no action"):
             play(envs, 1)
+
+
+@pytest.mark.parametrize("at_first", [False, True])
+def test_a_mask_that_comes_or_goes_is_an_error(at_first):
+    info = {"action_mask": [1, 1] if at_first else None}
+    env = register(Echo, spoil=lambda *result: (*result[:4], info))
+    with EnvPool() as pool:
+        play(envs := opened(sequence_of(env).tasks[0], pool), 1)
+        info["action_mask"] = None if at_first else [1, 1]
+        with pytest.raises(EnvError, match="at some steps only"):
+            play(envs, 1)

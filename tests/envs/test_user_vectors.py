@@ -139,6 +139,7 @@ def test_reset_options_reach_the_episodes_that_a_vector_env_begins(mode):
         (vector("Clocks", mode=None), r"set its metadata\['autoreset_mode'\]"),
         (vector("transitions"), "must take the argument num_envs"),
         (vector("batch", num_envs=4), "set agent.n_envs"),
+        (vector("batch") | {"parameters": {"gravity": 1}}, "Pass the values as kwargs"),
         ({"env": f"{__name__}:batch"}, "add vector: true"),
     ],
 )

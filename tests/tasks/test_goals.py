@@ -30,6 +30,7 @@ LEARNING = {"n_envs": 16, "n_steps": 16, "batch_size": 128, "n_epochs": 4, "net_
     [{}, {"ewc": {}}, {"pseudo_rehearsal": {"generator_steps": 200}}],
     ids=["none", "ewc", "pseudo_rehearsal"],
 )
+@pytest.mark.slow
 def test_ppo_reaches_goals_and_resumes_exactly(methods, out):
     config = goals(methods, 6144, settings=LEARNING, evaluation={"episodes": 100})
     run = clrl.train(config, whole := out())
@@ -76,6 +77,7 @@ def test_dqn_refuses_several_choices_a_step(out):
 
 
 @pytest.mark.parametrize("methods", CASES)
+@pytest.mark.slow
 def test_every_method_trains_on_an_image_beside_a_vector(methods, out):
     run = clrl.train(goals(methods, with_map=True), out())
     assert run.results["status"] == "complete" and run.results["costs"][-1]["updates"] >= 16

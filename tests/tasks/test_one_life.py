@@ -25,7 +25,7 @@ def config(*tasks, steps=3200, cycles=1, **more):
 
 def test_an_endless_env_is_scored_by_its_reward_a_step_with_no_other_envs(out, monkeypatch):
     opened, stock = [], VectorEnv.__init__
-    monkeypatch.setattr(VectorEnv, "__init__", lambda *arguments: opened.append(stock(*arguments)))
+    monkeypatch.setattr(VectorEnv, "__init__", lambda *arguments, **keys: opened.append(stock(*arguments, **keys)))
     run = clrl.train(config(LIFE, log_every=32, evaluation={"every": 1600, "probe_states": 50}), out())
     assert len(opened) == 1
     rewards = run.scalars.query("tag == 'train/reward_per_step'").set_index("step")["value"]
@@ -48,7 +48,9 @@ def test_an_env_that_drifts_by_itself_is_scored_on_training_or_warned_of(measure
     task = TIDE | {"measure": measure, "max_episode_steps": 20, "low": 0, "high": 20}
     results = clrl.train(config(task), out()).results
     if measure == "return":
-        assert results["scores"][-1][0] < 0.1 and "give it measure: training_reward" in results["warnings"][-1]
+        # A new copy plays its first 40 steps, in which the action that training ended on pays little.
+        assert results["scores"][-1][0] == pytest.approx(np.arange(1, 41).mean() / 200)
+        assert "give it measure: training_reward" in results["warnings"][-1]
     else:
         assert results["scores"][-1][0] > 0.95 and not results["warnings"]
 

@@ -48,7 +48,7 @@ def compare_copies(recipe: Recipe, alone: list[np.ndarray], watchdog: Watchdog) 
                     "copies of the env differ once they are built, so training and evaluation would meet different "
                     "tasks. Give its constructor the layout or a seed through kwargs, or let it draw from NumPy."
                 )
-            return Copies(single_copy, are_repeatable=False)
+            return Copies(single_copy, remember_episodes=True, are_repeatable=False)
     moves_on = not are_alike(episodes(0, None)[1], alone) and others_play_alike(list(range(1, _REPEATS)))
     return Copies(single_copy, remember_episodes=moves_on or not are_alike(again, alone))
 

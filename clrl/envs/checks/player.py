@@ -77,7 +77,7 @@ class RandomPlayer:
         self.trace.append(_row(np.append(self._observation, [float(reward), bool(over), bool(cut)])))
         self.reported_success |= any((info or {}).get(key) is not None for key in ("success", "is_success"))
         if self._config.wants("checks"):
-            check_episode(self.raw.unwrapped, over)
+            check_episode(list(layers(self.raw))[-1].unwrapped, over)
         if over or cut:
             self.episodes += 1
             self._observation = self.env.reset()[0]

@@ -47,7 +47,7 @@ class Trial:
     single_copy: str | None
     """Why only one copy of the env can be open at a time, if so."""
     remembers_episodes: bool
-    """Whether an episode depends on how many came before it, whatever its seed."""
+    """Whether an episode may depend on how many came before it, whatever its seed."""
     is_repeatable: bool
     extreme_input: float | None
     """The size of its observations, if they are in units that a network cannot learn from."""
@@ -179,8 +179,8 @@ def _check_game_wrappers(recipe: Recipe, game: AtariGame, player: RandomPlayer) 
 def _try_a_batch(recipe: Recipe, copy: OneCopy, watchdog: Watchdog) -> str | None:
     """Why the vector env cannot be stepped as one batch, if it cannot."""
     config, rows = recipe.config, copy.rows
-    if config.wrappers or recipe.values():
-        return "wrappers, physics and parameters act on single envs"
+    if config.wrappers:
+        return "wrappers act on single envs"
     if not (rows.resets_singly or rows.resets_at_once):
         return "under AutoresetMode.NEXT_STEP an env spends a step on its reset, unlike under SAME_STEP or DISABLED"
     has_own_limit = getattr(recipe.source, "max_episode_steps", None)

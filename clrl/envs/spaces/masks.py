@@ -14,6 +14,8 @@ from clrl.envs.spaces.formats import ActionSpace, choice_counts
 from clrl.envs.user_vectors import MASK
 from clrl.envs.wrappers import SelectActions
 
+SOMETIMES = "it gives info['action_mask'] at some steps only. Give it at every step, with all ones if all is allowed."
+
 
 def given_mask(observation: Any, info: State | None) -> Any:
     if isinstance(observation, Mapping) and MASK in observation:

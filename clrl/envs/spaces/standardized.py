@@ -7,12 +7,13 @@ import gymnasium as gym
 import numpy as np
 from gymnasium.spaces import Box, Discrete
 
+from clrl.common.errors import ConfigError
 from clrl.common.state import State
 from clrl.envs.config import unpacked
 from clrl.envs.global_rngs import Generators, reseed, unseeded_generators
 from clrl.envs.snapshots import layers
 from clrl.envs.spaces.formats import ActionSpace, ObservationFormat, flat_actions
-from clrl.envs.spaces.masks import MaskSource, padded_mask
+from clrl.envs.spaces.masks import SOMETIMES, MaskSource, padded_mask
 from clrl.envs.spaces.observations import ObservationReader
 from clrl.envs.spaces.views import View
 
@@ -106,18 +107,20 @@ class Standardized(gym.Wrapper):
         if self._reset_options:
             options = unpacked(self._reset_options) | (options or {})
         observation, info = self.env.reset(seed=seed, options=options)
-        return self._encode(observation, info, False), info
+        return self._encode(observation, info, is_first=True), info
 
     def step(self, action: Any) -> tuple[np.ndarray, Any, bool, bool, State]:
         observation, reward, terminated, truncated, info = self.env.step(
             action if self._decoder.changes_nothing else self._decoder.decode(action)
         )
-        return self._encode(observation, info, terminated or truncated), reward, terminated, truncated, info
+        return self._encode(observation, info, is_last=terminated or truncated), reward, terminated, truncated, info
 
-    def _encode(self, observation: Any, info: State, is_last: bool) -> np.ndarray:
+    def _encode(self, observation: Any, info: State, is_first: bool = False, is_last: bool = False) -> np.ndarray:
         if self.masks is None:
             return self._encoder.encode(observation)
         mask = self.masks.find(observation, info)
+        if mask is None and self.masks.was_found and not (is_first or is_last):
+            raise ConfigError(SOMETIMES)
         return self._encoder.encode(observation, padded_mask(mask, self._decoder.own, self._decoder.padded, is_last))
 
 

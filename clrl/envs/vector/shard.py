@@ -4,13 +4,17 @@ from collections.abc import Iterable, Mapping
 from contextlib import closing
 from typing import Any, Protocol
 
+from clrl.common.errors import ConfigError
 from clrl.common.state import State
 from clrl.envs.checks.faults import check_episode
 from clrl.envs.checks.watchdog import Watchdog
 from clrl.envs.errors import FAILURES, with_place
 from clrl.envs.protocol import EnvBuffers
 from clrl.envs.snapshots import restore_env, save_env
+from clrl.envs.spaces.formats import mask_size
+from clrl.envs.spaces.masks import SOMETIMES
 from clrl.envs.suites.atari import LIFE_LOST
+from clrl.envs.user_vectors import MASK
 from clrl.tasks.task import Task
 
 
@@ -33,6 +37,7 @@ class Shard(Backend):
     def __init__(self, task: Task, rows: range, buffers: EnvBuffers) -> None:
         self.envs = {row: task.make_env() for row in rows}
         self.buffers = buffers
+        self._expects_no_mask = task.config.wants("action_mask") and mask_size(task.actions) and not task.trial.has_mask
         self._movers = {row: env.get_wrapper_attr("move_to") for row, env in self.envs.items() if task.recipe.ramps}
         self._unwrapped = {row: env.unwrapped for row, env in self.envs.items() if task.config.wants("checks")}
 
@@ -54,6 +59,8 @@ class Shard(Backend):
                 observation, rewards[row], over, cut, info = env.step(actions[row])
                 terminated[row], truncated[row], life_lost[row] = over, cut, LIFE_LOST in (info or ())
                 if info:
+                    if self._expects_no_mask and info.get(MASK) is not None:
+                        raise ConfigError(SOMETIMES)
                     buffers.success[row] = success_after(buffers.success[row], info)
                 if over or cut:
                     self._check(row, over)
