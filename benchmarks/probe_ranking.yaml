@@ -29,3 +29,4 @@ variants:
 evaluation: {episodes: 16, every: 0, tasks: current}
 references: [scratch]
 seeds: 3
+compile: false
