@@ -15,6 +15,11 @@ Policy = Callable[[np.ndarray, Sequence[np.random.Generator]], np.ndarray]
 """Actions for a batch of observations, given a random stream for each row."""
 
 _MOST_ENVS = 16
+_FEWEST_ALIKE = 5
+
+
+class _FirstEpisodesOnly(Exception):
+    """All seeds gave one start, yet a copy's next episode has another. A short trial cannot find that in a long one."""
 
 
 @dataclass(frozen=True)
@@ -84,7 +89,12 @@ def play_episodes(
         return [_classify(task, policy, seed, sample)]
     one_by_one = task.trial.single_copy or task.trial.remembers_episodes
     envs = VectorEnv(task, 1 if one_by_one else min(episodes, _MOST_ENVS), pool)
-    results = _play(envs, policy, range(episodes), seed, cap, sample)
+    try:
+        results = _play(envs, policy, range(episodes), seed, cap, sample)
+    except _FirstEpisodesOnly:
+        envs.close()
+        task = replace(task, trial=replace(task.trial, remembers_episodes=True))
+        return play_episodes(task, policy, episodes, seed, cap, pool, sample)
     first = episodes
     while sample is not None and not sample.is_full:
         _play(envs, policy, range(first, first + envs.size), seed, cap, sample)
@@ -114,7 +124,10 @@ def _play(
     playing: dict[int, tuple[int, np.random.Generator]] = {}
     totals, lengths = np.zeros(envs.size), np.zeros(envs.size, np.int64)
     free, ended = list(range(envs.size)), []
+    same_start = None
     while True:
+        if same_start is not None and (envs.buffers.observations[ended] != same_start).any():
+            raise _FirstEpisodesOnly
         if free:
             seeds = {}
             for row, number in zip(free, waiting, strict=False):
@@ -127,6 +140,9 @@ def _play(
             return [results[number] for number in numbers]
         rows = list(playing)
         observations = envs.buffers.observations[rows]
+        is_first = not (numbers.start or results or lengths.any()) and envs.task.config.wants("successive_episodes")
+        if is_first and len(rows) >= _FEWEST_ALIKE and (observations == observations[0]).all():
+            same_start = observations[0]
         if sample is not None:
             sample.add(observations)
         ended = envs.step(policy(observations, [rng for _, rng in playing.values()]), rows).tolist()

@@ -60,7 +60,7 @@ def _fit_loss(
     targets = model.tensor(rng.standard_normal((len(inputs), _FIT_TARGETS), np.float32))
     network, progress, seed = copy.deepcopy(model.network), [], draw_seed(rng)
     with untrained.loaded_into(network), torch.no_grad():
-        spreads = {name: each.std() + 1e-12 for name, each in _centred(network, inputs, task, top_layers(network))}
+        spreads = {name: _spread(each) + 1e-12 for name, each in _centred(network, inputs, task, top_layers(network))}
     for weights in (untrained.loaded_into(network), nullcontext()):
         with weights, seeded_generators(seed):
             progress.append(fit_progress(network, inputs, targets, task, spreads))
@@ -72,6 +72,10 @@ def _centred(network: Network, inputs: Tensor, task: int, layers: Iterable[str])
     for name in (name for name in layers if name in activations):
         features = activations[name].flatten(1).float()
         yield name, features - features.mean(0)
+
+
+def _spread(centred: Tensor) -> Tensor:
+    return centred.detach().norm() / centred.numel() ** 0.5
 
 
 @torch.enable_grad()
@@ -89,9 +93,7 @@ def fit_progress(network: Network, inputs: Tensor, targets: Tensor, task: int, s
     mean, square, errors = torch.zeros_like(flat.values), torch.zeros_like(flat.values), []
     for step in range(1, _FIT_STEPS + 1) if heads and len(inputs) > 1 else ():
         layers = _centred(network, inputs, task, heads)
-        guesses = torch.stack(
-            [each @ heads[name] / each.detach().std().maximum(spreads[name]) for name, each in layers]
-        )
+        guesses = torch.stack([each @ heads[name] / _spread(each).maximum(spreads[name]) for name, each in layers])
         error = (guesses - targets).square().mean()
         errors.append(error.detach())
         flat.gradient.zero_()

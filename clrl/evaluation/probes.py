@@ -49,12 +49,14 @@ class _Activity:
         self.gram = np.zeros((units.size, units.size))
 
     def add(self, activations: Tensor) -> None:
-        hidden = self.units.signal(activations).movedim(1, -1).reshape(-1, self.units.size).double()
+        hidden = self.units.signal(activations).movedim(1, -1).reshape(-1, self.units.size).float()
         self.inputs += len(hidden)
         if self._response is not None:
-            self.responses += self._response.responding(hidden).sum(0).cpu().numpy()
+            self.responses += self._response.responding(hidden).float().sum(0).cpu().numpy()
         self.magnitudes += hidden.abs().sum(0).cpu().numpy()
-        self.gram += (hidden.T @ hidden).cpu().numpy()
+        # Singular values are the roots of its eigenvalues, so single precision would hide the small ones.
+        precise = hidden.double()
+        self.gram += (precise.T @ precise).cpu().numpy()
 
     def probes(self) -> dict[str, float]:
         singular_values = np.sqrt(np.linalg.eigvalsh(self.gram).clip(0))

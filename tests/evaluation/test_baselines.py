@@ -1,5 +1,9 @@
 """Learning is judged against a random policy and the untrained agent, on the very task."""
 
+import gzip
+import os
+import struct
+
 import gymnasium as gym
 import numpy as np
 import pytest
@@ -9,7 +13,8 @@ import clrl
 from clrl.cli.retention import print_retention
 from clrl.evaluation import baselines
 from clrl.evaluation.episodes import Estimate, estimate
-from tests.helpers import toy
+from clrl.runs.storage.results import parse_results
+from tests.helpers import ROOT, toy
 
 pytestmark = pytest.mark.usefixtures("no_pictures")
 LEARNS = {"learning_rate": 1e-2, "gamma": 0.1, "n_epochs": 1, "n_steps": 16, "batch_size": 32, "ent_coef": 0.3}
@@ -52,7 +57,21 @@ class Days(Cue):
         return observation, float(self.day), *rest
 
 
-for kind in (Cue, Days):
+class LongDays(Cue):
+    """Moves on to the next day only when one has been played to its end, and shows which it is."""
+
+    day = 0
+
+    def _cue(self):
+        return np.array([self.day / 100], np.float32)
+
+    def step(self, action):
+        self.time += 1
+        paid, self.day = self.day, self.day + (self.time == 40)
+        return self._cue(), paid / 5, self.time == 40, False, {}
+
+
+for kind in (Cue, Days, LongDays):
     if f"{kind.__name__}-v0" not in gym.registry:
         gym.register(f"{kind.__name__}-v0", entry_point=f"{__name__}:{kind.__name__}")
 
@@ -127,7 +146,9 @@ def test_the_retention_curve_starts_when_the_task_is_learned_and_ends_at_the_res
 
 def test_the_terminal_prints_the_measured_random_policy_and_not_low(returning, capsys):
     print_retention(returning)
-    header, _, first = (line.split() for line in capsys.readouterr().out.splitlines()[:3])
+    printed = capsys.readouterr().out
+    assert "forgetting" in printed
+    header, _, first = (line.split() for line in printed.splitlines()[:3])
     assert header[:3] == ["task", "random", "untrained"]
     assert float(first[1]) == pytest.approx(returning.results["random"][0], abs=0.01)
 
@@ -148,7 +169,7 @@ STILL["a joint run"]["sequence"]["joint"] = True
 
 
 @pytest.mark.parametrize("name", STILL)
-def test_at_a_learning_rate_of_0_nothing_is_learned(name, out):
+def test_at_a_learning_rate_of_0_nothing_is_learned(name, out, capsys):
     run = clrl.train(STILL[name], out(), overrides=["agent.learning_rate=0"])
     results = run.results
     assert not any(results["learned"]) and set(results["retention"]) == {None}
@@ -156,8 +177,11 @@ def test_at_a_learning_rate_of_0_nothing_is_learned(name, out):
     if name == "a ramp":
         assert results["low"] == results["random"] and abs(results["scores"][-1][0]) < 0.25
     elif name != "one life":
-        assert results["untrained"] == results["returns"][-1] or name == "a lucky greedy network"
+        assert results["untrained"] == results["returns"][-1]
         assert all(learned is False for learned in results["learned"])
+        print_retention(run)
+        printed = capsys.readouterr().out
+        assert "No task was learned" in printed and "forgetting" not in printed
 
 
 def test_a_task_that_a_continued_run_learns_loses_its_warning(out):
@@ -173,12 +197,72 @@ def test_skill_that_a_run_starts_with_is_not_taken_for_the_untrained_agents(out)
     assert results["learned"] == [True] and results["untrained"] == first.results["untrained"]
 
 
-def test_an_evaluation_plays_successive_episodes_of_an_env_that_remembers_them(out):
-    run = clrl.train(config({"env": f"{__name__}:Days-v0"}, steps=4, evaluation={"episodes": 10}), out())
-    assert run.evaluations["return"].tolist() == [8 * day for day in range(10)] * 2
+@pytest.mark.parametrize("name", ["Days", "LongDays"])
+def test_an_evaluation_plays_successive_episodes_of_an_env_that_remembers_them(name, out):
+    run = clrl.train(config({"env": f"{__name__}:{name}-v0"}, steps=4, evaluation={"episodes": 10}), out())
+    assert run.evaluations["return"].tolist() == pytest.approx([8 * day for day in range(10)] * 2)
 
 
 def test_a_success_that_no_episode_lived_to_report_is_null(out):
     run = clrl.train(config(cue("a", measure="success", high=1), steps=4, evaluation={"max_episode_steps": 3}), out())
     assert run.results["returns"] == [[None], [None]] and run.metrics["final_score"] is None
     assert run.results["learned"] == [None] and run.evaluations["score"].isna().all()
+
+
+def test_the_terminal_shows_a_long_sequence_in_blocks(tmp_path, capsys):
+    returns = np.where(np.eye(31, 30, -1), 80, None)
+    returns[0], returns[-1] = 0, [50, 62, *[80] * 28]
+    results = {"format_version": 2, "status": "complete", "train_seconds": 1, "returns": returns.tolist()}
+    results |= {"tasks": [*map(str, range(30))], "order": [[task] for task in range(30)], "high": [100] * 30}
+    results |= {name: [value] * 30 for name, value in {"low": 0, "random": 10, "untrained": 20, "baseline": 20}.items()}
+    print_retention(clrl.Run(tmp_path, {}, results | {"learned_at": [1, 2, *[None] * 4, *range(7, 31)]}))
+    rows = [" ".join(line.split()) for line in capsys.readouterr().out.splitlines()]
+    assert rows[2:5] == [
+        "tasks 1–3 10.00 20.00 80.00 64.00 0.80 0.64 60% of the 2 learned",
+        "tasks 4–6 10.00 20.00 80.00 80.00 0.80 0.80 not learned",
+        "tasks 7–9 10.00 20.00 80.00 80.00 0.80 0.80 100%",
+    ]
+
+
+def test_a_stored_retention_stays_unless_the_untrained_agent_did_as_well(tmp_path):
+    stored = {"format_version": 1, "status": "complete", "tasks": ["a", "b"], "order": [[0], [1]], "low": [0, 0]}
+    stored |= {"high": [9, 9], "returns": [[1, 6], [8, 6], [2, 6]], "standard_errors": None, "retention": [0.25, 1.0]}
+    results = parse_results(stored, tmp_path)
+    assert (results.retention, results.learned, results.random) == ([0.25, None], [True, False], [])
+
+
+@pytest.fixture
+def digits(tmp_path, monkeypatch):
+    """MNIST itself if CLRL_DATA names its folder, or else a small stand-in whose classes can be told apart."""
+    if "CLRL_DATA" in os.environ:
+        return
+    monkeypatch.setenv("CLRL_DATA", str(tmp_path))
+    (tmp_path / "mnist").mkdir()
+    rng, labels = np.random.default_rng(0), np.arange(1000, dtype=np.uint8) % 10
+    shapes = rng.integers(128, size=(10, 28, 28), dtype=np.uint8)
+    for split in ("train", "t10k"):
+        images = shapes[labels] + rng.integers(128, size=(1000, 28, 28), dtype=np.uint8)
+        for name, array in ((f"{split}-images-idx3", images), (f"{split}-labels-idx1", labels)):
+            header = struct.pack(f">4B{array.ndim}I", 0, 0, 8, array.ndim, *array.shape)
+            (tmp_path / "mnist" / f"{name}-ubyte.gz").write_bytes(gzip.compress(header + array.tobytes()))
+
+
+@pytest.mark.slow
+@pytest.mark.usefixtures("digits")
+@pytest.mark.parametrize("name", sorted(path.stem for path in (ROOT / "envs").glob("*.yaml")))
+def test_at_a_learning_rate_of_0_no_shipped_sequence_is_learned(name, out):
+    if package := {"continual": "metaworld", "minatar": "minatar", "minigrid": "minigrid"}.get(name.split("-")[0]):
+        pytest.importorskip(package)
+    agent = {"learning_rate": 0, "normalize_observations": True, "net_arch": [32]}
+    if "mnist" in name:
+        agent |= {"algorithm": "supervised", "encoder": "mlp"}
+    else:
+        # A greedy network is luckier than one that samples evenly.
+        is_continuous = name.startswith(("ant", "continual"))
+        agent |= {"algorithm": "ppo" if is_continuous else "pqn", "n_envs": 1, "n_steps": 32, "batch_size": 32}
+    sequence = {"preset": name, "steps_per_task": 64, "cycles": 1}
+    evaluation = {"episodes": 2, "every": 0, "tasks": "current", "max_episode_steps": 100, "probe_states": 16}
+    run = clrl.train({"sequence": sequence, "agent": agent, "evaluation": evaluation, "threads": 1}, out())
+    assert {run.results["learned"][task] for task in run.record.last_rows} == {False}
+    assert set(run.results["retention"]) == {None}
+    assert not run.scalars[run.scalars["tag"].str.startswith("plasticity_loss/")]["value"].any()

@@ -6,6 +6,7 @@ from pathlib import Path
 
 from clrl.common.yaml_files import read_yaml
 
+_ALTERNATIVES = str.maketrans("{,}", "(|)")
 _GOOD = {"higher": "Higher is better.", "lower": "Lower is better.", "neither": "Neither way is better."}
 
 
@@ -19,6 +20,6 @@ def describe(tag: str) -> str:
     learner, _, rest = tag.partition("/")
     for name, opening in ((tag, ""), (rest, f"For the {learner}. ")):
         for pattern, (what, unit, good) in catalog().items():
-            if re.fullmatch(re.sub(r"<\w+>", ".+", pattern), name):
+            if re.fullmatch(re.sub(r"<\w+>", ".+", pattern).translate(_ALTERNATIVES), name):
                 return f"{opening}{what}. Unit: {unit}. {_GOOD[good]}"
     return "A figure that your own agent or method logs, in its own unit."
