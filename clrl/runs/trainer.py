@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager, suppress
+from pathlib import Path
 
 import numpy as np
 
@@ -23,8 +24,9 @@ from clrl.runs.machine import torch_threads
 from clrl.runs.session import Session, crossed
 from clrl.runs.signals import StopRequest
 from clrl.runs.start.deferred import hold_methods, release_methods
-from clrl.runs.storage.checkpoints import Checkpoints, write_weights
+from clrl.runs.storage.checkpoints import Checkpoints
 from clrl.runs.storage.folder import RunFolder
+from clrl.runs.storage.weights import Weights, write_weights
 from clrl.tasks.sequence import Task
 
 OnProgress = Callable[[int, int, str], None]
@@ -56,6 +58,7 @@ class Trainer:
             if isinstance(schedule, InferredSchedule)
             else Boundaries(self.session, self.agent, self.report)
         )
+        self._last_weights: tuple[Path, Weights] | None = None
         self._lives: dict[int, State | None] = {}
         """Where each env that never resets was left, by its task's index."""
         self.checkpoints = Checkpoints(folder.checkpoints)
@@ -202,12 +205,18 @@ class Trainer:
                     self._checkpoint()
             raise
         if at_boundary and saves:
-            weights = self.learner.deployed_model().network.state_dict()
-            write_weights(self.folder.weights_after(session.position.segment), weights)
+            self._write_weights()
             self._checkpoint()
             self._drop_real_states()
         if saves:
             session.write_results("running")
+
+    def _write_weights(self) -> None:
+        path, session = self.folder.weights_after(self.session.position.segment), self.session
+        weights = self.learner.deployed_model().network.state_dict()
+        write_weights(path, weights, None if session.is_over else self._last_weights)
+        if session.evaluator.plan.is_sparse:
+            self._last_weights = path, {name: values.to("cpu", copy=True) for name, values in weights.items()}
 
     def _drop_real_states(self) -> None:
         """Within a visit, a checkpoint holds the samples and the replay that the visit's end gives up."""

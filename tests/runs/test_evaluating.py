@@ -2,6 +2,7 @@
 
 import numpy as np
 import pytest
+import safetensors.torch
 import torch
 
 import clrl
@@ -130,3 +131,12 @@ def test_a_blind_agent_takes_whole_actions_as_often_as_the_sighted_one_did():
     actions, counts = np.unique(log.blind_policy()(None, [rng] * 4000), axis=0, return_counts=True)
     assert actions.tolist() == [[1, 2], [3, 4]]
     assert counts == pytest.approx([3000, 1000], rel=0.1)
+
+
+def test_a_long_sequence_stores_each_boundarys_changes_and_gives_back_the_whole(out):
+    config = toy(tasks=6, steps=32, settings={"normalize_observations": True})
+    whole, sparse = (clrl.train(config, out(), overrides=[f"evaluation.tasks={each}"]) for each in ("all", "current"))
+    for boundary in (2, 5):
+        torch.testing.assert_close(*(run.network(boundary).state_dict() for run in (whole, sparse)), rtol=0, atol=0)
+    stored = safetensors.torch.load_file(sparse.path / "weights/segment-005.safetensors")
+    assert {name.split(".")[4] for name in stored if ".heads." in name} == {"4"} and len(stored["normalizer.mean"]) == 1

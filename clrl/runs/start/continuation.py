@@ -21,8 +21,8 @@ from clrl.runs.compatibility import DECIDING
 from clrl.runs.experiment import Experiment
 from clrl.runs.project import check_sources, in_project
 from clrl.runs.session import Position, Session, visit_of
-from clrl.runs.start.restoring import boundary_weights, check_unchanged, own_folder, restore
-from clrl.runs.storage.checkpoints import write_weights
+from clrl.runs.start.restoring import check_unchanged, own_folder, restore
+from clrl.runs.storage.weights import read_weights, write_weights
 from clrl.tasks.sequence import Segment
 
 # Twice the most states that a built-in method samples of a task by default.
@@ -152,7 +152,7 @@ class Continuation:
             # A long sequence does not keep the weights of every boundary.
             if not self._folder.weights_after(boundary).is_file():
                 continue
-            weights = self._growth.weights(boundary_weights(self._folder, boundary))
+            weights = self._growth.weights(read_weights(self._folder.weights_after(boundary)))
             write_weights(session.recorder.folder.weights_after(boundary), weights)
             network.load_state_dict(weights)
             tasks = [

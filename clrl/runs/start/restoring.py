@@ -2,10 +2,6 @@
 
 from pathlib import Path
 
-import safetensors.torch
-from safetensors import SafetensorError
-from torch import Tensor
-
 from clrl.common.errors import ConfigError, located
 from clrl.common.state import State
 from clrl.config.defaults import with_defaults
@@ -15,6 +11,7 @@ from clrl.runs.experiment import Experiment
 from clrl.runs.project import check_sources, in_project, stored_config
 from clrl.runs.storage.checkpoints import Checkpoints
 from clrl.runs.storage.folder import RunFolder
+from clrl.runs.storage.weights import read_weights
 
 
 def own_folder(path: str | Path) -> RunFolder:
@@ -65,14 +62,6 @@ def check_unchanged(stored: State, present: State, free: tuple[str, ...] = ()) -
             )
 
 
-def boundary_weights(folder: RunFolder, boundary: int) -> dict[str, Tensor]:
-    path = folder.weights_after(boundary)
-    try:
-        return safetensors.torch.load_file(path)
-    except (OSError, SafetensorError) as error:
-        raise ConfigError(f"{path}: cannot be read: {error}") from None
-
-
 def rewind(experiment: Experiment, folder: RunFolder, boundary: int) -> None:
     """Put back the network that was evaluated after that many visits."""
-    experiment.learner.deployed_model().network.load_state_dict(boundary_weights(folder, boundary))
+    experiment.learner.deployed_model().network.load_state_dict(read_weights(folder.weights_after(boundary)))

@@ -5,8 +5,6 @@ from collections.abc import Callable, Mapping
 from dataclasses import replace
 from pathlib import Path
 
-import safetensors.torch
-from safetensors import SafetensorError
 from torch import Tensor
 
 from clrl.common.errors import ConfigError, located
@@ -19,6 +17,7 @@ from clrl.runs.session import Session
 from clrl.runs.start.restoring import last_checkpoint
 from clrl.runs.storage.checkpoints import is_checkpoint, read_checkpoint
 from clrl.runs.storage.folder import RunFolder
+from clrl.runs.storage.weights import read_weights
 
 # They change what the weights compute, and no shape shows it.
 _UNSEEN_SETTINGS = ("activation_fn", "identity_scale")
@@ -128,10 +127,7 @@ def _read(source: Path) -> Mapping[str, Tensor]:
     if not source.exists():
         raise ConfigError(f"{source} does not exist")
     if source.is_file():
-        try:
-            return safetensors.torch.load_file(source)
-        except (SafetensorError, OSError) as error:
-            raise ConfigError(f"{source} is not a file of weights: {error}") from None
+        return read_weights(source)
     if is_checkpoint(source):
         state = read_checkpoint(source)
     else:

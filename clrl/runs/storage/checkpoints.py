@@ -17,7 +17,7 @@ from clrl.common.errors import ConfigError
 from clrl.common.state import State, join_state, split_state
 from clrl.migrations import FORMAT_VERSION, upgraded_checkpoint
 from clrl.runs.storage.checksums import checksum
-from clrl.runs.storage.folder import PARTIAL, check_version, replacing, sync
+from clrl.runs.storage.folder import PARTIAL, check_version, sync
 
 _STATE, _ARRAYS, _MANIFEST = "state.json", "arrays.safetensors", "manifest.json"
 _STOPGAP = "-unevaluated"
@@ -29,22 +29,17 @@ class DamagedCheckpoint(ConfigError):
     pass
 
 
-def _write_arrays(arrays: dict[str, np.ndarray], path: Path) -> None:
+def write_arrays(arrays: dict[str, np.ndarray], path: Path, metadata: dict[str, str] | None = None) -> None:
     # safetensors makes its files private to their owner; they should be as readable as the rest of the run.
     path.touch()
     mode = path.stat().st_mode
     try:
         # Contiguous arrays are written from where they lie, so a large replay buffer is never copied.
-        safetensors.numpy.save_file({name: np.asarray(array, order="C") for name, array in arrays.items()}, path)
+        contiguous = {name: np.asarray(array, order="C") for name, array in arrays.items()}
+        safetensors.numpy.save_file(contiguous, path, metadata)
     except SafetensorError as error:
         raise OSError(str(error)) from error
     path.chmod(mode)
-
-
-def write_weights(path: Path, weights: dict[str, torch.Tensor]) -> None:
-    path.parent.mkdir(exist_ok=True)
-    with replacing(path) as partial:
-        _write_arrays({name: tensor.numpy(force=True) for name, tensor in weights.items()}, partial)
 
 
 def read_checkpoint(path: Path) -> State:
@@ -95,7 +90,7 @@ class Checkpoints:
         try:
             partial.mkdir(parents=True)
             (partial / _STATE).write_text(json.dumps(tree, separators=(",", ":")))
-            _write_arrays({str(index): array for index, array in enumerate(arrays)}, partial / _ARRAYS)
+            write_arrays({str(index): array for index, array in enumerate(arrays)}, partial / _ARRAYS)
             checksums = {name: checksum(partial / name) for name in (_STATE, _ARRAYS)}
             (partial / _MANIFEST).write_text(json.dumps({"format_version": FORMAT_VERSION, "sha256": checksums}))
             for written in (*partial.iterdir(), partial):
