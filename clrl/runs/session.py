@@ -3,12 +3,14 @@
 It knows nothing of how the agent plays and learns, so the trainer and the stable-baselines3 callback both drive one.
 """
 
+import builtins
 import logging
 import time
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from contextlib import contextmanager, suppress
 from dataclasses import asdict, dataclass, field
-from typing import Literal
+from typing import Any, Literal
+from unittest.mock import patch
 
 from clrl.common.errors import RunError
 from clrl.common.state import State
@@ -129,6 +131,18 @@ class Session:
         finally:
             self.position.train_seconds += (1 if counts else -1) * (time.perf_counter() - started)
 
+    @contextmanager
+    def _imports_untimed(self) -> Iterator[None]:
+        """torch.func and torch.optim import the compiler when they are first used, which takes seconds."""
+        plain = builtins.__import__
+
+        def untimed(*arguments: Any, **options: Any) -> Any:
+            with self.timed(counts=False), patch.object(builtins, "__import__", plain):
+                return plain(*arguments, **options)
+
+        with patch.object(builtins, "__import__", untimed):
+            yield
+
     def start_segment(self) -> None:
         self.evaluator.training.clear()
         if self.schedule.tells_boundaries:
@@ -172,7 +186,8 @@ class Session:
         position, segment = self.position, self.segment
         if self.schedule.tells_boundaries:
             visit = visit_of(self.schedule, segment)
-            self.learners.end_visit(visit)
+            with self._imports_untimed():
+                self.learners.end_visit(visit)
             self._folder.check_held()
             with self.timed(counts=False):
                 self.recorder.log_samples(position.step, self.learner, segment.tasks[0], visit.task)

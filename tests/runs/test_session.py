@@ -1,3 +1,5 @@
+import time
+
 import pytest
 
 import clrl
@@ -59,3 +61,17 @@ def test_a_failed_evaluation_loses_no_training(every, step, out):
     clrl.resume(broken)
     clrl.train(config, whole)
     assert outcome(broken) == outcome(whole)
+
+
+def test_an_import_at_a_boundary_is_no_part_of_the_training_time(out, tmp_path, monkeypatch):
+    class Importing(clrl.Method):
+        def task_end(self, visit):
+            import takes_an_hour  # noqa: F401
+
+    (tmp_path / "takes_an_hour.py").write_text(
+        "import time\ntime.perf_counter = lambda now=time.perf_counter: now() + 3600"
+    )
+    monkeypatch.setattr(time, "perf_counter", time.perf_counter)
+    monkeypatch.syspath_prepend(tmp_path)
+    clrl.register_method("importing", Importing)
+    assert 0 < clrl.train(toy(methods=["importing"]), out()).results["train_seconds"] < 3600
