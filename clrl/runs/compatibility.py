@@ -44,7 +44,11 @@ def overrides(method: type[Method], hook: str) -> bool:
 
 def needs_of(method: type[Method], settings: Settings) -> frozenset[str]:
     """Those that it lists, and those that it states by defining a hook. Everything else goes by these alone."""
-    return method.needs_under(settings) | {need for hook, need in _IMPLIED.items() if overrides(method, hook)}
+    implied = {need for hook, need in _IMPLIED.items() if overrides(method, hook)}
+    at_boundaries = overrides(method, "task_start") or overrides(method, "task_end")
+    if at_boundaries and not any(overrides(method, hook) for hook in (*_ACTING, "round_start", "round_end", "observe")):
+        implied.add("boundaries")
+    return method.needs_under(settings) | implied
 
 
 def needs_by_name(chosen: Mapping[str, Settings]) -> Needs:

@@ -17,7 +17,8 @@ from clrl.nets.network import Network
 
 _MUTATORS = {"append", "appendleft", "extend", "insert", "add", "update", "setdefault", "pop", "remove", "clear"}
 # What these set is made again on a resume, or before each update.
-_REBUILDING = {"__init__", "load_state_dict", "draw", "plan"}
+_REBUILDING = {"__init__", "load_state_dict", "plan", "draw", "revise"}
+_REPORTING = {"__init__", "scalars", "stored_bytes", "peak_bytes", "samples"}
 
 
 def check_part(part: Stateful, base: type) -> None:
@@ -82,31 +83,35 @@ def _never_stepped(part: Any, used: set[str]) -> Iterator[str]:
 
 
 def _not_kept(part: Stateful, members: dict[str, Any], functions: list[ast.FunctionDef]) -> Iterator[str]:
-    """A class that declares any state is trusted to know what is only a cache."""
     if "state_dict" in members and "load_state_dict" not in members and part.state_dict():
         yield "it has a state_dict and no load_state_dict, so a resumed run would lose that state"
-    if members.keys() & {"kept", "state_dict"}:
-        return
-    changed = {name for each in functions if each.name not in _REBUILDING for name in _changed_by(each)}
-    provided = {"settings", "learner", "learners", "rng", *part.state_dict()}
-    if lost := sorted(name for name in changed if name.lstrip("_") not in provided):
+    changed, read, saved = set(), set(), {"settings", "learner", "learners", "rng", *members.get("caches", ())}
+    for function in functions:
+        targets = set(_changed_by(function))
+        mentions = [node for node in ast.walk(function) if isinstance(node, ast.Attribute) and _is_self(node.value)]
+        if function.name.endswith("state_dict"):
+            saved |= {node.attr for node in mentions}
+        if function.name not in _REBUILDING:
+            changed |= {node.attr for node in targets}
+        if function.name not in _REPORTING:
+            read |= {node.attr for node in mentions if node not in targets}
+    keys = {str(key).lstrip("_") for key in part.state_dict()} if changed & read else set()
+    if lost := sorted(name for name in changed & read - saved if name.lstrip("_") not in keys):
         yield (
-            f"it changes self.{lost[0]} as it trains, and a resumed run would lose that. Add kept = {tuple(lost)} to "
-            "the class, or kept = () if nothing needs keeping."
+            f"its training changes and reads self.{lost[0]}, which a resumed run would lose. Add it to state_dict, or "
+            f"else list it as kept = {tuple(lost)}. If it is only ever made anew, write caches in place of kept."
         )
 
 
-def _changed_by(function: ast.FunctionDef) -> Iterator[str]:
-    """The attributes of `self` that are assigned to, or changed in place."""
+def _changed_by(function: ast.FunctionDef) -> Iterator[ast.Attribute]:
+    """Each `self.name` that is assigned to, or changed in place."""
     for node in ast.walk(function):
-        if isinstance(node, ast.Attribute | ast.Subscript) and (
-            isinstance(node.ctx, ast.Store)
-            or (isinstance(node, ast.Attribute) and not _is_self(node.value) and _mutates(node.attr))
-        ):
-            while isinstance(node.value, ast.Attribute | ast.Subscript):
-                node = node.value
+        is_store = isinstance(node, ast.Attribute | ast.Subscript) and isinstance(node.ctx, ast.Store)
+        if is_store or (isinstance(node, ast.Attribute) and not _is_self(node.value) and _mutates(node.attr)):
+            while isinstance(inner := getattr(node, "value", None), ast.Attribute | ast.Subscript):
+                node = inner
             if isinstance(node, ast.Attribute) and _is_self(node.value):
-                yield node.attr
+                yield node
 
 
 def _mutates(name: str) -> bool:

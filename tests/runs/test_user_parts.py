@@ -50,6 +50,9 @@ class Appending(clrl.Method):
     def observe(self, experience):
         self.memory[experience.task].append(experience.observations[0])
 
+    def loss(self):
+        return self.learner.predict(torch.tensor(self.memory[0][-1:]), 0).outputs["policy"].entropy().mean()
+
 
 class OnlySaving(Anchored):
     def state_dict(self):
@@ -69,6 +72,28 @@ class KeptAnchor(Anchored):
     kept = ("anchor",)
 
 
+class HalfKept(Anchored):
+    kept, visits = ("visits",), 0
+
+
+class HalfSaved(Anchored):
+    def state_dict(self):
+        return {}
+
+    def load_state_dict(self, state):
+        pass
+
+
+class Counting(clrl.Method):
+    rounds = 0
+
+    def round_end(self):
+        self.rounds += 1
+
+    def scalars(self):
+        return {"rounds": self.rounds}
+
+
 def using(method, **more):
     clrl.register_method("mine", method)
     return toy(methods=["mine"], **more)
@@ -83,6 +108,8 @@ def using(method, **more):
         (Misdeclared, "Did you mean 'boundaries'"),
         (Anchored, r"kept = \('anchor',\)"),
         (Appending, r"kept = \('memory',\)"),
+        (HalfKept, r"self\.anchor"),
+        (HalfSaved, r"self\.anchor"),
         (OnlySaving, "no load_state_dict"),
         (Projected, r"nothing steps the weights of self\.projector"),
     ],
@@ -90,6 +117,19 @@ def using(method, **more):
 def test_a_silent_mistake_is_refused_before_training(method, message):
     with pytest.raises(clrl.ConfigError, match=f"methods.mine: {method.__name__}: .*{message}"):
         build(using(method))
+
+
+@pytest.mark.parametrize("method", [Counting, type("Cached", (Anchored,), {"caches": ("anchor",)})])
+def test_what_is_only_logged_or_cached_need_not_be_kept(method):
+    assert isinstance(build(using(method)).learner.methods["mine"], method)
+
+
+def test_a_method_that_works_only_at_boundaries_needs_them():
+    shrinking = type(
+        "Shrinking", (clrl.Method,), {"task_end": lambda self, _: self.learner.parameters.values.mul_(0.5)}
+    )
+    with pytest.raises(clrl.ConfigError, match="needs task boundaries"):
+        build(using(shrinking, sequence={"hide_boundaries": True}))
 
 
 def test_the_remedy_for_lost_state_works(out):
