@@ -71,7 +71,7 @@ def draw_seeds(
         seeds = [_thinned(np.array([curve.steps, curve.values]), most).T for curve in curves]
         axes.add_collection(LineCollection(seeds, colors=look.colour, linewidths=0.6, alpha=0.35))
         if lone := [seed[0] for seed in seeds if len(seed) == 1]:
-            axes.scatter(*np.array(lone).T, s=5, color=look.colour, alpha=0.5, linewidths=0)
+            axes.scatter([x for x, _ in lone], [y for _, y in lone], s=5, color=look.colour, alpha=0.5, linewidths=0)
 
 
 def _thinned(rows: np.ndarray, most: int) -> np.ndarray:

@@ -64,9 +64,9 @@ def _unpack(archive: Path, _modified: int) -> Path:
                     raise ValueError(f"it unpacks to more than {_MOST_BYTES // 2**30} GiB")
                 (target := folder / name.relative_to(_ROOT)).parent.mkdir(parents=True, exist_ok=True)
                 with target.open("xb") as file:
-                    shutil.copyfileobj(packed.extractfile(member), file)  # type: ignore[misc]
+                    shutil.copyfileobj(packed.extractfile(member), file)  # type: ignore[arg-type]
             # Only the stream's end has its checksum.
-            packed.fileobj.read(tarfile.RECORDSIZE + 1)  # type: ignore[union-attr]
+            packed.fileobj.read(tarfile.RECORDSIZE + 1)
     except _DAMAGE as error:
         raise ConfigError(f"{archive}: cannot be read as an archive: {error}") from None
     return folder
