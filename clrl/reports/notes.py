@@ -94,8 +94,6 @@ def _runs(comparison: Comparison) -> list[str]:
         steps = {v.name: np.mean([trial.results.steps for trial in v.finished]) for v in variants if v.finished}
         means = listing([f"{name} {mean:,.0f}" for name, mean in steps.items()], 12)
         notes.append(f"Some visits ended early, and an area covers only what was played. Mean steps: {means}.")
-    if comparison.beta == 1 and not sparse:
-        notes.append("Some tasks were evaluated only at their boundaries, so their areas rest on two points.")
     warned: dict[str, list[str]] = {}
     for variant in variants:
         for trial in variant.finished:

@@ -128,6 +128,8 @@ def detail_tables(comparison: Comparison) -> list[Table]:
         f"The learning-curve area is over each task's first β + 1 evaluations, with β = {comparison.beta}. Transfer "
         "against scratch is undefined if a fresh agent's area reaches 1. The losses of plasticity compare the final "
         "network with its untrained self."
+        + " Some tasks were evaluated only at their boundaries, so their areas rest on two points."
+        * (comparison.beta == 1)
     )
     costs = "Stored is the most that is carried across a boundary, beside the network."
     table, rows, probes = partial(_metric_table, comparison), comparison.rows, _probe_columns(comparison)

@@ -14,6 +14,7 @@ from clrl.common.yaml_files import texts_in
 from clrl.config.defaults import with_defaults
 from clrl.config.experiment import MACHINE_KEYS, ExperimentConfig
 from clrl.config.overrides import Overrides
+from clrl.config.places import moved_with, working_directories
 from clrl.config.resolve import resolve_config, source_name
 from clrl.migrations import corrections, upgraded_config
 from clrl.migrations.studies import recorded_config, recorded_sources
@@ -24,13 +25,14 @@ from clrl.runs.storage.folder import RunFolder
 _SOURCES = TypeAdapter(Sources)
 
 
-def project_record(folder: RunFolder, config: State | None = None) -> State:
+def project_record(folder: RunFolder, config: State) -> State:
     """For the provenance of a start, before that is written. The config's modules must be loaded."""
     places = {"directory": str(Path.cwd()), "folder": str(folder.path.resolve())}
-    if config is None:
-        return places
     past = stored_sources(folder) if folder.holds_run() else _past(config)
-    sources = replace(sources_of(config), origin=past.origin, corrections=past.corrections)
+    # Such a run is like neither those that ended before a correction nor those that began after it.
+    is_mixed = folder.holds_run() and past.learner is None and bool(past.corrections)
+    corrected = past.corrections + ["a resume after a correction"] * is_mixed
+    sources = replace(sources_of(config), origin=past.origin, corrections=corrected)
     return places | {"config": config, "sources": asdict(sources)}
 
 
@@ -68,11 +70,6 @@ def changed_sources(folder: RunFolder, tasks_only: bool = False) -> list[str]:
     return stored_sources(folder, config).changes(sources_of(config), tasks_only)
 
 
-def changed_modules(folder: RunFolder) -> list[str]:
-    with in_project(folder):
-        return changed_sources(folder)
-
-
 def check_sources(folder: RunFolder, tasks_only: bool = False) -> None:
     if changed := changed_sources(folder, tasks_only):
         raise ConfigError(
@@ -84,7 +81,9 @@ def check_sources(folder: RunFolder, tasks_only: bool = False) -> None:
 
 def in_project(folder: RunFolder) -> AbstractContextManager[None]:
     """Inside, the working directory is one that holds the modules and files that the run's config names."""
-    names = {name for text in texts_in(folder.read_config()) if (name := _local_name(text))}
+    config = folder.read_config()
+    by_file = {Path(each).stem for each in texts_in(config.get("imports")) if each.endswith(".py")}
+    names = {name for text in texts_in(config) if (name := _local_name(text))} - by_file
     project = max([Path.cwd(), *_places(folder)], key=lambda place: sum(_holds(place, name) for name in names))
     return nullcontext() if project == Path.cwd() else chdir(project)
 
@@ -102,21 +101,14 @@ def stored_config(folder: RunFolder, overrides: Overrides = ()) -> ExperimentCon
 
 def _places(folder: RunFolder) -> list[Path]:
     """Where the project may be. Those that a run of the first release does not record are guessed from its folder."""
-    recorded = [start["directory"] for start in reversed(folder.starts()) if "directory" in start]
-    return [*(place for each in recorded for place in _moved(each, folder)), *folder.path.resolve().parents]
-
-
-def _moved(path: str, folder: RunFolder) -> list[Path]:
-    """Where `path` is if it has moved along with the run's folder, and then where it was."""
-    homes = [start["folder"] for start in folder.starts() if "folder" in start]
-    return [*((folder.path / os.path.relpath(path, home)).resolve() for home in homes), Path(path)]
+    return [*working_directories(folder.path), *folder.path.resolve().parents]
 
 
 def _found_again(reference: str, folder: RunFolder) -> str:
     if not reference.endswith(".py"):
         return reference
     places = [Path.cwd(), *_places(folder)]
-    candidates = [*_moved(reference, folder), *(place / Path(reference).name for place in places)]
+    candidates = [*moved_with(folder.path, reference), *(place / Path(reference).name for place in places)]
     return str(next((path for path in candidates if path.is_file()), reference))
 
 

@@ -30,7 +30,7 @@ def essence(config: State) -> State:
 
 def experiment_of(config: State) -> State:
     """What all the seeds of a variant share, whichever version of clrl ran them."""
-    shared = without(essence(with_defaults(config)), ["seed", "continue_from"])
+    shared = without(essence(with_defaults(config)), ["seed", "continue_from", "compile"])
     return shared | {"earlier_runs": [without(run, ["seed", "folder"]) for run in _earlier(shared)]}
 
 

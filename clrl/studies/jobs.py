@@ -13,7 +13,6 @@ from clrl.common.errors import ConfigError, RunError
 from clrl.common.state import State
 from clrl.common.yaml_files import dump_yaml
 from clrl.config.experiment import MACHINE_KEYS
-from clrl.config.resolve import import_modules
 from clrl.envs.vector.vector_env import EnvPool
 from clrl.evaluation.episodes import play_episodes, random_policy
 from clrl.evaluation.scoreboard import mean_and_error
@@ -106,7 +105,8 @@ class Reevaluation(Job):
         return "complete" if reevaluated(self.path, self.episodes).results.is_file() else "pending"
 
     def do(self) -> None:
-        restore_registrations(self.registrations)
+        if self.registrations:
+            restore_registrations(self.registrations, self.config)
         reevaluate(self.path, self.episodes)
 
 
@@ -117,9 +117,10 @@ def beginnings(jobs: Iterable[Job]) -> list[Beginning]:
         if job.config.get("shared_visits") and job.status() == "pending":
             groups.setdefault(_beginning_key(job), []).append(job)
     found = []
-    for first, *others in groups.values():
+    for key, (first, *others) in groups.items():
         seed, branches = first.config["seed"], (first, *others)
-        name = f"beginning-seed{seed}-{digest(sorted(branch.name for branch in branches))}"
+        # The methods that wait watch it, so it starts again after an edit to one of them.
+        name = f"beginning-seed{seed}-{digest([key, sorted({digest(each.sources.learner) for each in branches})])}"
         label, config = f"the beginning of {len(branches)} runs, seed {seed}", beginning_of(first.config)
         place = first.study, name, first.working_directory
         found += [Beginning(label, config, *place, first.sources, branches)] if others else []
@@ -150,8 +151,7 @@ def run_job(job: Job) -> str | None:
 
 
 def _load_sources(job: Job) -> None:
-    restore_registrations(job.registrations)
-    import_modules(job.config)
+    restore_registrations(job.registrations, job.config)
     if changed := job.sources.changes(sources_of(job.config)):
         raise RunError(
             f"{listing(changed)} changed after the study had started. Call the study again, in a notebook after "

@@ -54,7 +54,7 @@ def _play(path: Path, episodes: int) -> dict[tuple[int, int], list[Episode]]:
             play = Evaluator(experiment.schedule, config.evaluation, player.seed, pool).play
             # Inference keeps only its newest model of the tasks.
             for boundary in player.boundaries[-1 if config.task_inference else 0 :]:
-                player._rewind(boundary)
+                player.rewind(boundary)
                 for task in (
                     player.task(player.sequence.tasks[index].name) for index in player.scoreboard.row(boundary)
                 ):

@@ -7,7 +7,10 @@ import gymnasium as gym
 
 from clrl.common.errors import ConfigError
 from clrl.common.state import State
+from clrl.config.resolve import import_modules
+from clrl.envs.recipes import make_recipe
 from clrl.runs.sources.record import REGISTRIES, recipes, settings_of, users_parts
+from clrl.tasks.config import TaskConfig
 
 
 def registrations_of(config: State) -> bytes:
@@ -17,7 +20,7 @@ def registrations_of(config: State) -> bytes:
         for each, name in users_parts(config)
         if name in each.registered
     ]
-    specs = {spec.id: spec for recipe in recipes(config) if (spec := gym.registry.get(recipe.env_id))}
+    specs = {env: spec for env, recipe in recipes(config).items() if (spec := gym.registry.get(recipe.env_id))}
     names = {text.removeprefix("__main__:") for _, text in settings_of(config) if text.startswith("__main__:")}
     script = {name: value for name, value in vars(sys.modules["__main__"]).items() if name in names}
     try:
@@ -28,12 +31,16 @@ def registrations_of(config: State) -> bytes:
         ) from None
 
 
-def restore_registrations(registrations: bytes) -> None:
-    """These come from the process that planned the study, and never from a file."""
-    parts, specs, script = cloudpickle.loads(registrations) if registrations else ([], {}, {})
+def restore_registrations(registrations: bytes, config: State) -> None:
+    """Also imports the config's modules. The bytes come from the process that planned the study, never from a file."""
+    parts, specs, script = cloudpickle.loads(registrations)
     for index, name, part in parts:
         REGISTRIES[index].registered.setdefault(name, part)
-    for name, spec in specs.items():
-        gym.registry.setdefault(name, spec)
     for name, value in script.items():
         vars(sys.modules["__main__"]).setdefault(name, value)
+    import_modules(config)
+    for env, spec in specs.items():
+        try:
+            make_recipe(TaskConfig(env=env))
+        except ConfigError:
+            gym.registry[spec.id] = spec

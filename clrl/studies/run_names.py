@@ -43,13 +43,14 @@ class RunNames:
         """With what has changed, if the folder takes the place of one with the same settings."""
         start = config.get("init_from") or config.get("continue_from")
         weights, changes = None if start is None else self._weights_checksum(Path(start)), []
-        for name, written, then in self._stored.get(_work(config), []):
+        ending = _new_ending(config, weights, sources)
+        for name, written, then in [] if ending in self._by_ending else self._stored.get(_work(config), []):
             endings = digest([essence(written), weights]), _new_ending(written, weights, then)
             if "agent" not in config or _ending(name) in endings:
                 if not (changed := [*then.changes(sources), *then.corrections]):
                     return name, []
                 changes.append(changed)
-        if (ending := _new_ending(config, weights, sources)) not in self._by_ending:
+        if ending not in self._by_ending:
             # Cut by bytes, which is how file systems limit a name.
             stem = slugs([label])[0].encode()[:120].decode(errors="ignore")
             self._by_ending[ending] = f"{stem}-seed{config['seed']}-{ending}"

@@ -127,7 +127,10 @@ def raise_failures(failures: dict[str, str], folder: StudyFolder) -> None:
 def _choose(plan: Plan) -> dict[str, str]:
     """Returns why a variant cannot be run, by its name."""
     plan.choose()
-    reason, unchosen = f"no candidate has a {plan.study.settings.tuning.metric} on all its tuning seeds", dict[str, str]()
+    reason, unchosen = (
+        f"no candidate has a {plan.study.settings.tuning.metric} on all its tuning seeds",
+        dict[str, str](),
+    )
     for cell in plan.cells:
         if cell.name not in plan.choices:
             _log.warning("%s is not run: %s.", cell.name, unchosen.setdefault(cell.name, reason))

@@ -18,7 +18,7 @@ from clrl.config.experiment import START_KEYS
 from clrl.config.overrides import PRESET_SECTIONS, method_section
 from clrl.config.resolve import resolve_config, source_name
 from clrl.studies.config import MAX_RUNS, Changes, StudyConfig
-from clrl.studies.identity import digest, experiment_of, problem_of, without
+from clrl.studies.identity import digest, essence, problem_of, without
 from clrl.studies.naming import describe, flattened, listing
 
 _log = logging.getLogger("clrl")
@@ -211,8 +211,6 @@ def _check_cells(study: StudyConfig, cells: list[Cell]) -> None:
         raise ConfigError(f"tuning.seeds: must differ from seeds, or the choice flatters the result: {listing(shared)}")
     first: dict[str, str] = {}
     for cell in cells:
-        twin = first.setdefault(
-            digest([[experiment_of(c.config), c.config["imports"]] for c in cell.candidates]), cell.name
-        )
+        twin = first.setdefault(digest([[essence(c.config), c.config["imports"]] for c in cell.candidates]), cell.name)
         if twin != cell.name:
             _log.warning("%r and %r are the same experiment, so they share their runs.", twin, cell.name)

@@ -10,6 +10,7 @@ import pytest
 import clrl
 from clrl.common.yaml_files import dump_yaml
 from tests.helpers import outcome, toy, train_until
+from tests.studies.tiny import run
 
 pytestmark = pytest.mark.usefixtures("no_pictures")
 MODULE = """
@@ -84,38 +85,48 @@ def test_a_module_is_found_beside_the_config_that_names_it(project, new_process,
     assert clrl.train("project/given.yaml", "run").config["imports"] == [str(project / "mine.py")]
 
 
-def test_a_resume_is_refused_if_a_changed_module_changes_the_returns(project, new_process):
+def test_a_resume_is_refused_after_an_edit_to_the_code_but_not_after_a_comment(project, new_process):
     train_until(CONFIGS["named"], "run", 30)
     (project / "mine.py").write_text(MODULE.replace("1 * reward", "100 * reward"))
     new_process(project)
-    with pytest.raises(clrl.ConfigError, match=r"code of mine has changed.*earned 4 on 'Tiny-v0' now earns 400"):
+    with pytest.raises(clrl.ConfigError, match=r"mine\.Tiny changed"):
         clrl.resume("run")
-    (project / "mine.py").write_text(MODULE)
-    new_process(project)
-    assert not any("changed" in warning for warning in clrl.resume("run").results["warnings"])
-
-
-def test_a_resume_records_that_a_module_has_changed(project, new_process):
-    train_until(CONFIGS["named"], "run", 30)
     (project / "mine.py").write_text(f"# A comment.{MODULE}")
     new_process(project)
-    assert "The code of mine changed before the resume at step 64." in clrl.resume("run").results["warnings"]
+    assert clrl.resume("run").status == "complete"
 
 
-def test_a_changed_module_stops_a_continuation_and_is_named_in_an_evaluation(project, new_process, caplog):
-    clrl.train(CONFIGS["named"], "run")
-    (project / "mine.py").write_text(MODULE.replace("1 * reward", "100 * reward"))
-    new_process(project)
-    clrl.evaluate("run")
-    assert "The code of mine has changed" in caplog.text
-    with pytest.raises(clrl.ConfigError, match="code of mine has changed"):
-        clrl.train({"continue_from": "run"}, "child")
+def test_a_regenerated_file_stops_a_resume(project, new_process):
+    train_until(CONFIGS["data"], "run", 30)
+    (project / "data/offset.txt").write_text("2")
+    with pytest.raises(clrl.ConfigError, match=r"offset\.txt changed"):
+        clrl.resume("run")
 
 
-def test_a_moved_study_keeps_the_seeds_that_started_from_stored_weights(project, new_process, tmp_path, cli):
+def test_a_run_imports_the_plugin_that_its_sequence_came_from(project, new_process, monkeypatch):
+    (site := project / "site-packages/mine-1.dist-info").mkdir(parents=True)
+    (site / "METADATA").write_text("Name: mine\nVersion: 1\n")
+    (site / "entry_points.txt").write_text("[clrl.sequences]\nplugged = mine:SEQUENCE\n")
+    (project / "mine.py").unlink()
+
+    def install(module):
+        (site.parent / "mine.py").write_text(f"{module}\nSEQUENCE = {CONFIGS['imported']['sequence']}")
+        new_process(project)
+        sys.path.append(str(site.parent))
+
+    install(MODULE)
+    run = clrl.train(toy() | {"sequence": "plugged"}, "run")
+    install(MODULE)
+    assert clrl.evaluate("run")["tasks"]["Tiny-v0"]["return"] == run.results["returns"][-1][0]
+    install(MODULE.replace("1 * reward", "100 * reward"))
+    with pytest.raises(clrl.ConfigError, match=r"mine\.Tiny changed"):
+        clrl.evaluate("run")
+
+
+def test_a_moved_study_keeps_the_seeds_that_started_from_stored_weights(project, new_process, tmp_path):
     clrl.train(toy(), "base")
     (project / "study.yaml").write_text(dump_yaml(toy(init_from="base") | {"seeds": 1}))
-    assert cli("study", "study.yaml", "--out", "study")[0] == 0
+    assert run("study.yaml", "study") == ["study, seed 0"]
     new_process(project.rename(tmp_path / "moved"))
-    assert cli("study", "study.yaml", "--out", "study")[0] == 0
+    assert run("study.yaml", "study") == []
     assert clrl.load_study("study").runs["status"].tolist() == ["complete"]

@@ -12,30 +12,14 @@ from clrl.studies.executors.slurm import Requeueable, SlurmExecutor
 from clrl.studies.folder import StudyFolder
 from clrl.studies.jobs import run_job
 from clrl.studies.runner import plan_study, reevaluate_study, run_study
-from tests.studies.tiny import EXPERIMENT, run_paths, troubled, write_tiny
+from tests.studies.tiny import EXPERIMENT, Inline, run, run_paths, troubled, write_tiny
+
+pytestmark = pytest.mark.usefixtures("no_pictures")
 
 
 @pytest.fixture(scope="module")
 def unbroken(tmp_path_factory):
     return clrl.train(EXPERIMENT | {"threads": 1}, tmp_path_factory.mktemp("unbroken"))
-
-
-class Inline:
-    """Does the jobs in this process, and remembers them."""
-
-    def __init__(self):
-        self.labels = []
-
-    def __call__(self, jobs, stop):
-        for job in jobs:
-            self.labels.append(job.label)
-            yield job, run_job(job)
-
-
-def run(source, out, *overrides):
-    executor = Inline()
-    assert run_study(plan_study(source, out, overrides), executor) == {}
-    return executor.labels
 
 
 def test_calling_again_runs_only_what_is_new_or_changed(tmp_path):

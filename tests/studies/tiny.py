@@ -5,6 +5,8 @@ from pathlib import Path
 
 from clrl.analysis.study import load_study
 from clrl.common.yaml_files import dump_yaml
+from clrl.studies.jobs import run_job
+from clrl.studies.runner import plan_study, run_study
 
 EXPERIMENT = {
     "sequence": {
@@ -40,3 +42,21 @@ def waiting_process(folder):
 
 def run_paths(study):
     return {(row.variant, row.seed): row.path for row in load_study(study).runs.itertuples()}
+
+
+class Inline:
+    """Does the jobs in this process, and remembers them."""
+
+    def __init__(self):
+        self.labels = []
+
+    def __call__(self, jobs, stop):
+        for job in jobs:
+            self.labels.append(job.label)
+            yield job, run_job(job)
+
+
+def run(source, out, *overrides):
+    executor = Inline()
+    assert run_study(plan_study(source, out, overrides), executor) == {}
+    return executor.labels

@@ -1,7 +1,6 @@
 """A digest of each thing of the user's that a config leads to, and how two such records differ."""
 
 import hashlib
-import re
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -20,7 +19,7 @@ from clrl.evaluation.user_probes import PROBES
 from clrl.learning.optimizers.registry import OPTIMIZERS
 from clrl.methods.registry import METHODS
 from clrl.nets.registry import ACTIVATIONS, ENCODERS
-from clrl.runs.sources.files import file_checksum, files_read
+from clrl.runs.sources.files import file_checksum, files_named
 from clrl.runs.sources.modules import reached, words_in
 from clrl.runs.sources.objects import Objects
 from clrl.tasks.config import TaskConfig
@@ -75,9 +74,9 @@ def users_parts(config: State) -> Iterator[tuple[Registry[Any], str]]:
     return ((registry, name) for registry in REGISTRIES for name in sorted(names & registry.users_names()))
 
 
-def recipes(config: State) -> list[Recipe]:
-    """One for each env."""
-    return [make_recipe(TaskConfig.parse(task)) for task in {task["env"]: task for task in _tasks(config)}.values()]
+def recipes(config: State) -> dict[str, Recipe]:
+    tasks = {task["env"]: task for task in _tasks(config)}
+    return {env: make_recipe(TaskConfig.parse(task)) for env, task in tasks.items()}
 
 
 def _tasks(config: State) -> list[State]:
@@ -103,7 +102,7 @@ def _texts_by_key(data: Any, key: str = "") -> Iterator[tuple[str, str]]:
 def sources_of(config: State) -> Sources:
     """Of a resolved config, whose `imports` are loaded."""
     objects, found = Objects(), Sources()
-    for recipe in recipes(config):
+    for recipe in recipes(config).values():
         if name := recipe.dataset_name:
             objects.add(name, name == MNIST or load_dataset(name).digest)
         elif isinstance(spec := recipe.source, EnvSpec):
@@ -131,11 +130,7 @@ def _digests(settings: list[tuple[str, str]], named: list[str], objects: Objects
     texts = objects.texts()
     code = [line for _, statement in statements for line in statement.text.splitlines()]
     code += [" ".join(objects.words | objects.literals)] if objects.words else []
-    # Other settings are words, such as `vae`, which may happen to be the name of a folder too.
-    paths = [
-        (key, Path(text)) for key, text in settings if {".", "/"} & set(text) or re.search("path|file|dir|root", key)
-    ]
-    paths += [(text, Path(text)) for text in objects.literals if Path(text).suffix]
+    literals = {Path(): set(objects.literals)}
     for module, statement in statements:
         key = f"{module.name}.{statement.name}".rstrip(".")
         texts[key] = f"{texts.get(key, '')}\n{statement.text}"
@@ -143,9 +138,8 @@ def _digests(settings: list[tuple[str, str]], named: list[str], objects: Objects
         found.files.append(
             "/".join(module.path.parts[-1 - module.name.count(".") - (module.path.stem == "__init__") :])
         )
-        literals = (text for text in statement.literals if Path(text).suffix)
-        paths += [(text, home / text) for text in literals for home in (Path(), module.path.parent)]
-    for file in sorted({file for mention, path in paths for file in files_read(path, mention, code)}):
+        literals.setdefault(module.path.parent, set()).update(statement.literals)
+    for file in sorted(files_named(settings, literals, code)):
         texts[file.name] = texts.get(file.name, "") + file_checksum(file)
         found.files.append(file.name)
     return {key: hashlib.sha256(text.encode(errors="replace")).hexdigest()[:16] for key, text in sorted(texts.items())}
