@@ -28,6 +28,9 @@ def upgrade_checkpoint(state: State) -> None:
     state["compiles"] = False
     state.setdefault("generators", None)
     methods = state["learners"][0]["methods"]
+    if inferrer := methods.get("task_inference", {}).get("state"):
+        inferrer["rival"], inferrer["wins"], inferrer["ran_out"] = inferrer.pop("doubt")
+        inferrer["snapshot"], inferrer["snapshot_for"] = inferrer.get("snapshot", (None, None))
     models = (methods[name]["state"].get(key) for name, key in _DEPLOYED.items() if name in methods)
     state["deployed"] = next((model["network"] for model in models if model), None)
 

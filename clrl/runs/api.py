@@ -58,20 +58,17 @@ def resume(path: str | Path, *, on_progress: OnProgress | None = None) -> Run:
         return load_run(path)
     with folder.locked(), claim_machine(), _explained(folder), in_project(folder):
         checkpoints = Checkpoints(folder.checkpoints)
-        state = resume_point(folder, checkpoints)
-        config = stored_config(folder)
+        state, config = resume_point(folder, checkpoints), stored_config(folder)
         with located(folder.config):
             if state is not None:
                 check_unchanged(state["config"], folder.read_config())
                 check_sources(folder)
             experiment = prepare(config, state)
         start = _provenance(experiment, folder)
-        if state is not None:
-            last = {"threads": state["config"]["threads"]} | (folder.starts() or [{}])[-1]
-            _note_changes(state, last, {"threads": config.threads} | start)
         checkpoints.tidy()
         if state is not None:
             close_gaps(folder, checkpoints, state)
+            _note_another_machine(state, folder.starts(), start)
         folder.record_start(start)
         _log.info("Resuming %s from step %s", folder.path, f"{state['position']['step'] if state else 0:,}")
         _run(experiment, folder, state, on_progress)
@@ -115,8 +112,10 @@ def _run(experiment: Experiment, folder: RunFolder, state: State | None, on_prog
         Trainer(experiment, folder, pool, on_progress).run(state)
 
 
-def _note_changes(state: State, then: State, now: State) -> None:
-    for key in (key for key in ("threads", "device") if then.get(key, now[key]) != now[key]):
+def _note_another_machine(state: State, starts: list[State], start: State) -> None:
+    then = {"threads": state["config"]["threads"], "device": (starts or [start])[-1]["device"]}
+    now = {"threads": start["config"]["threads"], "device": start["device"]}
+    for key in (key for key in now if then[key] != now[key]):
         warn_in_results(
             state,
             f"At step {state['position']['step']:,}, {key} changed from {then[key]} to {now[key]}. That changes the "

@@ -34,9 +34,9 @@ from clrl.nets.recurrent import standard_network, with_memory
 from clrl.nets.trial import try_network
 from clrl.runs import compatibility
 from clrl.runs.inferred_schedule import InferredSchedule
+from clrl.runs.lineage import whole_sequence
 from clrl.runs.machine import choose_device, format_bytes, memory_limit
 from clrl.runs.session import Position, Session
-from clrl.runs.start.lineage import whole_sequence
 from clrl.runs.user_parts import check_part
 from clrl.runs.visit_settings import visit_settings
 from clrl.tasks.schedule import Schedule

@@ -22,9 +22,9 @@ from clrl.evaluation.scoreboard import Scoreboard, mean_and_error, success_rate
 from clrl.evaluation.settings import EvaluationSettings
 from clrl.evaluation.video import prepare_video, record_episode
 from clrl.nets.network import Network
+from clrl.runs.lineage import padded_like
 from clrl.runs.machine import claim_machine
 from clrl.runs.project import changed_sources, in_project
-from clrl.runs.start.lineage import padded_like
 from clrl.runs.start.restoring import own_folder, restore, rewind
 from clrl.runs.storage.logs import slugs
 from clrl.tasks.config import SequenceConfig

@@ -18,12 +18,12 @@ from clrl.evaluation.episodes import Policy
 from clrl.learning.compiled import CompiledUpdate
 from clrl.nets.global_rngs import restore_generators, save_generators, seeded_generators
 from clrl.runs.boundaries import Boundaries, InferredBoundaries
+from clrl.runs.deferred import hold_methods, release_methods
 from clrl.runs.experiment import Experiment
 from clrl.runs.inferred_schedule import InferredSchedule
 from clrl.runs.machine import torch_threads
 from clrl.runs.session import Session, crossed
 from clrl.runs.signals import StopRequest
-from clrl.runs.start.deferred import hold_methods, release_methods
 from clrl.runs.storage.checkpoints import Checkpoints
 from clrl.runs.storage.folder import RunFolder
 from clrl.runs.storage.weights import Weights, write_weights

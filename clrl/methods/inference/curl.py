@@ -10,25 +10,27 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from clrl.common.state import State
 from clrl.learning.fitting import Fitter
 from clrl.learning.learner import Learner
 from clrl.methods.generators.architecture import seeded
+from clrl.methods.generators.mixture import Mixture
 from clrl.methods.inference.inferrer import Inferrer
-from clrl.methods.inference.mixture import Mixture
 from clrl.methods.inference.settings import CURLSettings
 
 _MEMORY = 0.98
 
 
 class CURL(Inferrer[CURLSettings]):
+    kept = ("mixture", "_snapshot", "_snapshot_for", "_optimizer", "_poor", "_usual")
+
     def __init__(self, settings: CURLSettings, learner: Learner, rng: np.random.Generator) -> None:
         super().__init__(settings, learner, rng)
-        layout = self.layout
-        self.mixture: Mixture = seeded(lambda: Mixture(settings, layout), rng)  # type: ignore[assignment]
+        layout, sizes = self.layout, (settings.max_tasks, settings.hidden_size, settings.latent_size)
+        self.mixture: Mixture = seeded(lambda: Mixture(layout, *sizes), rng)  # type: ignore[assignment]
         self._snapshot = copy.deepcopy(self.mixture)
         """The mixture as it was at the last change of task. It generates the other tasks' states."""
         self._fitter = Fitter(self.mixture, settings.learning_rate)
+        self._optimizer = self._fitter.optimizer
         self._poor = np.zeros((0, *layout.shape), layout.dtype)
         self._usual = np.zeros(settings.max_tasks)
         """The running mean of each component's loss on real states."""
@@ -83,23 +85,6 @@ class CURL(Inferrer[CURLSettings]):
     @torch.no_grad()
     def evidence(self, observations: np.ndarray) -> np.ndarray:
         return self.mixture.responsibilities(self._inputs(observations), self.found).numpy()
-
-    def state_dict(self) -> State:
-        return super().state_dict() | {
-            "mixture": dict(self.mixture.state_dict()),
-            "snapshot": [dict(self._snapshot.state_dict()), self._snapshot_for],
-            "optimizer": self._fitter.optimizer.state_dict(),
-            "poor": self._poor,
-            "usual": self._usual,
-        }
-
-    def load_state_dict(self, state: State) -> None:
-        super().load_state_dict(state)
-        weights, self._snapshot_for = state["snapshot"]
-        self._snapshot.load_state_dict(weights)
-        self.mixture.load_state_dict(state["mixture"])
-        self._fitter.optimizer.load_state_dict(state["optimizer"])
-        self._poor, self._usual = state["poor"], state["usual"].copy()
 
     def stored_bytes(self) -> int:
         return 2 * self._fitter.parameters.values.nbytes

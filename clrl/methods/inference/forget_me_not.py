@@ -5,7 +5,6 @@ import math
 import numpy as np
 from scipy.special import betaln
 
-from clrl.common.state import State
 from clrl.learning.learner import Learner
 from clrl.methods.inference.inferrer import Inferrer
 from clrl.methods.inference.settings import ForgetMeNotSettings
@@ -36,6 +35,8 @@ def pooled_log_evidence(frames: np.ndarray, prior: float) -> float:
 
 
 class ForgetMeNot(Inferrer[ForgetMeNotSettings]):
+    kept = ("_counts", "_window")
+
     def __init__(self, settings: ForgetMeNotSettings, learner: Learner, rng: np.random.Generator) -> None:
         super().__init__(settings, learner, rng)
         layout = self.layout
@@ -81,13 +82,6 @@ class ForgetMeNot(Inferrer[ForgetMeNotSettings]):
     def evidence(self, observations: np.ndarray) -> np.ndarray:
         known, prior = self._counts[:-1], self.settings.prior
         return np.array([log_evidence(known, frame[None], prior) for frame in self._levels(observations)])
-
-    def state_dict(self) -> State:
-        return super().state_dict() | {"counts": self._counts, "window": self._window}
-
-    def load_state_dict(self, state: State) -> None:
-        super().load_state_dict(state)
-        self._counts, self._window = state["counts"].copy(), state["window"]
 
     def stored_bytes(self) -> int:
         return self._counts[:-1].nbytes

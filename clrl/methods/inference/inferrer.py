@@ -4,7 +4,6 @@ from typing import TypeVar
 
 import numpy as np
 
-from clrl.common.state import State
 from clrl.learning.learner import Learner
 from clrl.learning.method import Method
 from clrl.methods.inference.settings import InferenceSettings
@@ -16,6 +15,8 @@ INFERRER = "task_inference"
 
 class Inferrer(Method[S]):
     """Tasks are numbered in the order in which they are found."""
+
+    kept = ("changes", "steps", "ran_out", "_rival", "_wins")
 
     def __init__(self, settings: S, learner: Learner, rng: np.random.Generator) -> None:
         super().__init__(settings, learner, rng)
@@ -80,10 +81,3 @@ class Inferrer(Method[S]):
 
     def scalars(self) -> dict[str, float]:
         return {"sequence/inferred_task": self.task}
-
-    def state_dict(self) -> State:
-        return {"changes": self.changes, "steps": self.steps, "doubt": [self._rival, self._wins, self.ran_out]}
-
-    def load_state_dict(self, state: State) -> None:
-        self.changes, self.steps = list(state["changes"]), list(state["steps"])
-        self._rival, self._wins, self.ran_out = state["doubt"]

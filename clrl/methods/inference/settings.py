@@ -7,9 +7,9 @@ from pydantic import Field
 
 from clrl.common.errors import ConfigError, unknown
 from clrl.common.settings import Count, Positive, Settings, Whole
+from clrl.methods.generators.architecture import Width
 
 _MOST_TASKS = 20_000
-Width = Annotated[Count, Field(le=4096)]
 
 
 class InferenceSettings(Settings):

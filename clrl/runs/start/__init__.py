@@ -1,1 +1,1 @@
-"""Starting from earlier work: a checkpoint, stored weights, a finished run or a shared beginning."""
+"""Starting from earlier work: a checkpoint, stored weights or a finished run."""
