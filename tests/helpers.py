@@ -140,7 +140,7 @@ def train_until(config, folder, step):
 
 def outcome(folder):
     """Everything that a resumed run must share with an unbroken one."""
-    results = {key: value for key, value in clrl.load_run(folder).results.items() if key != "train_seconds"}
+    results = {key: value for key, value in clrl.load_run(folder).results.items() if not key.endswith("_seconds")}
     return results, *((Path(folder) / name).read_text() for name in ("evaluations.csv", "scalars.csv"))
 
 

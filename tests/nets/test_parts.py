@@ -244,3 +244,18 @@ def test_a_bump_is_dormant_only_in_its_tails():
     learner.network.units()[0].biases[0].data[:4] = 50
     figures = probe(learner, np.random.default_rng(0).normal(size=(64, 4)).astype(np.float32), 0)
     assert figures[f"plasticity/dormant/{learner.network.units()[0].name}"] == 4 / 16
+
+
+class Pretrained(nn.Sequential):
+    def __init__(self, space, width=5, frozen=True):
+        super().__init__(nn.Linear(space.shape[0], width), nn.BatchNorm1d(width, affine=False))
+        self.requires_grad_(not frozen)
+
+
+@pytest.mark.parametrize("frozen", [True, False])
+def test_an_encoder_takes_arguments_and_a_frozen_one_keeps_its_statistics(frozen):
+    settings = {"encoder": f"{__name__}:Pretrained", "encoder_kwargs": {"width": 7, "frozen": frozen}}
+    learner = build(toy("dqn", settings=settings)).learner
+    nudge(learner)
+    means = learner.network.towers["trunk"].encoder.module[1].running_mean
+    assert len(means) == 7 and means.any() != frozen
