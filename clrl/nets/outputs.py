@@ -268,7 +268,7 @@ class Memory(Value):
     holds_values = False
 
     def divergence(self, teacher: Self, temperature: float = 1.0) -> Tensor:
-        return 0.5 * (self.raw - teacher.raw).square().sum(1)
+        return (self.raw - teacher.raw).square().sum(1) / math.sqrt(self.raw.shape[1])
 
 
 Outputs = dict[str, Output]
