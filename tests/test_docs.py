@@ -49,7 +49,7 @@ def test_python_examples_run(number, tmp_path, monkeypatch):
 
 @pytest.mark.usefixtures("no_pictures", "own_registries")
 def test_the_example_agent_is_short_carries_methods_and_resumes_exactly(tmp_path, monkeypatch):
-    (source,) = (example for example in EXAMPLES if "register_agent" in example)
+    (source,) = (example for example in EXAMPLES if "actor_critic" in example)
     assert len(source.splitlines()) < 60
     exec(source.partition("config = ")[0], {})
     config = toy(methods=["ewc", "continual_backprop"]) | {"agent": {"algorithm": "actor_critic", "n_envs": 2}}
@@ -61,6 +61,17 @@ def test_the_example_agent_is_short_carries_methods_and_resumes_exactly(tmp_path
     train_until(config, tmp_path / "broken", 100)
     clrl.resume(tmp_path / "broken")
     assert outcome(tmp_path / "broken") == outcome(tmp_path / "with-ewc-continual_backprop")
+
+
+@pytest.mark.usefixtures("no_pictures", "own_registries")
+def test_the_example_subclass_changes_training_and_resumes_exactly(tmp_path):
+    (source,) = (example for example in EXAMPLES if "PenalizedPPO" in example)
+    exec(source.partition("agent = ")[0], {})
+    weightless, config = (toy(settings={"algorithm": "penalized_ppo", "kl_coef": weight}) for weight in (0, 3))
+    assert digest(weightless, tmp_path / "weightless") != digest(config, tmp_path / "whole")
+    train_until(config, tmp_path / "broken", 100)
+    clrl.resume(tmp_path / "broken")
+    assert outcome(tmp_path / "broken") == outcome(tmp_path / "whole")
 
 
 @pytest.mark.usefixtures("no_pictures", "own_registries")
@@ -88,6 +99,7 @@ def test_yaml_examples_load():
     assert list(build(parse_yaml(config)).learner.methods) == ["continual_backprop", "ewc"]
     assert len(build({"sequence": parse_yaml(sequence), "agent": "ppo-ant"}).sequence.segments) == 4
     assert len(build(parse_yaml(*blocks("long-sequences", "yaml"))).sequence.segments) == 200
+    assert all(build(parse_yaml(block)).learner.blueprint.memory for block in blocks("agents", "yaml")[1:])
     for other in others:
         SequenceConfig.parse(parse_yaml(other))
 
