@@ -6,7 +6,7 @@ TRACKERS := .venv-trackers
 SITE := -c 'import sysconfig; print(sysconfig.get_path("purelib"))'
 QUICK_TESTS ?= tests/config tests/envs tests/nets tests/agents tests/release tests/reports tests/sb3/test_vec_env.py
 
-.PHONY: setup demo test test-all test-lowest test-trackers lint
+.PHONY: setup demo test test-all test-cuda test-lowest test-trackers lint
 
 setup: .venv/.installed
 
@@ -24,6 +24,12 @@ test: setup
 
 test-all: setup
 	$(PYTEST)
+
+# The core methods on a GPU, and then its speed. CUDA_CASES= tests every method.
+CUDA_CASES ?= none or ewc or pseudo_rehearsal or continual_backprop
+test-cuda: setup
+	$(PYTEST) tests/runs/test_cuda.py -k '$(CUDA_CASES)'
+	$(BIN)/python benchmarks/on_gpu.py
 
 # Each dependency at its lower bound. Whatever .venv already has at that version, such as torch, is borrowed from it.
 $(LOWEST)/.installed: pyproject.toml | setup

@@ -105,7 +105,7 @@ def _time_peer(library: Any, activations: dict[str, Any], workload: Workload, su
         "CnnPolicy" if workload.is_atari else "MlpPolicy",
         envs,
         policy_kwargs=network,
-        device="cpu",
+        device=workload.device,
         seed=0,
         **workload.shared,
     )

@@ -19,6 +19,7 @@ class Workload:
     steps: int
     """Timed after the warm-up. Both are whole rollouts."""
     kwargs: dict[str, Any] = field(default_factory=dict)
+    device: str = "cpu"
 
     @property
     def is_atari(self) -> bool:
@@ -74,5 +75,5 @@ def clrl_config(workload: Workload, cores: int) -> dict[str, Any]:
         "agent": agent,
         "evaluation": {"episodes": 1, "every": 0, "max_episode_steps": 1, "probe_states": 0},
         "threads": cores,
-        "device": "cpu",
+        "device": workload.device,
     }

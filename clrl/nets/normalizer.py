@@ -1,5 +1,7 @@
 """Running statistics of observations, kept inside the network so that every copy of it carries its own."""
 
+from typing import Any
+
 import numpy as np
 import torch
 from torch import Tensor, nn
@@ -12,13 +14,11 @@ _EPSILON = 1e-8
 _FRAMES_REMEMBERED = 16_000
 
 
-def merge_moments(
-    count: float, mean: np.ndarray, variance: np.ndarray, batch: np.ndarray
-) -> tuple[float, np.ndarray, np.ndarray]:
-    """The count, mean and variance once `batch` is included (Chan et al. 1979)."""
-    total = count + len(batch)
-    share, delta = len(batch) / total, batch.mean(0, dtype=np.float64) - mean
-    variance = (1 - share) * variance + share * batch.var(0, dtype=np.float64) + share * (1 - share) * delta**2
+def merge_moments(count: Any, mean: Any, variance: Any, batch: Any) -> tuple[Any, Any, Any]:
+    """The count, mean and variance once `batch` is included (Chan et al. 1979), as arrays or as tensors."""
+    total, centre = count + len(batch), batch.mean(0)
+    share, delta = len(batch) / total, centre - mean
+    variance = (1 - share) * variance + share * ((batch - centre) ** 2).mean(0) + share * (1 - share) * delta**2
     return total, mean + share * delta, variance
 
 
@@ -48,11 +48,11 @@ class Normalizer(nn.Module):
 
     def track(self, observations: np.ndarray, task: int) -> None:
         slot = task % self.slots
-        count, mean, variance = merge_moments(
-            float(self.count[slot]), self.mean[slot].cpu().numpy(), self.variance[slot].cpu().numpy(), observations
-        )
-        self.count[slot] = count
-        self.mean[slot], self.variance[slot] = torch.from_numpy(mean), torch.from_numpy(variance)
+        batch = torch.from_numpy(observations).to(self.mean.device, non_blocking=True)
+        # Frames are many numbers, and single precision holds a batch's own moments to far under a grey level.
+        batch = batch.float() if batch.dtype == torch.uint8 else batch.double()
+        merged = merge_moments(self.count[slot], self.mean[slot], self.variance[slot], batch)
+        self.count[slot], self.mean[slot], self.variance[slot] = merged
 
 
 def floored_variance(variance: Tensor, layout: ObservationFormat) -> Tensor:

@@ -1,25 +1,32 @@
-"""Every method on a GPU. Skipped where there is none."""
+"""Every method on a GPU. Where there is none, only the cases themselves are checked."""
+
+import warnings
+from collections import Counter
 
 import pytest
 import torch
 import yaml
 
 import clrl
-from clrl.learning.learner import Learner
 from clrl.runs.start.restoring import restore
 from tests.helpers import AGENTS, CASES, IMAGE, build, outcome, toy, train_until
 
-pytestmark = [
-    pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a GPU"),
-    pytest.mark.usefixtures("no_pictures"),
-]
-every_case = pytest.mark.parametrize("methods", [pytest.param({}, id="none"), *CASES])
-every_problem = pytest.mark.parametrize(
-    ("agent", "env"),
+pytestmark = [pytest.mark.slow, pytest.mark.usefixtures("no_pictures")]
+needs_gpu = pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a GPU")
+METHODS = [pytest.param({}, id="none"), *CASES]
+PROBLEMS = {
+    **{f"{agent}-vectors": (agent, None) for agent in AGENTS},
+    **{f"{agent}-images": (agent, IMAGE) for agent in AGENTS if agent != "sac"},
+    "ppo-continuous": ("ppo", {"continuous": True}),
+}
+REFUSED = {("sac", "clear"), ("pqn", "hat"), ("pqn", "den")}
+every_case = pytest.mark.parametrize(
+    ("methods", "agent", "env"),
     [
-        *(pytest.param(agent, None, id=f"{agent}-vectors") for agent in AGENTS),
-        *(pytest.param(agent, IMAGE, id=f"{agent}-images") for agent in AGENTS if agent != "sac"),
-        pytest.param("ppo", {"continuous": True}, id="ppo-continuous"),
+        pytest.param(*case.values, agent, env, id=f"{case.id}-{name}")
+        for case in METHODS
+        for name, (agent, env) in PROBLEMS.items()
+        if (agent, case.id) not in REFUSED
     ],
 )
 CHOOSE_ON_THE_HOST = {"continual_backprop", "redo", "shrink_perturb", "gem", "pathnet"}
@@ -32,7 +39,12 @@ def assert_alike(run, reference, config):
     assert (one - other).norm() < 0.01 * (other - start).norm()
 
 
-@every_problem
+@every_case
+def test_each_case_is_one_that_clrl_accepts(methods, agent, env):
+    assert build(toy(agent, methods, env=env)).learner.methods.keys() == methods.keys()
+
+
+@needs_gpu
 @every_case
 def test_learns_what_the_cpu_learns(methods, agent, env, out):
     # Adam would blow up the rounding in a gradient that is almost zero.
@@ -41,7 +53,7 @@ def test_learns_what_the_cpu_learns(methods, agent, env, out):
     assert_alike(cuda, cpu, config)
 
 
-@every_problem
+@needs_gpu
 @every_case
 def test_resumed_run_equals_an_unbroken_one(methods, agent, env, out):
     settings = {"normalize_observations": env is not IMAGE}
@@ -53,26 +65,37 @@ def test_resumed_run_equals_an_unbroken_one(methods, agent, env, out):
     assert outcome(broken) == outcome(whole)
 
 
-@every_problem
+@needs_gpu
 @every_case
-def test_an_update_never_waits_for_the_device(methods, agent, env, out, monkeypatch):
+def test_a_round_waits_once_for_each_action_and_never_for_an_update(methods, agent, env, out):
     if methods.keys() & CHOOSE_ON_THE_HOST:
         pytest.skip("it reads from the device to choose the weights that it changes")
-    update = Learner.update
 
-    def strict(self, objectives):
-        torch.cuda.set_sync_debug_mode("error")
-        try:
-            update(self, objectives)
-        finally:
-            torch.cuda.set_sync_debug_mode("default")
+    def waits_in_a_round(updates):
+        """Acting, the returns, the normaliser and the updates of a round within the second visit."""
+        settings = {
+            "n_epochs" if agent in ("ppo", "pqn") else "gradient_steps": updates,
+            "normalize_observations": True,
+        }
+        config, seen = toy(agent, methods, steps=160, env=env, settings=settings, device="cuda"), Counter()
+        with warnings.catch_warnings(record=True) as caught:
+            warnings.simplefilter("always")
+            torch.cuda.set_sync_debug_mode("warn")
+            try:
+                clrl.train(config, out(), on_progress=lambda step, *_: seen.update({step: len(caught)}))
+            finally:
+                torch.cuda.set_sync_debug_mode("default")
+        first, second = sorted(step for step in seen if step >= 224)[:2]
+        return seen[second] - seen[first], (second - first) // 4
 
-    monkeypatch.setattr(Learner, "update", strict)
-    assert clrl.train(toy(agent, methods, env=env, device="cuda"), out()).status == "complete"
+    (few, actions), (many, _) = waits_in_a_round(1), waits_in_a_round(3)
+    # Beside the actions: the values, the next values, the check of the losses, and a method's two outputs.
+    assert few == many and actions <= few <= actions + 5
 
 
+@needs_gpu
 @pytest.mark.parametrize("devices", [("cpu", "cuda"), ("cuda", "cpu")], ids="-to-".join)
-@every_case
+@pytest.mark.parametrize("methods", METHODS)
 def test_a_run_continues_on_another_device(methods, devices, out):
     config = toy("ppo", methods, env=IMAGE, settings={"optimizer": "sgd"}, device=devices[0])
     whole, moved = out(), out()
