@@ -9,6 +9,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from clrl.common.errors import RunError
 from clrl.common.state import State
 from clrl.data.batch import Batch
 from clrl.learning.activity import Activity
@@ -113,8 +114,11 @@ class Learner(Model):
     @property
     def acted(self) -> set[str]:
         """The methods that have changed an update so far."""
+        self.metrics.settle()
         holding = {name for name, method in self.methods.items() if method.mobility() is not None}
-        return self.activity.seen() | holding | {name for name in self.methods if f"loss/{name}" in self.metrics.latest}
+        return (
+            self.activity.seen() | holding | {name for name in self.methods if f"loss/{name}" in self.metrics.nonzero}
+        )
 
     def share_resets(self, target: Model) -> Model:
         """Make each reset in a target network too, which would otherwise go on teaching the unit's old job."""
@@ -223,8 +227,11 @@ class Learner(Model):
         for name, method in self.methods.items():
             # clrl's own distillation reads nothing but the outputs.
             self._forward = direct.forward_to_leaves if direct and opts_in(method) and is_own(method) else self.network
-            if (loss := self.method_loss(name)) is not None:
-                loss.backward()
+            if (loss := self.method_loss(name)) is None:
+                continue
+            if not loss.requires_grad:
+                raise RunError(f"the loss of {name} has no gradient. Compute it from learner.predict, or use penalize.")
+            loss.backward()
         self._forward = self.network
         if direct:
             direct.backward()
@@ -260,7 +267,7 @@ class Learner(Model):
         self.updates += 1
         edits = []
         for name, method in self.methods.items():
-            edits += (own := method.after_step(step))
+            edits += (own := method.after_step(step) or [])
             if any(len(edit.indices) for edit in own):
                 self.activity.note(name)
         # Resets go last: any other edit was worked out from the weights before them, and would undo them.

@@ -17,6 +17,8 @@ class UpdateMetrics:
         self._values: list[Tensor] = []
         self._totals: dict[str, list[float]] = {}
         self.latest: dict[str, Tensor] = {}
+        self.nonzero: set[str] = set()
+        """The figures that have ever been other than zero."""
 
     def record(self, name: str, value: Tensor) -> None:
         value = value.detach()
@@ -44,6 +46,8 @@ class UpdateMetrics:
             if not math.isfinite(value):
                 raise RunError(f"{name} is {'NaN' if math.isnan(value) else 'infinite'}")
             self.add(name, value)
+            if value:
+                self.nonzero.add(name)
 
     def take_means(self) -> dict[str, float]:
         self.settle()

@@ -18,6 +18,8 @@ class Stateful:
     Each is a number, text, an array, a tensor, a NumPy generator or anything with a `state_dict`, or a dict, list,
     tuple or set of such.
     """
+    caches: ClassVar[tuple[str, ...]] = ()
+    """Attributes that training changes and that need no keeping, since they are made anew."""
 
     @property
     def device(self) -> torch.device:

@@ -9,8 +9,8 @@ from pydantic import BeforeValidator, Field, JsonValue
 from torch import Tensor
 
 from clrl.common.settings import NonNegative, Positive, Real, Settings
-from clrl.common.state import State
 from clrl.learning.optimizers.registry import OPTIMIZERS
+from clrl.learning.stateful import Stateful
 
 Beta = Annotated[Real, Field(ge=0, lt=1)]
 Moments = Literal["typical", "zero", "keep"]
@@ -44,7 +44,7 @@ class OptimizerSettings(Settings):
     max_grad_norm: Positive | None = None
 
 
-class Optimizer:
+class Optimizer(Stateful):
     """Steps only the blocks of parameters that are in use, each with its own step count.
 
     An idle head therefore stays still, and a new head's first steps are of normal size.
@@ -68,10 +68,4 @@ class Optimizer:
         raise NotImplementedError
 
     def reset(self) -> None:
-        raise NotImplementedError
-
-    def state_dict(self) -> State:
-        raise NotImplementedError
-
-    def load_state_dict(self, state: State) -> None:
         raise NotImplementedError

@@ -7,7 +7,6 @@ import torch.nn.functional as F
 from torch import Tensor
 from torch.optim.adam import adam
 
-from clrl.common.state import State
 from clrl.learning.flat import FlatParameters
 from clrl.learning.optimizers.base import Moments, Optimizer, OptimizerSettings
 
@@ -17,6 +16,8 @@ _FLUSH_EVERY = 128
 
 
 class FusedOptimizer(Optimizer):
+    kept = ("mean", "square", "_counts", "_steps")
+
     @staticmethod
     def fits(settings: OptimizerSettings) -> bool:
         return settings.optimizer in ("adam", "adamw", "sgd") and not settings.optimizer_kwargs
@@ -86,12 +87,3 @@ class FusedOptimizer(Optimizer):
     def reset(self) -> None:
         for vector in (self.mean, self.square, self._counts):
             vector.zero_()
-
-    def state_dict(self) -> State:
-        return {"mean": self.mean, "square": self.square, "counts": self._counts, "steps": self._steps}
-
-    def load_state_dict(self, state: State) -> None:
-        self.mean.copy_(state["mean"])
-        self.square.copy_(state["square"])
-        self._counts.copy_(state["counts"])
-        self._steps = state["steps"]
