@@ -1,10 +1,13 @@
 """What the tests of many methods share."""
 
+import gymnasium as gym
+import numpy as np
 import pytest
 
 from clrl.learning.method import Method
 from clrl.methods.registry import find_method
 from tests.toy_data import blobs
+from tests.toys import SavedDrift
 
 _HOOKS = (
     *("task_start", "task_end", "round_start", "observe", "round_end", "revise", "draw", "loss", "penalize"),
@@ -15,6 +18,21 @@ low, high = (
     for part in (0, 1)
 )
 """Two data sets, with the labels 0 to 2 and 3 to 5."""
+
+
+class Forbidding(SavedDrift):
+    """One of the three actions is illegal, and raises."""
+
+    def action_masks(self):
+        return np.arange(3) != self.time % 3
+
+    def step(self, action):
+        assert self.action_masks()[action]
+        return super().step(action)
+
+
+if "Forbidding-v0" not in gym.registry:
+    gym.register("Forbidding-v0", Forbidding)
 
 
 def disable_hooks(name, monkeypatch):

@@ -112,6 +112,23 @@ def test_resumed_run_equals_an_unbroken_one(methods, agent, out):
     assert outcome(broken) == outcome(whole)
 
 
+@pytest.mark.parametrize(
+    ("agent", "recurrent"), slow_but([("dqn", None), ("ppo", None), ("ppo", "gru")], 0), ids=["dqn", "ppo", "gru"]
+)
+@pytest.mark.parametrize("name", slow_but(METHODS, "dmc", "c_chain"))
+def test_works_with_action_masks_and_memory(name, agent, recurrent, out):
+    """An illegal action's logit is about -1e9, so any arithmetic that read one would show in a loss."""
+    config = toy(agent, [name], settings={"recurrent": recurrent})
+    for task in config["sequence"]["tasks"]:
+        task["env"] = "tests.methods.cases:Forbidding-v0"
+    if recurrent and name in OWN_NETWORK | STANDARD_NETWORK:
+        with pytest.raises(clrl.ConfigError, match="without memory only"):
+            build(config)
+        return
+    run = clrl.train(config, out())
+    assert run.scalars.query("tag.str.startswith('loss/')")["value"].abs().max() < 1e4
+
+
 @every_agent
 @pytest.mark.parametrize("images", slow_but([False, True], 0), ids=["vectors", "images"])
 def test_the_three_main_methods_work_together_in_any_order(agent, images, out):
