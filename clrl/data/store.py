@@ -1,6 +1,7 @@
 """The one store of rows, for every method that holds states."""
 
 from collections.abc import Mapping
+from typing import Any
 
 import numpy as np
 
@@ -9,6 +10,11 @@ from clrl.common.state import State
 from clrl.data.experience import Experience
 
 _EMPTY = -1
+
+
+def _corner(slots: np.ndarray, shape: tuple[int, ...]) -> Any:
+    """The index of these rows, without their padding."""
+    return (slots, *map(slice, shape))
 
 
 class Store:
@@ -64,7 +70,7 @@ class Store:
         self._end = max(self._end, int(slots.max(initial=-1)) + 1)
         for name, values in entries.items():
             self._shapes.setdefault(task, {})[name] = values.shape[1:]
-            self._widened(name, values)[slots, *map(slice, values.shape[1:])] = values
+            self._widened(name, values)[_corner(slots, values.shape[1:])] = values
 
     def _widened(self, name: str, like: np.ndarray) -> np.ndarray:
         column = self._columns.get(name)
@@ -75,7 +81,7 @@ class Store:
         return self._columns[name]
 
     def read(self, slots: np.ndarray, task: int) -> dict[str, np.ndarray]:
-        return {name: self._columns[name][slots, *map(slice, shape)] for name, shape in self._shapes[task].items()}
+        return {name: self._columns[name][_corner(slots, shape)] for name, shape in self._shapes[task].items()}
 
     def column(self, name: str) -> np.ndarray:
         """A view, by slot."""

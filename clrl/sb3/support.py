@@ -12,7 +12,6 @@ from torch import optim
 from clrl.common.errors import ConfigError, located
 from clrl.common.settings import Settings
 from clrl.evaluation.settings import EvaluationSettings
-from clrl.learning.method import Method
 from clrl.methods.registry import find_method
 from clrl.runs import compatibility
 from clrl.sb3.networks import PolicyNetwork
@@ -25,20 +24,17 @@ _POLICIES: dict[type, tuple[type, ...]] = {
     SAC: (sac.MlpPolicy, sac.CnnPolicy),
 }
 _OPTIMIZERS = (optim.Adam, optim.AdamW, optim.SGD, optim.RMSprop, RMSpropTFLike)
-_HOOK_REASONS = {
-    "deployed": "deploys another network than the one that is trained, and a stable-baselines3 model has only its own",
-    "revise": "changes the agent's own batch, which stable-baselines3 keeps inside train()",
-    "build_network": "builds its own network, and a stable-baselines3 model brings one",
-}
-_PROVIDED = {"boundaries", "units", "fresh_network", "resets", "tasks_in_turn", "whole_visits"}
-_NEED_REASONS = {
-    "agent_loss": "needs the size of the agent's loss, which stable-baselines3 keeps inside train()",
+_PROVIDED = {"boundaries", "units", "fresh_network", "resets", "tasks_in_turn", "whole_visits", "earlier_tasks"}
+_IN_TRAIN = "which stable-baselines3 keeps inside train()"
+_REASONS = {
+    "own_model": "deploys another network than the one that is trained, and a stable-baselines3 model has only its own",
+    "own_network": "builds its own network, and a stable-baselines3 model brings one",
+    "agent_loss": f"needs the size of the agent's loss, {_IN_TRAIN}",
+    "replay_loss": f"needs the agent's loss on stored transitions, {_IN_TRAIN}",
     "layer_norm": "needs LayerNorm in every hidden layer, and a stable-baselines3 policy has none",
     "identity": "needs a head for each task, and a stable-baselines3 policy has one",
     "labels": "needs the labels of a data set, and a stable-baselines3 model learns from rewards",
-    "replay_loss": "needs the agent's loss on stored transitions, which stable-baselines3 keeps inside train()",
-    "standard_network": "with these settings it needs clrl's standard network, which the model's own replaces",
-    "plain_layers": "with these settings it needs clrl's standard network, which the model's own replaces",
+    **dict.fromkeys(("standard_network", "plain_layers"), "with these settings it needs clrl's standard network"),
 }
 
 
@@ -117,21 +113,16 @@ def check_methods(model: Any, chosen: Mapping[str, Settings], sequence: Sequence
         method = find_method(name)
         with located(f"methods.{name}"):
             _check_attachable(model, network)
-            _check_hooks(method)
-            _check_needs(method.needs_under(settings), network)
+            _check_needs(compatibility.needs_of(method, settings), network)
+            if compatibility.overrides(method, "revise"):
+                raise ConfigError(f"changes the agent's own batch, {_IN_TRAIN}")
     compatibility.check_methods(chosen, sequence)
 
 
-def _check_hooks(method: type[Method]) -> None:
-    """The learner and the session call every other hook, as they do under clrl's own agents."""
-    for hook, reason in _HOOK_REASONS.items():
-        if compatibility.overrides(method, hook):
-            raise ConfigError(reason)
-
-
 def _check_needs(needs: frozenset[str], network: PolicyNetwork) -> None:
-    for need in sorted(needs - _PROVIDED):
-        raise ConfigError(_NEED_REASONS.get(need, f"needs {need!r}, which only clrl's own agents provide"))
+    for need in (*_REASONS, *sorted(needs - _PROVIDED)):
+        if need in needs:
+            raise ConfigError(_REASONS.get(need, f"needs {need!r}, which only clrl's own agents provide"))
     if "units" in needs and (unseen := network.unseen_layers()):
         raise ConfigError(
             f"needs every hidden layer, and clrl cannot list the units of {', '.join(unseen)}. "

@@ -1,6 +1,6 @@
 """A short-term agent learns each task afresh, and a long-term network absorbs it at the boundary."""
 
-from typing import TypeVar
+from typing import ClassVar, TypeVar
 
 import numpy as np
 import torch
@@ -19,7 +19,7 @@ S = TypeVar("S", bound=Settings)
 class Consolidation(Method[S]):
     needs = frozenset({"boundaries", "fresh_network", "resets"})
     traits = frozenset({"multiple_models"})
-    kept = ("_sample", "long_term")
+    kept: ClassVar[tuple[str, ...]] = ("_sample", "long_term")
 
     def __init__(self, settings: S, learner: Learner, rng: np.random.Generator, sample_size: int) -> None:
         super().__init__(settings, learner, rng)

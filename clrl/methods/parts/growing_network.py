@@ -8,9 +8,9 @@ from torch import Tensor, nn
 
 from clrl.common.errors import ConfigError
 from clrl.learning.flat import FlatParameters
-from clrl.methods.parts.layered import LayeredNetwork
+from clrl.methods.parts.layered import GatingNetwork
 from clrl.nets.blueprint import Blueprint
-from clrl.nets.layers import Hidden, by_channel
+from clrl.nets.layers import Hidden
 from clrl.nets.network import Units
 
 
@@ -56,20 +56,18 @@ class GrowingLayer(Hidden):
         self.reads[task, new] = True
 
 
-class GrowingNetwork(LayeredNetwork[GrowingLayer]):
+class GrowingNetwork(GatingNetwork[GrowingLayer]):
     """All units are allocated at the start. A unit exists once a task reads it."""
 
     layer_type = GrowingLayer
-    gates_units = True
 
     def __init__(self, blueprint: Blueprint, rng: np.random.Generator) -> None:
         super().__init__(blueprint, rng)
         for layer in self.layers():
             layer.share_out(blueprint.n_tasks, len(set(blueprint.visits)))
 
-    def run_layer(self, layer: GrowingLayer, inputs: Tensor, task: int) -> Tensor:  # type: ignore[override]
-        hidden = layer(inputs, task)
-        return hidden * by_channel(layer.reads[task], hidden)
+    def gates(self, layer: GrowingLayer, task: int) -> Tensor:
+        return layer.reads[task]
 
     def own_parts(self, task: int) -> list[tuple[Tensor, int | None]]:
         return [(layer.reads, task) for layer in self.layers()]

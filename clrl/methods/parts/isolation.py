@@ -1,6 +1,6 @@
 """What the methods that set weights aside for each task have in common."""
 
-from typing import TypeVar
+from typing import ClassVar, TypeVar, cast
 
 import numpy as np
 from torch import Tensor
@@ -11,6 +11,7 @@ from clrl.common.state import State
 from clrl.data.experience import Experience
 from clrl.learning.learner import Learner
 from clrl.learning.method import Edit, Method, Visit
+from clrl.nets.standard import StandardNetwork
 
 S = TypeVar("S", bound=Settings)
 
@@ -19,7 +20,9 @@ class Isolation(Method[S]):
     """Only what `free_weights` names can move, whatever momentum, weight decay or other methods would do."""
 
     needs = frozenset({"boundaries", "identity"})
-    kept = ("finished", "task", "steps", "played")
+    kept: ClassVar[tuple[str, ...]] = ("finished", "task", "steps", "played")
+    fixes_statistics = False
+    """A task that returns leaves its observation statistics as they are."""
 
     def __init__(self, settings: S, learner: Learner, rng: np.random.Generator) -> None:
         super().__init__(settings, learner, rng)
@@ -49,6 +52,8 @@ class Isolation(Method[S]):
     def refresh(self) -> None:
         """Call whenever `free_weights` would answer differently."""
         self._mobility = None if self.task is None else self.free_weights(self.task)
+        if self.fixes_statistics:
+            cast(StandardNetwork, self.learner.network).fixed_statistics = set(self.finished)
 
     def overwrite(self, edits: list[Edit]) -> None:
         """Make edits of its own to weights that it holds still."""

@@ -44,6 +44,7 @@ class DEN(Isolation[DENSettings]):
 
     settings_type = DENSettings
     needs = Isolation.needs | {"plain_layers", "fresh_network", "resets", "visit_length"}
+    fixes_statistics = True
     kept = ("phase", "anchor", "moving", "_fitness")
 
     def __init__(self, settings: DENSettings, learner: Learner, rng: np.random.Generator) -> None:
@@ -78,10 +79,6 @@ class DEN(Isolation[DENSettings]):
         for layer, moving in self._moving():
             free[layer.incoming[moving]] = 1
         return free * super().free_weights(task)
-
-    def refresh(self) -> None:
-        super().refresh()
-        self._network.fixed_statistics = set(self.finished)
 
     def task_start(self, visit: Visit) -> None:
         is_later = bool(self.finished) and visit.task not in self.finished

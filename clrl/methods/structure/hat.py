@@ -14,9 +14,9 @@ from clrl.data.experience import Experience
 from clrl.learning.learner import Learner
 from clrl.learning.method import Edit, Step, Visit
 from clrl.methods.parts.isolation import Isolation
-from clrl.methods.parts.layered import LayeredNetwork
+from clrl.methods.parts.layered import GatingNetwork
 from clrl.nets.blueprint import Blueprint
-from clrl.nets.layers import Hidden, by_channel
+from clrl.nets.layers import Hidden
 from clrl.nets.network import Network
 
 _EMBEDDING_LIMIT = 6.0
@@ -45,9 +45,8 @@ class AttentionLayer(Hidden):
         self.embeddings = nn.ParameterList(torch.tensor(row) for row in drawn)
 
 
-class AttentionNetwork(LayeredNetwork[AttentionLayer]):
+class AttentionNetwork(GatingNetwork[AttentionLayer]):
     layer_type = AttentionLayer
-    gates_units = True
 
     def __init__(self, blueprint: Blueprint, rng: np.random.Generator) -> None:
         super().__init__(blueprint, rng)
@@ -60,10 +59,6 @@ class AttentionNetwork(LayeredNetwork[AttentionLayer]):
 
     def gates(self, layer: AttentionLayer, task: int) -> Tensor:
         return (self.sharpness[task] * layer.embeddings[task]).sigmoid()
-
-    def run_layer(self, layer: AttentionLayer, inputs: Tensor, task: int) -> Tensor:  # type: ignore[override]
-        hidden = layer(inputs, task)
-        return hidden * by_channel(self.gates(layer, task), hidden)
 
     def own_parts(self, task: int) -> list[tuple[Tensor, int | None]]:
         return [(self.sharpness, task), *((embedding, None) for embedding in self.embeddings(task))]

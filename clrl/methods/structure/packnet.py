@@ -64,6 +64,7 @@ class PackNet(Isolation[PackNetSettings]):
 
     settings_type = PackNetSettings
     needs = Isolation.needs | {"plain_layers", "resets", "visit_length"}
+    fixes_statistics = True
 
     @classmethod
     def build_network(cls, settings: PackNetSettings, blueprint: Blueprint, rng: np.random.Generator) -> Network:
@@ -91,10 +92,6 @@ class PackNet(Isolation[PackNetSettings]):
         for layer in network.layers():
             parameters.view(free, layer.weight).copy_(layer.owner == owner)
         return free
-
-    def refresh(self) -> None:
-        super().refresh()
-        self._network.fixed_statistics = set(self.finished)
 
     def observe(self, experience: Experience) -> None:
         super().observe(experience)

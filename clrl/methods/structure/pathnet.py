@@ -96,6 +96,7 @@ class PathNet(Isolation[PathNetSettings]):
 
     settings_type = PathNetSettings
     needs = Isolation.needs | {"plain_layers", "fresh_network", "resets", "visit_length"}
+    fixes_statistics = True
     kept = ("population", "rivals", "_scores", "_fitness")
 
     def __init__(self, settings: PathNetSettings, learner: Learner, rng: np.random.Generator) -> None:
@@ -124,10 +125,6 @@ class PathNet(Isolation[PathNetSettings]):
         idle = [each for module in network.all_modules() if module not in on_path for each in module.of_task(task)]
         frozen = [each for old in self.finished for module in network.path_modules(old) for each in module.of_task(old)]
         return super().free_weights(task) * (1 - mask((*idle, *frozen)))
-
-    def refresh(self) -> None:
-        super().refresh()
-        self._network.fixed_statistics = set(self.finished)
 
     def task_start(self, visit: Visit) -> None:
         super().task_start(visit)

@@ -8,22 +8,22 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from clrl.common.settings import Count, NonNegative, Share
+from clrl.common.settings import Count, NonNegative, Settings, Share
 from clrl.learning.learner import Learner
 from clrl.learning.model import Model
 from clrl.learning.optimizers.base import OptimizerSettings
 from clrl.methods.parts.consolidation import Consolidation
 from clrl.methods.parts.distillation import Lesson, distillation_loss
 from clrl.methods.parts.fisher import diagonal_fisher
+from clrl.methods.parts.laterals import lateral_into, linked_pass
 from clrl.methods.parts.layered import LayeredNetwork
 from clrl.methods.parts.quadratic import PenaltySettings, QuadraticPenalty, normalized
 from clrl.methods.parts.transfer import TransferSettings
-from clrl.methods.structure.progressive import lateral_into
 from clrl.nets.blueprint import Blueprint
 from clrl.nets.layers import Affine, Hidden
 from clrl.nets.network import Network, Prediction
 from clrl.nets.outputs import Outputs
-from clrl.nets.standard import Head, StandardNetwork, as_output
+from clrl.nets.standard import Head, StandardNetwork
 
 
 class ProgressCompressSettings(TransferSettings):
@@ -59,18 +59,10 @@ class ActiveColumn(LayeredNetwork[LinkedLayer]):
         return [layer for tower in self.towers.values() for layer in tower.layers[1:]] + heads
 
     def forward(self, observations: Tensor, task: int) -> Prediction:
-        inputs, prediction = self.prepare(observations, task), Prediction({})
+        inputs = self.prepare(observations, task)
         with torch.no_grad():
-            known = self.base.continue_from(0, [inputs] * len(self.towers), task).activations
-        for tower in self.towers.values():
-            hidden, beside = inputs, None
-            for layer in tower.layers:
-                hidden = layer(hidden, task, lateral=None if beside is None else layer.lateral(beside))
-                prediction.activations[layer.name], beside = hidden, known[layer.name]
-            for output, head in tower.heads_for(task).items():
-                values = head.affine(hidden, head.weight, head.bias) + head.lateral(beside)
-                prediction.outputs[output] = as_output(head.kind, values, head.log_std)
-        return prediction
+            known = list(self.base.continue_from(0, [inputs] * len(self.towers), task).activations.values())
+        return linked_pass(self, inputs, task, lambda layer, below: layer.lateral(known[below]))
 
     def trainable(self, task: int) -> list[Tensor]:
         laterals = [layer.lateral for tower in self.towers.values() for layer in tower.layers[1:]]
@@ -100,9 +92,7 @@ class ProgressCompress(Consolidation[ProgressCompressSettings]):
         """In the learner's layout, which a run that continues with more tasks knows how to extend."""
 
     @classmethod
-    def build_network(
-        cls, settings: ProgressCompressSettings, blueprint: Blueprint, rng: np.random.Generator
-    ) -> Network:
+    def build_network(cls, settings: Settings, blueprint: Blueprint, rng: np.random.Generator) -> Network:
         return ActiveColumn(blueprint, rng)
 
     def starting_values(self) -> Tensor:

@@ -166,8 +166,8 @@ class VCL(Method[VCLSettings]):
 
     def task_end(self, visit: Visit) -> None:
         for mean, log_std in self._network.gaussians(visit.task):
-            for prior, posterior in zip(self._prior(mean), (mean.detach(), log_std.detach(), 1), strict=True):
-                prior[...] = posterior
+            prior_mean, prior_log_std, has_prior = self._prior(mean)
+            prior_mean[...], prior_log_std[...], has_prior[...] = mean.detach(), log_std.detach(), 1
         self._frozen = self.settings.covers != "weights"
 
     def mobility(self) -> Tensor | None:

@@ -12,9 +12,9 @@ from clrl.common.settings import Real, Settings
 from clrl.data.experience import Experience
 from clrl.learning.learner import Learner
 from clrl.learning.method import Method
-from clrl.methods.parts.layered import LayeredNetwork
+from clrl.methods.parts.layered import GatingNetwork
 from clrl.nets.blueprint import Blueprint
-from clrl.nets.layers import Hidden, by_channel
+from clrl.nets.layers import Hidden
 from clrl.nets.network import Network
 
 
@@ -35,18 +35,16 @@ class GatedLayer(Hidden):
         self.gates = nn.Buffer(torch.from_numpy(np.stack(gates)).float())
 
 
-class GatedNetwork(LayeredNetwork[GatedLayer]):
+class GatedNetwork(GatingNetwork[GatedLayer]):
     layer_type = GatedLayer
-    gates_units = True
 
     def __init__(self, blueprint: Blueprint, rng: np.random.Generator, gated: float) -> None:
         super().__init__(blueprint, rng)
         for layer in self.layers():
             layer.draw_gates(blueprint.n_tasks, gated, rng)
 
-    def run_layer(self, layer: GatedLayer, inputs: Tensor, task: int) -> Tensor:  # type: ignore[override]
-        hidden = layer(inputs, task)
-        return hidden * by_channel(layer.gates[task], hidden)
+    def gates(self, layer: GatedLayer, task: int) -> Tensor:
+        return layer.gates[task]
 
     def own_parts(self, task: int) -> list[tuple[Tensor, int | None]]:
         return [(layer.gates, task) for layer in self.layers()]
