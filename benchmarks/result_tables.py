@@ -1,11 +1,14 @@
-"""Rewrites the tables of docs/results.md from the archives in experiments/.
+"""Rewrites the tables of docs/results.md from the archives in experiments/, and the images of the studies named.
 
-python benchmarks/result_tables.py
+python benchmarks/result_tables.py [STUDY ...]
 
-A table follows a comment that names its kind and its studies, such as `<!-- returns: atari-two -->`.
+A table follows a comment that names its kind and its studies, such as `<!-- returns: atari-two -->`. An image is
+`images/STUDY.png`, and its title names the report's figure, as in `![Scores](images/atari-two.png "curves")`.
 """
 
 import re
+import sys
+import tempfile
 from collections.abc import Callable, Iterable
 from functools import cache
 from pathlib import Path
@@ -64,12 +67,19 @@ def _study(name: str) -> clrl.Study:
 
 
 def _task_returns(name: str) -> pd.DataFrame:
+    """`gain` and `left` are above the run's baseline, for a task that it judged learned before its last visit."""
     rows = []
     for run in _study(name).runs.query("status == 'complete' and steps > 0").itertuples():
         record = clrl.load_run(run.path).record
-        for task, low, learned, final in zip(record.tasks, record.low, *record.learned_and_final(), strict=True):
-            rows.append((run.variant, task, low, learned, final, task == record.tasks[-1]))
-    return pd.DataFrame(rows, columns=["variant", "task", "random", "learned", "final", "is_last"])
+        for task, returns in enumerate(zip(record.low, record.row(0), *record.learned_and_final(), strict=True)):
+            gain = left = None
+            if (share := record.retention[task]) is not None:
+                gain = record.row(record.learned_at[task])[task] - record.baseline[task]
+                left = share * gain
+            is_last = record.last_rows[task] == len(record.order)
+            rows.append((run.variant, record.tasks[task], *returns, gain, left, is_last))
+    columns = ["variant", "task", "low", "untrained", "learned", "final", "gain", "left", "is_last"]
+    return pd.DataFrame(rows, columns=columns)
 
 
 def _scratch_runs(name: str, task: str = "*") -> list[clrl.Run]:
@@ -81,31 +91,32 @@ def returns(name: str) -> str:
     """Each task's return just after it was trained, and at the end."""
     table, rows = _task_returns(name), []
     for (variant, task), seeds in table.groupby(["variant", "task"], sort=False):
-        digits, low = _digits(seeds[["random", "learned", "final"]]), seeds["random"].mean()
-        later = [_by_seed(seeds["final"], digits), _share(seeds["final"].mean() - low, seeds["learned"].mean() - low)]
-        cells = [variant, task, _number(low, digits), _by_seed(seeds["learned"], digits)]
-        rows.append(cells + (["", ""] if seeds["is_last"].all() else later))
-    titles = ["Variant", "Task", "Random", "Learned", "At the end", "Kept"][: 4 if table["is_last"].all() else 6]
+        digits, learned = _digits(seeds[["untrained", "learned", "final"]]), seeds["gain"].count()
+        kept = _share(seeds["left"].sum(), seeds["gain"].sum()) + f" (n={learned})" * int(learned < len(seeds))
+        cells = [variant, task, _number(seeds["untrained"].mean(), digits), _by_seed(seeds["learned"], digits)]
+        rows.append(cells + (["", ""] if seeds["is_last"].all() else [_by_seed(seeds["final"], digits), kept]))
+    titles = ["Variant", "Task", "Untrained", "Learned", "At the end", "Kept"][: 4 if table["is_last"].all() else 6]
     return _table(titles, (cells[: len(titles)] for cells in rows))
 
 
-def specialists(name: str, *singled_out: str) -> str:
-    """Each task's return, and the mean share of a lone specialist's gain over random, on all tasks and on some."""
-    table = _task_returns(name)
+def specialists(name: str) -> str:
+    """Each task's mean return just after it was trained and at the end, beside a lone specialist's."""
+    means = _task_returns(name).groupby(["variant", "task"], sort=False)[["untrained", "learned", "final"]].mean()
     records = [run.record for run in _scratch_runs(name)]
-    alone = pd.Series([each.learned_and_final()[1][0] for each in records], [each.tasks[0] for each in records])
-    tasks, low = list(table["task"].unique()), table.groupby("task")["random"].mean()
-    digits = {task: _digits(alone.loc[[task]].to_frame()) for task in tasks}
+    alone = (
+        pd.Series([each.row(-1)[0] for each in records], [each.tasks[0] for each in records]).groupby(level=0).mean()
+    )
+    variants, tasks = (list(means.index.unique(level)) for level in (0, 1))
 
-    def cells(seeds: pd.Series) -> list[str]:
-        shares = (seeds.groupby(level=0).mean() - low) / (alone.groupby(level=0).mean() - low)
-        means = shares.mean(), shares[list(singled_out)].mean()
-        return [*(_by_seed(seeds.loc[[task]], digits[task]) for task in tasks), *(_share(each, 1) for each in means)]
+    def cell(task: str, *values: float) -> str:
+        return " → ".join(_number(value, int(abs(alone[task]) < 100)) for value in values)
 
-    rows = [["Random", *(_number(low[task], digits[task]) for task in tasks), "", ""], ["Specialists", *cells(alone)]]
-    for variant, runs in table.set_index("task").groupby("variant", sort=False):
-        rows += [[f"{variant}, learned", *cells(runs["learned"])], [f"{variant}, at the end", *cells(runs["final"])]]
-    return _table(["Agent", *tasks, "Share, all", f"Share, {' and '.join(singled_out)}"], rows)
+    rows = [["Untrained", *(cell(task, means.loc[(variants[0], task), "untrained"]) for task in tasks)]]
+    rows += [["Specialists", *(cell(task, alone[task]) for task in tasks)]]
+    for variant in variants:
+        earlier = (cell(task, *means.loc[(variant, task), ["learned", "final"]]) for task in tasks[:-1])
+        rows.append([variant, *earlier, cell(tasks[-1], means.loc[(variant, tasks[-1]), "final"])])
+    return _table(["Agent", *tasks], rows)
 
 
 def sight(*names: str) -> str:
@@ -114,16 +125,14 @@ def sight(*names: str) -> str:
     table["agent"] = table["variant"].str.startswith("dqn").map({True: "DQN", False: "PPO"})
     for (agent, game, steps), seeds in table.groupby(["agent", "game", "steps"], sort=False):
         digits, mean = _digits(seeds[["recorded"]]), seeds.mean(numeric_only=True)
-        played = (_by_seed(seeds[column], digits) for column in ("recorded", "blind"))
-        lost = _share(mean["recorded"] - mean["blind"], mean["recorded"] - mean["random"])
-        dormant = _share(seeds["most_dormant_at_end"].max(), 1)
-        rows.append((agent, game, f"{steps // 1000}k", _number(mean["random"], digits), *played, lost, dormant))
-    return _table(["Agent", "Game", "Steps", "Random", "Return", "Blind", "Gain lost blind", "Dormant"], rows)
+        returns = _by_seed(seeds["recorded"], digits), _number(mean["blind"], digits)
+        rows.append((agent, game, f"{steps // 1000}k", *returns))
+    return _table(["Agent", "Game", "Steps", "Return", "Blind"], rows)
 
 
 def scores(name: str) -> str:
     """The report's estimates, with their intervals."""
-    columns = {"final_score": "Final score", "learned_score": "Learned score", "forgetting": "Forgetting"}
+    columns = {"final_score": "Final score", "learned_score": "Learned score"}
     rows = []
     for variant, estimates in _study(name).summary.groupby("variant", sort=False):
         chosen = estimates.set_index("metric").loc[list(columns), ["value", "low", "high"]]
@@ -132,11 +141,11 @@ def scores(name: str) -> str:
 
 
 def lifelong(name: str) -> str:
-    """How well the first and the last tasks were learned, the last against fresh agents, and what is left of all."""
+    """How well the last tasks were learned, alone and against fresh agents, and what is left of all."""
     study, stretch = _study(name), 20
     played = study.evaluations
     learned = played.query("segment == task_index + 1").pivot_table("score", ["variant", "seed"], "task", sort=False)
-    first, last = learned.iloc[:, :stretch], learned.iloc[:, -stretch:]
+    last = learned.iloc[:, -stretch:]
     fresh = pd.Series(
         {
             (run.config["seed"], task): run.metrics["final_score"]
@@ -146,11 +155,11 @@ def lifelong(name: str) -> str:
     ).unstack()
     ends, rows = study.metrics.set_index(["variant", "seed"]), []
     for variant in study.runs["variant"].unique():
-        columns = first.loc[variant], last.loc[variant], last.loc[variant] - fresh
+        columns = last.loc[variant], last.loc[variant] - fresh
         means = [*(each.mean(axis=1) for each in columns), ends.loc[variant, "final_score"]]
-        rows.append((variant, *map(_estimated, means), _share(ends.loc[variant, "policy_dormant_units"].mean(), 1)))
-    rows.append(("A fresh agent for each task", "", _estimated(fresh.mean(axis=1)), "", "", ""))
-    titles = [f"Learned, first {stretch}", f"Learned, last {stretch}", "Less a fresh agent's", "Final score", "Dormant"]
+        rows.append((variant, *map(_estimated, means)))
+    rows.append(("A fresh agent for each task", _estimated(fresh.mean(axis=1)), "", ""))
+    titles = [f"Learned, last {stretch}", "Less a fresh agent's", "Final score"]
     return _table(["Variant", *titles], rows)
 
 
@@ -174,7 +183,7 @@ def cycles(name: str) -> str:
         (variant, *(_estimated(seeds[each], 0) for each in table), _share(dormant[variant], 1))
         for variant, seeds in table.groupby(level=0, sort=False)
     )
-    return _table(["Variant", *table, "Dormant"], rows)
+    return _table(["Variant", *table, "Dormant units, raw"], rows)
 
 
 def cycle_gains(name: str, *baselines: str) -> str:
@@ -201,7 +210,7 @@ def published(name: str) -> str:
 
     def cells(method: str, scenario: str) -> list[str]:
         seeds = ours.get(f"{scenario}-{method}")
-        return ["", ""] if seeds is None else [_by_seed(seeds, 1), _number(theirs.loc[method, scenario], 1)]
+        return ["", ""] if seeds is None else [_number(seeds.mean(), 1), _number(theirs.loc[method, scenario], 1)]
 
     titles = [title for scenario in theirs for title in (scenario.capitalize(), "Published")]
     rows = ([method, *(cell for scenario in theirs for cell in cells(method, scenario))] for method in theirs.index)
@@ -228,12 +237,10 @@ def inference(*names: str) -> str:
                 continue
             seeds = pd.DataFrame([each["inference"] | each["metrics"] for each in results])
             delays = seeds["delays"].explode().astype(float)
-            found, alarms = (" / ".join(map(str, seeds[column])) for column in ("tasks_found", "false_alarms"))
-            missed, right = f"{delays.isna().sum()} of {len(delays)}", _by_seed(100 * seeds["inference_accuracy"], 1)
-            delay = _number(delays.median(), 0) if delays.count() else ""
-            rows.append((f"`{name}`", variant, found, right, delay, missed, alarms))
-    titles = ["Study", "Model", "Tasks found", "Steps right, %", "Median delay", "Changes missed", "False alarms"]
-    return _table(titles, rows)
+            missed, right = f"{delays.isna().sum()} of {len(delays)}", _share(seeds["inference_accuracy"].mean(), 1)
+            found, alarms = (f"{seeds[column].mean():.2g}" for column in ("tasks_found", "false_alarms"))
+            rows.append((f"`{name}`", variant, len(seeds), found, right, missed, alarms))
+    return _table(["Study", "Model", "Seeds", "Tasks found", "Steps right", "Changes missed", "False alarms"], rows)
 
 
 KINDS: dict[str, Callable[..., str]] = {
@@ -246,5 +253,15 @@ def with_fresh_tables(page: str) -> str:
     return _TABLE.sub(lambda found: f"{found[1]}{KINDS[found[2]](*found[3].split())}\n", page)
 
 
+def write_image(name: str, page: str) -> None:
+    for figure in re.findall(rf'\(images/{name}\.png "(.+)"\)', page):
+        with tempfile.TemporaryDirectory() as folder:
+            clrl.report(EXPERIMENTS / name / ARCHIVE, folder).figures[figure].savefig(
+                PAGE.parent / f"images/{name}.png"
+            )
+
+
 if __name__ == "__main__":
-    PAGE.write_text(with_fresh_tables(PAGE.read_text(encoding="utf-8")), encoding="utf-8")
+    PAGE.write_text(page := with_fresh_tables(PAGE.read_text(encoding="utf-8")), encoding="utf-8")
+    for study in sys.argv[1:]:
+        write_image(study, page)

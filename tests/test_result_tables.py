@@ -1,4 +1,4 @@
-"""benchmarks/result_tables.py, which writes the tables of docs/results.md."""
+"""The published figures against the archives, and the archives against the studies that are said to give them."""
 
 import importlib
 import re
@@ -6,6 +6,11 @@ import re
 import pandas as pd
 import pytest
 
+from clrl.analysis.gathering import gather
+from clrl.common.presets import shipped_experiments
+from clrl.studies.config import read_study
+from clrl.studies.identity import experiment_of
+from clrl.studies.variants import expand_study
 from tests.helpers import ROOT
 
 
@@ -15,6 +20,28 @@ def tables(monkeypatch):
     return importlib.import_module("result_tables")
 
 
+ARCHIVED = sorted(path.parent.name for path in ROOT.glob("experiments/*/results.tar.xz"))
+LARGE = ("lifelong-methods", "split-mnist", "methods", "atari-five", "ant-collapse")
+
+
+@pytest.mark.parametrize("name", [pytest.param(each, marks=[pytest.mark.slow] * (each in LARGE)) for each in ARCHIVED])
+def test_a_study_resolves_to_the_settings_of_its_archives_runs(name):
+    study = read_study(shipped_experiments()[name])
+    planned = {cell.name: experiment_of(cell.candidates[0].config) for cell in expand_study(study)}
+    archived = gather([ROOT / "experiments" / name]).variants
+    assert sorted(variant.name for variant in archived) == sorted(planned)
+    for variant in archived:
+        assert variant.finished and {trial.seed for trial in variant.finished} <= {*study.settings.seeds}
+        for trial in variant.finished:
+            assert (experiment_of(trial.run.config), trial.sources.corrections) == (planned[variant.name], [])
+
+
+def test_every_archive_has_a_table():
+    named = " ".join(re.findall(r"<!-- \w+: (.+) -->", (ROOT / "docs/results.md").read_text())).split()
+    assert [name for name in ARCHIVED if name not in named] == []
+
+
+@pytest.mark.slow
 def test_the_tables_of_results_are_those_of_the_archives(tables):
     page = tables.PAGE.read_text(encoding="utf-8")
     stale = re.sub(r"(-->\n\n)(\|.*\n)+", r"\1| old |\n| rows |\n", page)

@@ -13,7 +13,8 @@ variants:
   L2:
     agent: &l2 {betas: [0.99, 0.99], weight_decay: 1e-3}
   continual backprop:
-    methods: &resets {continual_backprop: {maturity: 1000}}
+    methods: &resets
+      continual_backprop: {maturity: 1000, fold_mean: false, max_utility: null, count_rehearsed: false, protect: 0}
   continual backprop + L2: {agent: *l2, methods: *resets}
   # If this alone prevents the collapse, its cause is an unstable optimizer rather than dead units.
   target_kl: {agent.target_kl: 0.03}

@@ -9,7 +9,7 @@ agent:
   # At 1e-3, a long visit to the lowest friction often ends with the ant standing still.
   weight_decay: 2e-4
 methods:
-  continual_backprop: {maturity: 1000}
+  continual_backprop: {maturity: 1000, fold_mean: false, max_utility: null, count_rehearsed: false, protect: 0}
 evaluation: {episodes: 5}
 variants:
   ant-quick: {}

@@ -6,8 +6,7 @@ sequence:
   cycles: 2
   hide_identity: true
   hide_boundaries: true
-# The archived results use this weight of the critic.
-agent: {preset: ppo-atari-fast, vf_coef: 3}
+agent: {preset: ppo-atari-fast, vf_coef: 3, boundary: {optimizer: reset}}
 evaluation: {episodes: 1, every: 0, max_episode_steps: 10, probe_states: 0}
 variants:
   forget-me-not: {task_inference: forget_me_not}

@@ -12,5 +12,13 @@ shared_visits: 1
 variants:
   fine-tuning: {}
   pseudo-rehearsal:
-    methods: {pseudo_rehearsal: {}}
+    methods:
+      pseudo_rehearsal:
+        strength: 1
+        generator: vae
+        batch_size: 64
+        weighting: fixed
+        relabel: true
+        pool_size: 1024
+        tasks_per_update: 2
 seeds: 3

@@ -6,14 +6,18 @@ variants:
   task-joint: {sequence.joint: true}
   task-separate: {methods: [separate], agent.net_arch: [100, 100]}
   task-xdg: {methods: {xdg: {gated: 0.9}}}
-  task-ewc: {methods: {ewc: {strength: 1e5, states: 12000}}}
-  task-si: {methods: {si: {strength: 10}}}
+  task-ewc: {methods: {ewc: {strength: 1e5, states: 12000, normalize: false, q_values: values}}}
+  task-si: {methods: {si: {strength: 10, normalize: false}}}
   # Their distillation has no factor of T², which is 4.
   task-lwf: {methods: {lwf: {states: 32768, strength: 0.25, weighting: per_task}}}
   task-fromp: {methods: {fromp: {strength: 0.01, candidates: 16384}}}
   task-generative-replay:
     methods: &generative
       pseudo_rehearsal:
+        strength: 1
+        batch_size: 64
+        tasks_per_update: 2
+        pool_size: 1024
         weighting: per_task
         generator: dense_vae
         conditional: true
@@ -31,8 +35,10 @@ variants:
 
   domain-none: {sequence: split-mnist-domain}
   domain-joint: {sequence: {preset: split-mnist-domain, joint: true}}
-  domain-ewc: {sequence: split-mnist-domain, methods: {ewc: {strength: 1e10, states: 12000}}}
-  domain-si: {sequence: split-mnist-domain, methods: {si: {strength: 5e4}}}
+  domain-ewc:
+    sequence: split-mnist-domain
+    methods: {ewc: {strength: 1e10, states: 12000, normalize: false, q_values: values}}
+  domain-si: {sequence: split-mnist-domain, methods: {si: {strength: 5e4, normalize: false}}}
   domain-lwf: {sequence: split-mnist-domain, methods: {lwf: {states: 32768, strength: 0.25, weighting: per_task}}}
   domain-fromp: {sequence: split-mnist-domain, methods: {fromp: {strength: 10, candidates: 16384}}}
   domain-generative-replay: {sequence: split-mnist-domain, methods: *generative}
@@ -42,8 +48,10 @@ variants:
 
   class-none: {sequence: split-mnist-class}
   class-joint: {sequence: {preset: split-mnist-class, joint: true}}
-  class-ewc: {sequence: split-mnist-class, methods: {ewc: {strength: 1e9, states: 12000}}}
-  class-si: {sequence: split-mnist-class, methods: {si: {strength: 5e3}}}
+  class-ewc:
+    sequence: split-mnist-class
+    methods: {ewc: {strength: 1e9, states: 12000, normalize: false, q_values: values}}
+  class-si: {sequence: split-mnist-class, methods: {si: {strength: 5e3, normalize: false}}}
   class-lwf: {sequence: split-mnist-class, methods: {lwf: {states: 32768, strength: 0.25}}}
   class-fromp: {sequence: split-mnist-class, methods: {fromp: {strength: 1000, candidates: 16384}}}
   class-generative-replay: {sequence: split-mnist-class, methods: *generative}
