@@ -18,8 +18,8 @@ from clrl.evaluation.episodes import play_episodes, random_policy
 from clrl.evaluation.scoreboard import mean_and_error
 from clrl.migrations import FORMAT_VERSION
 from clrl.runs import api
+from clrl.runs.branching import beginning_of, train_beginning
 from clrl.runs.sources.record import Sources, sources_of
-from clrl.runs.start.branching import beginning_of, train_beginning
 from clrl.runs.storage.folder import RunFolder, write_json, write_text
 from clrl.studies.folder import RANDOM_RESULTS, StudyFolder, reevaluated
 from clrl.studies.identity import digest, essence

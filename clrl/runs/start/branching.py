@@ -1,1 +1,0 @@
-from clrl.runs.branching import beginning_of, train_beginning  # noqa: F401
