@@ -12,4 +12,4 @@ agent:
   gamma: 0.98
   gae_lambda: 0.9
 methods: [pseudo_rehearsal, continual_backprop]
-evaluation: {episodes: 8, every: 0, tasks: current, full_every: 20}
+evaluation: {episodes: 8, every: 0, tasks: current, full_every: 20, probe_states: 256}

@@ -16,9 +16,9 @@ from clrl.methods.generators.architecture import Width
 from clrl.methods.generators.base import Generator, Noise, Normal
 from clrl.methods.generators.feature_loss import FeatureLoss
 from clrl.methods.generators.gan import GAN, Predecessor
+from clrl.methods.generators.mixture import Mixture, MixtureCopy
 from clrl.methods.generators.tiles import Tiles
 from clrl.methods.generators.vae import VAE, DenseVAE
-from clrl.methods.inference.mixture import Mixture, MixtureCopy
 
 Kind = Literal["auto", "vae", "dense_vae", "gan", "noise", "gaussian", "tiles", "curl"]
 _SHARED = -1

@@ -1,7 +1,7 @@
 """Matching a teacher's outputs for old tasks. Methods differ only in where the states come from."""
 
 from dataclasses import dataclass
-from typing import Literal, TypeVar
+from typing import ClassVar, Literal, TypeVar
 
 import numpy as np
 import torch
@@ -75,6 +75,7 @@ class Distillation(Method[S]):
     """A subclass says which tasks are old, and where a lesson on one comes from."""
 
     neutral = {"strength": 0}
+    caches: ClassVar[tuple[str, ...]] = ("lessons", "_weight")
 
     def __init__(self, settings: S, learner: Learner, rng: np.random.Generator) -> None:
         super().__init__(settings, learner, rng)

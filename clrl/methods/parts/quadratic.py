@@ -1,6 +1,6 @@
 """The penalty (strength / 2) Σ importance · (θ − anchor)², which methods fill with their own importances."""
 
-from typing import Literal, TypeVar
+from typing import ClassVar, Literal, TypeVar
 
 import numpy as np
 import torch
@@ -40,7 +40,7 @@ S = TypeVar("S", bound=PenaltySettings)
 
 class QuadraticPenalty(Method[S]):
     neutral = {"strength": 0}
-    kept = ("stiffness", "anchor", "active")
+    kept: ClassVar[tuple[str, ...]] = ("stiffness", "anchor", "active")
     tag: str
     """Where the penalty's value is logged."""
 

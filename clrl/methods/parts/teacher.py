@@ -1,6 +1,6 @@
 """Distillation from a frozen copy of the network, taken at the last boundary."""
 
-from typing import TypeVar
+from typing import ClassVar, TypeVar
 
 import numpy as np
 
@@ -19,7 +19,7 @@ class TeacherDistillation(Distillation[S]):
 
     needs = frozenset({"boundaries"})
     traits = frozenset({"multiple_models"})
-    kept = ("sample", "teacher", "finished", "_current")
+    kept: ClassVar[tuple[str, ...]] = ("sample", "teacher", "finished", "_current")
 
     def __init__(self, settings: S, learner: Learner, rng: np.random.Generator, sample_size: int) -> None:
         super().__init__(settings, learner, rng)

@@ -1,7 +1,7 @@
 """Replacing hidden units with new ones. Methods differ only in which units they choose."""
 
 from collections.abc import Mapping
-from typing import Literal, TypeVar
+from typing import ClassVar, Literal, TypeVar
 
 import numpy as np
 import torch
@@ -47,7 +47,7 @@ class UnitReset(Method[S]):
     needs = frozenset({"units", "resets"})
     covers_critic = True
     traits = frozenset({"online"})
-    kept = ("replaced",)
+    kept: ClassVar[tuple[str, ...]] = ("replaced",)
 
     def __init__(self, settings: S, learner: Learner, rng: np.random.Generator) -> None:
         super().__init__(settings, learner, rng)

@@ -34,6 +34,7 @@ class ContinualBackprop(UnitReset[ContinualBackpropSettings]):
     neutral = {"replacement_rate": 0}
     compiles = True
     kept = ("ages", "utilities", "means", "owed")
+    caches = ("_trained_by",)
 
     def __init__(self, settings: ContinualBackpropSettings, learner: Learner, rng: np.random.Generator) -> None:
         super().__init__(settings, learner, rng)

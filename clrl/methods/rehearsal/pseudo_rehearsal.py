@@ -65,6 +65,7 @@ class PseudoRehearsal(TeacherDistillation[PseudoRehearsalSettings]):
     compiles = True
     # A pool follows from its seed, so its states are never saved.
     kept = ("generators", "_pool_seeds", "_pool_uses", "_labels")
+    caches = ("_pools", "_mobility")
 
     def __init__(self, settings: PseudoRehearsalSettings, learner: Learner, rng: np.random.Generator) -> None:
         super().__init__(settings, learner, rng, settings.generator_states)

@@ -1,1 +1,0 @@
-from clrl.methods.generators.mixture import Mixture, MixtureCopy  # noqa: F401
