@@ -1,6 +1,5 @@
 """What training and evaluation need of many copies of one task."""
 
-import math
 from collections.abc import Mapping
 from typing import Any, NamedTuple, Protocol
 
@@ -17,7 +16,7 @@ class Envs(Protocol):
     task: Task
     size: int
     steps: int
-    """Steps begun so far, summed over the copies."""
+    """Steps begun so far, summed over the copies, so that an error can name its step."""
     buffers: "EnvBuffers"
     """The latest observations, rewards and flags, which the next step overwrites."""
 
@@ -44,7 +43,7 @@ class Envs(Protocol):
         """None if these envs cannot be saved."""
 
     def load_state_dict(self, state: State) -> None:
-        """Continue the saved episodes."""
+        """Continue the saved episodes, in envs that have been reset."""
 
     def close(self) -> None: ...
 
@@ -88,30 +87,14 @@ class EnvBuffers:
     """How far along its ramps each env is to take its next step."""
 
     def __init__(self, task: Task, size: int, memory: Any) -> None:
-        offset = 0
-        for name, (shape, dtype) in _columns(task).items():
-            setattr(self, name, np.ndarray((size, *shape), dtype, memory, offset))
-            offset += _aligned(size, shape, dtype)
+        record = np.ndarray((), self.layout(task, size), memory)
+        vars(self).update({name: record[name] for name in record.dtype.names or ()})
 
     @staticmethod
-    def nbytes(task: Task, size: int) -> int:
-        return sum(_aligned(size, shape, dtype) for shape, dtype in _columns(task).values())
-
-
-def _columns(task: Task) -> dict[str, tuple[tuple[int, ...], str]]:
-    observation = (task.observations.shape, task.observations.dtype)
-    return {
-        "observations": observation,
-        "final_observations": observation,
-        "actions": (task.actions.shape or (), "float32" if isinstance(task.actions, Box) else "int64"),
-        "rewards": ((), "float64"),
-        "terminated": ((), "bool"),
-        "truncated": ((), "bool"),
-        "life_lost": ((), "bool"),
-        "success": ((), "float64"),
-        "progress": ((), "float64"),
-    }
-
-
-def _aligned(size: int, shape: tuple[int, ...], dtype: str) -> int:
-    return -(-size * math.prod(shape) * np.dtype(dtype).itemsize // 64) * 64
+    def layout(task: Task, size: int) -> np.dtype:
+        observation = (task.observations.dtype, (size, *task.observations.shape))
+        action = ("float32" if isinstance(task.actions, Box) else "int64", (size, *(task.actions.shape or ())))
+        columns = [("observations", *observation), ("final_observations", *observation), ("actions", *action)]
+        columns += [(name, "float64", (size,)) for name in ("rewards", "success", "progress")]
+        columns += [(name, "bool", (size,)) for name in ("terminated", "truncated", "life_lost")]
+        return np.dtype(columns, align=True)

@@ -104,20 +104,19 @@ class Recipe:
         return load_env_creator(entry) if isinstance(entry, str) else entry
 
     @contextmanager
-    def _constructing(self, generators: Generators | None = None) -> Iterator[None]:
+    def _constructing(self) -> Iterator[None]:
         # What its module draws on import would otherwise set a process's first copy apart from the rest.
         self._constructor()
         with (
-            generators or Generators(self.seed),
+            Generators(self.seed),
             seeded_entropy(self.seed),
             pinned(self._pins()),
             optional.quiet_loading(),
         ):
             yield
 
-    def build(self, render_mode: str | None = None, generators: Generators | None = None) -> gym.Env:
-        """`generators`, which must come from the recipe's seed, show afterwards whether it drew from them."""
-        with self._constructing(generators):
+    def build(self, render_mode: str | None = None) -> gym.Env:
+        with self._constructing():
             env = self._make(render_mode)
             env, move_physics = self._with_physics(env)
             if not isinstance(self.source, str):
@@ -167,18 +166,10 @@ class Recipe:
         # Imported here because MuJoCo takes a while to load and picks its renderer on import.
         from clrl.envs.suites.mujoco import LeanAnt, Physics
 
-        move = None
-        if names:
-            physics, ramps = Physics(env, names), {name: self.ramps[name] for name in names & self.ramps.keys()}
-            physics.change(self.physics)
-            if ramps:
-
-                def move(progress: float) -> None:
-                    physics.change(self.physics | {name: ramp.at(progress) for name, ramp in ramps.items()})
-
+        physics = Physics(env, names, self.physics, self.ramps) if names else None
         # A user's wrapper may read the `info` that the lean step leaves out, and a parameter may undo its fit.
         is_lean = LeanAnt.fits(env) and not (self.wrappers or self.config.parameters)
-        return LeanAnt(env) if is_lean else env, move
+        return LeanAnt(env) if is_lean else env, physics.move_to if physics and names & self.ramps.keys() else None
 
     def _wrapped(self, env: gym.Env) -> gym.Env:
         self._lift_limits(list(layers(env)), self.config.max_episode_steps)

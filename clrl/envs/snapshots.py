@@ -9,6 +9,7 @@ import gymnasium as gym
 from gymnasium.vector import SyncVectorEnv, VectorWrapper
 
 from clrl.common.state import State
+from clrl.envs.suites.optional import SavesItsEnv
 from clrl.envs.user_vectors import OneCopy
 
 
@@ -19,10 +20,6 @@ class Stateful(Protocol):
     def state_dict(self) -> State: ...
 
     def load_state_dict(self, state: State) -> None: ...
-
-
-class SavesItsEnv(gym.Wrapper):
-    """A wrapper whose state includes that of everything inside it."""
 
 
 # What changes during an episode, for classes that do not offer their state themselves.
@@ -46,7 +43,7 @@ _ATTRIBUTES: dict[str, tuple[str, ...]] = {
     "StickyAction": ("last_action", "is_sticky_actions", "num_repeats", "repeats_taken"),
 } | dict.fromkeys(
     (
-        *("Standardized", "SelectActions", "ArrangeObservation", "LeanAnt", "Tuned", "OrderEnforcing"),
+        *("SelectActions", "ArrangeObservation", "LeanAnt", "Tuned", "OrderEnforcing"),
         *("ClipAction", "RescaleAction", "ClipReward", "DtypeObservation", "FilterObservation"),
         *("FlattenObservation", "GrayscaleObservation", "RescaleObservation", "ReshapeObservation"),
         *("ResizeObservation", "DiscretizeAction", "DiscretizeObservation"),

@@ -23,15 +23,15 @@ def build_tasks(config: SequenceConfig, seed: int, timeout: float, known: Iterab
             recipes.append(make_recipe(entry))
     places = [(position, number) for position, entry in enumerate(config.tasks) for number in range(entry.repeat)]
     names = _names([(config.tasks[position], recipes[position]) for position, _ in places])
-    draws, tasks, trials = _Draws(seed, known), [], dict[int, Trial]()
+    draws, tasks, trials = _Draws(seed, known), [], dict[object, Trial]()
     for index, (name, (position, number)) in enumerate(zip(names, places, strict=True)):
         with located(f"tasks.{position}"):
             entry, recipe = draws.for_task(name, config.tasks[position], recipes[position], (position, number))
             if recipe.dataset_name:
                 _check_dataset(entry, recipe)
-            if position not in trials or entry is not config.tasks[position]:
-                trials[position] = try_out(recipe, entry.measure, timeout)
-            trial = trials[position]
+            if (key := (position, *entry.without)) not in trials:
+                trials[key] = try_out(recipe, entry.measure, timeout)
+            trial = trials[key]
             layout = with_mask(trial.reader.format, trial.has_mask * mask_size(trial.actions))
             recipe = recipe.with_derived_values()
             tasks.append(Task(index, name, entry, recipe, trial, layout, trial.actions, index))

@@ -13,7 +13,7 @@ from clrl.envs.config import SCALE
 from clrl.envs.global_rngs import Generators
 from clrl.envs.recipes import Recipe
 from clrl.envs.spaces.formats import ActionSpace, ObservationFormat, mask_size, random_action
-from clrl.envs.spaces.standardized import ActionDecoder, Isolated, ObservationEncoder, Standardized
+from clrl.envs.spaces.standardized import ActionDecoder, ObservationEncoder, Standardized
 from clrl.envs.spaces.views import draw_view
 from clrl.envs.suites import atari
 from clrl.tasks.config import TaskConfig
@@ -72,10 +72,9 @@ class Task:
         return ActionDecoder(self.trial.env_actions, self.own_actions, self.actions)
 
     def make_env(self, render_mode: str | None = None) -> gym.Env:
-        generators = Generators(self.recipe.seed)
-        env = self.recipe.build(render_mode, generators)
-        shown = (env, self.encoder(), self.decoder(), self.trial.has_mask, self.config.reset_options)
-        return Isolated(generators, *shown) if self.trial.draws_globally else Standardized(*shown)
+        env, trial = self.recipe.build(render_mode), self.trial
+        generators = Generators(self.recipe.seed) if trial.draws_globally else None
+        return Standardized(env, self.encoder(), self.decoder(), trial.has_mask, self.config.reset_options, generators)
 
     def at(self, progress: float) -> Self:
         """This task with its ramps held at that share of the way."""

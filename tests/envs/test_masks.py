@@ -4,10 +4,12 @@ import numpy as np
 import pytest
 from gymnasium.spaces import Box, Dict, Discrete, MultiBinary, MultiDiscrete
 
+import clrl
 from clrl import ConfigError
 from clrl.envs.vector.vector_env import EnvError, EnvPool
 from tests.envs.odd_envs import Echo, Jobs, register, sequence_of
 from tests.envs.test_batch import opened, play
+from tests.helpers import outcome, toy, train_until
 
 SOURCES = ["info", "method", "entry"]
 
@@ -102,3 +104,28 @@ def test_a_mask_that_comes_or_goes_is_an_error(at_first):
         info["action_mask"] = None if at_first else [1, 1]
         with pytest.raises(EnvError, match="at some steps only"):
             play(envs, 1)
+
+
+@pytest.mark.usefixtures("no_pictures")
+@pytest.mark.parametrize(
+    ("agent", "task"),
+    [
+        ("dqn", jobs()),
+        pytest.param("ppo", jobs("entry"), marks=pytest.mark.slow),
+        pytest.param(
+            "ppo",
+            {"env": "Hopper-v5", "physics": {"scale": {"dof_damping": {"from": 1, "to": 9}}}},
+            marks=pytest.mark.slow,
+        ),
+        pytest.param(
+            "ppo",
+            {"env": "pong", "kwargs": {"continuous": True, "obs_type": "ram"}, "max_episode_steps": 30},
+            marks=pytest.mark.slow,
+        ),
+    ],
+)
+def test_a_run_resumes_exactly_in_the_middle_of_an_episode(agent, task, out):
+    config = toy(agent, settings={"n_envs": 3}, sequence={"tasks": [task], "steps_per_task": 150})
+    train_until(config, broken := out(), 70)
+    clrl.resume(broken)
+    assert outcome(broken) == outcome(clrl.train(config, out()).path)

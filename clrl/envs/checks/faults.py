@@ -26,17 +26,16 @@ _BRIGHTEST_PICTURE = 2**16
 _LARGEST_MINIGRID_CODE = 10.0
 
 
-def check_api(env: gym.Env, action: Any) -> None:
-    """Refuses an env whose `reset` or `step` takes or returns what gym's did."""
+def old_api_in(env: gym.Env) -> str | None:
+    """What its `reset` or `step` takes or returns as gym's did, if anything."""
     try:
         inspect.signature(env.reset).bind(seed=0, options=None)
     except TypeError:
-        raise ConfigError(f"its reset does not take seed and options. {_API}") from None
+        return f"its reset does not take seed and options. {_API}"
     first = env.reset(seed=0)
     if not (isinstance(first, tuple | list) and len(first) == 2):
-        raise ConfigError(f"its reset returns no info beside the observation. {_API}")
-    if len(env.step(action)) == 4:
-        raise ConfigError(f"its step returns four values. {_API}")
+        return f"its reset returns no info beside the observation. {_API}"
+    return f"its step returns four values. {_API}" if len(env.step(env.action_space.sample())) == 4 else None
 
 
 class Checked(gym.Wrapper):

@@ -13,7 +13,7 @@ from clrl.envs.recipes import Recipe
 from clrl.envs.snapshots import layers
 from clrl.envs.spaces import formats
 from clrl.envs.spaces.observations import ObservationReader
-from clrl.envs.spaces.standardized import ActionDecoder, Isolated, ObservationEncoder
+from clrl.envs.spaces.standardized import ActionDecoder, ObservationEncoder, Standardized
 
 STEPS = 16
 """What a copy plays in an ordinary trial."""
@@ -24,11 +24,9 @@ class RandomPlayer:
     """After each `restart`, all players choose the same actions."""
 
     def __init__(self, recipe: Recipe, watchdog: Watchdog) -> None:
-        self._config, self._watchdog, self._generators = recipe.config, watchdog, Generators(recipe.seed)
-        untouched = self._generators.fingerprint()
+        self._config, self._watchdog, self._generators = recipe.config, watchdog, Generators(0)
         with watchdog:
-            self.raw = recipe.build(generators=self._generators)
-        self._drew_at_first = self._generators.fingerprint() != untouched
+            self.raw = recipe.build()
         try:
             self._standardize(recipe)
         except Exception:
@@ -49,14 +47,14 @@ class RandomPlayer:
         actions = formats.flat_actions(self.env_actions)
         self.rescales_actions = config.wants("action_scaling") and formats.needs_scaling(actions)
         self.actions = actions = formats.unit_actions(actions) if self.rescales_actions else actions
-        self.looks_for_mask = masks = config.wants("action_mask") and not isinstance(actions, Box)
+        masks = config.wants("action_mask") and not isinstance(actions, Box)
         unviewed = config.model_copy(update={"view": None})
         reader = ObservationReader(self.raw.observation_space, unviewed, recipe.frame_stack, masks, {})
         self.checked = Checked(self.raw, reader)
         self._format = formats.with_mask(reader.format, masks * formats.action_size(actions))
         encoder = ObservationEncoder(reader, None, self._format)
         decoder = ActionDecoder(self.env_actions, actions, actions)
-        self.env = Isolated(self._generators, self.checked, encoder, decoder, masks, config.reset_options)
+        self.env = Standardized(self.checked, encoder, decoder, masks, config.reset_options, self._generators)
 
     def restart(self, seed: int | None = 0) -> Self:
         self._rng = np.random.default_rng(0)
@@ -94,7 +92,7 @@ class RandomPlayer:
 
     def drew_globally(self) -> bool:
         """For a player that has had only the seed 0."""
-        return self._drew_at_first or self._generators.fingerprint() != Generators(0).fingerprint()
+        return self._generators.fingerprint() != Generators(0).fingerprint()
 
     def __enter__(self) -> Self:
         return self

@@ -9,7 +9,7 @@ from clrl.common.errors import ConfigError, located
 from clrl.common.state import split_state
 from clrl.envs.checks.copies import Copies, compare_copies
 from clrl.envs.checks.effects import check_effects
-from clrl.envs.checks.faults import check_api
+from clrl.envs.checks.faults import old_api_in
 from clrl.envs.checks.player import STEPS, RandomPlayer
 from clrl.envs.checks.watchdog import Watchdog
 from clrl.envs.errors import FAILURES, with_place
@@ -53,10 +53,6 @@ class Trial:
     """The size of its observations, if they are in units that a network cannot learn from."""
     typical_reward: float | None
 
-    @property
-    def reading(self) -> ObservationReader:
-        return self.reader
-
 
 def try_out(recipe: Recipe, measure: str, timeout: float) -> Trial:
     with closing(Watchdog(timeout)) as watchdog:
@@ -65,23 +61,12 @@ def try_out(recipe: Recipe, measure: str, timeout: float) -> Trial:
         except ConfigError:
             raise
         except FAILURES as error:
-            with located(f"{recipe.env_id!r} does not work"):
-                if not isinstance(error, TimeoutError):
-                    with watchdog:
-                        _look_for_the_old_api(recipe)
-            raise ConfigError(f"{recipe.env_id!r} does not work: {with_place(error)}") from error
-
-
-def _look_for_the_old_api(recipe: Recipe) -> None:
-    """Under a wrapper, such an env fails with an error that names only the wrapper."""
-    refusal = None
-    with suppress(*FAILURES), Generators(0), closing(recipe.build_bare()) as env:
-        try:
-            check_api(env, env.action_space.sample())
-        except ConfigError as error:
-            refusal = error
-    if refusal is not None:
-        raise refusal
+            cause = None
+            if not isinstance(error, TimeoutError):
+                # Under a wrapper, an env of the old gym fails with an error that names only the wrapper.
+                with suppress(*FAILURES), watchdog, Generators(0), closing(recipe.build_bare()) as env:
+                    cause = old_api_in(env)
+            raise ConfigError(f"{recipe.env_id!r} does not work: {cause or with_place(error)}") from error
 
 
 def _trial(recipe: Recipe, measure: str, watchdog: Watchdog) -> Trial:
@@ -106,20 +91,20 @@ def _trial(recipe: Recipe, measure: str, watchdog: Watchdog) -> Trial:
         check_effects(recipe, first, watchdog)
     is_unfamiliar = config.wants("checks") and (recipe.dataset_name or not first.is_trusted)
     return Trial(
-        ObservationReader(first.raw.observation_space, config, recipe.frame_stack, first.looks_for_mask, divisors),
-        first.env_actions,
-        first.actions,
-        first.rescales_actions,
-        first.has_mask,
-        unsaveable,
-        draws_globally,
-        has_episodes,
-        _try_a_batch(recipe, bare, watchdog) if isinstance(bare := first.raw.unwrapped, OneCopy) else None,
-        copies.single_copy,
-        copies.remember_episodes and config.wants("successive_episodes"),
-        copies.are_repeatable,
-        first.checked.extreme_input() if is_unfamiliar else None,
-        first.checked.typical_reward() if is_unfamiliar else None,
+        reader=ObservationReader(first.raw.observation_space, config, recipe.frame_stack, first.has_mask, divisors),
+        env_actions=first.env_actions,
+        actions=first.actions,
+        rescales_actions=first.rescales_actions,
+        has_mask=first.has_mask,
+        unsaveable=unsaveable,
+        draws_globally=draws_globally,
+        has_episodes=has_episodes,
+        unbatched=_try_a_batch(recipe, bare, watchdog) if isinstance(bare := first.raw.unwrapped, OneCopy) else None,
+        single_copy=copies.single_copy,
+        remembers_episodes=copies.remember_episodes and config.wants("successive_episodes"),
+        is_repeatable=copies.are_repeatable,
+        extreme_input=first.checked.extreme_input() if is_unfamiliar else None,
+        typical_reward=first.checked.typical_reward() if is_unfamiliar else None,
     )
 
 

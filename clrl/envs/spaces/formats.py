@@ -146,12 +146,9 @@ def common_actions(spaces: Mapping[str, ActionSpace]) -> ActionSpace:
         rows = [space.nvec for space in spaces.values() if isinstance(space, MultiDiscrete)]
         return MultiDiscrete([max(choices) for choices in zip_longest(*rows, fillvalue=1)])
     boxes = [space for space in spaces.values() if isinstance(space, Box)]
-    low, high = np.zeros((2, max(box.shape[0] for box in boxes)), np.float32)
-    low[:], high[:] = np.inf, -np.inf
-    for box in boxes:
-        size = box.shape[0]
-        low[:size], high[:size] = np.minimum(low[:size], box.low), np.maximum(high[:size], box.high)
-    return Box(low, high)
+    low = map(min, zip_longest(*(box.low for box in boxes), fillvalue=np.inf))
+    high = map(max, zip_longest(*(box.high for box in boxes), fillvalue=-np.inf))
+    return Box(np.fromiter(low, np.float32), np.fromiter(high, np.float32))
 
 
 def action_size(space: ActionSpace) -> int:

@@ -38,10 +38,14 @@ class MaskSource:
             if not isinstance(layer, gym.Wrapper):
                 break
 
-    def find(self, observation: Any, info: State) -> Any:
+    def find(self, observation: Any, info: State, may_lack: bool) -> Any:
         mask = given_mask(observation, info) if self._method is None else self._method()
-        self.was_found |= mask is not None
-        for selection in self._selections if mask is not None else ():
+        if mask is None:
+            if self.was_found and not may_lack:
+                raise ConfigError(SOMETIMES)
+            return None
+        self.was_found = True
+        for selection in self._selections:
             mask = selection.select(mask)
         return mask
 

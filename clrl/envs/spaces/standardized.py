@@ -1,19 +1,19 @@
 """The env's edge, where its observations and actions take the sequence's format."""
 
 import math
+from contextlib import nullcontext
 from typing import Any
 
 import gymnasium as gym
 import numpy as np
 from gymnasium.spaces import Box, Discrete
 
-from clrl.common.errors import ConfigError
 from clrl.common.state import State
 from clrl.envs.config import unpacked
 from clrl.envs.global_rngs import Generators, reseed, unseeded_generators
 from clrl.envs.snapshots import layers
 from clrl.envs.spaces.formats import ActionSpace, ObservationFormat, flat_actions
-from clrl.envs.spaces.masks import SOMETIMES, MaskSource, padded_mask
+from clrl.envs.spaces.masks import MaskSource, padded_mask
 from clrl.envs.spaces.observations import ObservationReader
 from clrl.envs.spaces.views import View
 
@@ -92,59 +92,48 @@ class Standardized(gym.Wrapper):
     """Shows an env in the sequence's format, and gives each reset the task's options."""
 
     def __init__(
-        self, env: gym.Env, encoder: ObservationEncoder, decoder: ActionDecoder, is_masked: bool, reset_options: State
+        self,
+        env: gym.Env,
+        encoder: ObservationEncoder,
+        decoder: ActionDecoder,
+        is_masked: bool,
+        reset_options: State,
+        generators: Generators | None,
     ) -> None:
+        """An env that draws from the global generators gets `generators` in their place."""
         super().__init__(env)
         self.observation_space, self.action_space = encoder.format.space(), decoder.padded
         self._encoder, self._decoder, self._reset_options = encoder, decoder, reset_options
         self.masks = MaskSource(env) if is_masked else None
-        self._own_generators = unseeded_generators(layers(env))
+        self._generators, self._own_generators = generators, unseeded_generators(layers(env))
 
     def reset(self, *, seed: int | None = None, options: State | None = None) -> tuple[np.ndarray, State]:
         if seed is not None:
             # Every copy was built from the task's seed, and would otherwise draw the same numbers.
             reseed(self._own_generators, seed)
+            if self._generators:
+                self._generators.seed(seed)
         if self._reset_options:
             options = unpacked(self._reset_options) | (options or {})
-        observation, info = self.env.reset(seed=seed, options=options)
+        with self._generators or nullcontext():
+            observation, info = self.env.reset(seed=seed, options=options)
         return self._encode(observation, info, is_first=True), info
 
     def step(self, action: Any) -> tuple[np.ndarray, Any, bool, bool, State]:
-        observation, reward, terminated, truncated, info = self.env.step(
-            action if self._decoder.changes_nothing else self._decoder.decode(action)
-        )
+        action = action if self._decoder.changes_nothing else self._decoder.decode(action)
+        with self._generators or nullcontext():
+            observation, reward, terminated, truncated, info = self.env.step(action)
         return self._encode(observation, info, is_last=terminated or truncated), reward, terminated, truncated, info
 
     def _encode(self, observation: Any, info: State, is_first: bool = False, is_last: bool = False) -> np.ndarray:
         if self.masks is None:
             return self._encoder.encode(observation)
-        mask = self.masks.find(observation, info)
-        if mask is None and self.masks.was_found and not (is_first or is_last):
-            raise ConfigError(SOMETIMES)
+        mask = self.masks.find(observation, info, may_lack=is_first or is_last)
         return self._encoder.encode(observation, padded_mask(mask, self._decoder.own, self._decoder.padded, is_last))
 
-
-class Isolated(Standardized):
-    """For an env that draws from the global generators. It gets a state of its own, which follows from its seed."""
-
-    def __init__(self, generators: Generators, *standardized: Any) -> None:
-        super().__init__(*standardized)
-        self.generators = generators
-
-    def reset(self, *, seed: int | None = None, options: State | None = None) -> tuple[np.ndarray, State]:
-        if seed is not None:
-            self.generators.seed(seed)
-        with self.generators:
-            return super().reset(seed=seed, options=options)
-
-    def step(self, action: Any) -> tuple[np.ndarray, Any, bool, bool, State]:
-        with self.generators:
-            return super().step(action)
-
     def state_dict(self) -> State:
-        return self.generators.state_dict()
+        return self._generators.state_dict() if self._generators else {}
 
     def load_state_dict(self, state: State) -> None:
-        # The state may be that of a plain `Standardized`, which has none.
-        if state:
-            self.generators.load_state_dict(state)
+        if self._generators and state:
+            self._generators.load_state_dict(state)

@@ -14,7 +14,7 @@ from gymnasium.envs.mujoco.mujoco_env import MujocoEnv
 
 from clrl.common.errors import ConfigError
 from clrl.common.state import State
-from clrl.envs.config import SCALE
+from clrl.envs.config import SCALE, Ramp
 
 _INTEGRATION = mujoco.mjtState.mjSTATE_INTEGRATION
 # Envs read these before they step, and stepping leaves them one substep behind the positions.
@@ -25,7 +25,10 @@ _DIVERGENCE = [int(getattr(mujoco.mjtWarning, f"mjWARN_BAD{name}")) for name in 
 class Physics:
     """Changes an env's model. A factor acts on the model as it was when this was made."""
 
-    def __init__(self, env: gym.Env, names: Collection[str]) -> None:
+    def __init__(
+        self, env: gym.Env, names: Collection[str], held: Mapping[str, float], ramps: Mapping[str, Ramp]
+    ) -> None:
+        self._held, self._ramps = held, {name: ramps[name] for name in names if name in ramps}
         self._model = model = find_simulation(env.unwrapped, "model", mujoco.MjModel)
         if model is None:
             raise ConfigError(
@@ -37,15 +40,16 @@ class Physics:
         if self._originals.keys() & {"geom_size", "geom_pos"}:
             # This broad search for contacts keeps boxes of its own around the geoms.
             model.opt.disableflags |= int(mujoco.mjtDisableBit.mjDSBL_MIDPHASE)
+        self.move_to(0.0)
 
     @cached_property
     def _scratch(self) -> Any:
         return mujoco.MjData(self._model)
 
-    def change(self, physics: Mapping[str, float]) -> None:
-        model = self._model
+    def move_to(self, progress: float) -> None:
+        model, physics = self._model, {**self._held, **{name: ramp.at(progress) for name, ramp in self._ramps.items()}}
         for array, original in self._originals.items():
-            factors = (physics.get(name, 1.0) for name, arrays in self._factors.items() if array in arrays)
+            factors = (physics[name] for name, arrays in self._factors.items() if array in arrays)
             getattr(model, array)[:] = original * math.prod(factors)
         if "friction" in physics:
             # A contact takes the larger of its two geoms' frictions, so all of them must change.

@@ -1,5 +1,6 @@
 """What the optional suites need to be seeded and saved like any other env: MinAtar, MiniGrid and Meta-World."""
 
+import importlib
 import sys
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -11,35 +12,30 @@ from gymnasium.envs.registration import EnvSpec
 
 from clrl.common.errors import missing_extra
 from clrl.common.state import State
-from clrl.envs.snapshots import SavesItsEnv
 
 META_WORLD = "Meta-World"
 
 
 def register_suite(env_id: str) -> None:
     """Make the ids of the suite that `env_id` belongs to known to gymnasium."""
+    if env_id in gym.registry:
+        return
     if env_id.startswith("clrl/"):
-        import clrl.envs.suites.memory  # noqa: F401
-    elif env_id.startswith("MinAtar/"):
-        try:
-            import minatar.gym
-        except ImportError:
-            raise missing_extra("MinAtar", "minatar") from None
-        if "MinAtar/Breakout-v0" not in gym.registry:
-            minatar.gym.register_envs()
-    elif env_id.startswith(("MiniGrid-", "BabyAI-")) and env_id not in gym.registry:
-        try:
-            import minigrid  # noqa: F401
-        except ImportError:
-            raise missing_extra("MiniGrid", "minigrid") from None
-    elif env_id.startswith(f"{META_WORLD}/"):
-        try:
-            import metaworld
-        except ImportError:
-            raise missing_extra(META_WORLD, "continual-world") from None
-        for name in metaworld.ALL_V3_ENVIRONMENTS:
-            if (key := f"{META_WORLD}/{name}") not in gym.registry:
-                gym.register(key, f"{__name__}:MetaWorldTask", kwargs={"name": name})
+        importlib.import_module("clrl.envs.suites.memory")
+    elif env_id.startswith(("MiniGrid-", "BabyAI-")):
+        _extra("minigrid", "MiniGrid", "minigrid")
+    elif env_id.startswith("MinAtar/") and "MinAtar/Breakout-v0" not in gym.registry:
+        _extra("minatar.gym", "MinAtar", "minatar").register_envs()
+    elif env_id.startswith(f"{META_WORLD}/") and f"{META_WORLD}/push-v3" not in gym.registry:
+        for name in _extra("metaworld", META_WORLD, "continual-world").ALL_V3_ENVIRONMENTS:
+            gym.register(f"{META_WORLD}/{name}", f"{__name__}:MetaWorldTask", kwargs={"name": name})
+
+
+def _extra(module: str, suite: str, extra: str) -> Any:
+    try:
+        return importlib.import_module(module)
+    except ImportError:
+        raise missing_extra(suite, extra) from None
 
 
 @contextmanager
@@ -66,6 +62,10 @@ def adapted(env: gym.Env, spec: EnvSpec, drifts: bool) -> gym.Env:
     replayable = isinstance(env, MetaWorldTask) or type(env).__module__.startswith("minigrid.envs.")
     # A replay would run the whole episode under a ramp's latest value.
     return Replayed(env) if replayable and not drifts else env
+
+
+class SavesItsEnv(gym.Wrapper):
+    """A wrapper whose state includes that of everything inside it."""
 
 
 class MinAtarGame(SavesItsEnv):

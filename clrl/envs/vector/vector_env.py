@@ -34,7 +34,7 @@ class EnvPool:
         self.watchdog = Watchdog(timeout)
         self.keys = itertools.count()
         self.warnings: list[str] = []
-        """The envs that could not be closed. Each is listed once."""
+        """The envs that could not be closed."""
         self._processes = processes
         self._simulators_only = simulators_only
         self._workers: list[Worker] = []
@@ -62,7 +62,6 @@ class VectorEnv(Envs):
         """`in_lockstep` promises that all rows are reset together and step together, as they do in training."""
         self.task, self.size = task, size
         self.steps = 0
-        """Steps begun since this batch was built, so that an error can name its step."""
         self.finished: list[Finished] = []
         """The episodes that have ended since the last `take_metrics`."""
         self._earned, self._steps_taken = np.zeros(size), 0
@@ -75,7 +74,7 @@ class VectorEnv(Envs):
         shard: Any = CartPoleShard if CartPoleShard.fits(task, size) else Shard
         shard = UserBatch if task.is_batched and in_lockstep else shard
         self._workers = pool.workers_for(task, size) if shard is Shard else []
-        stride, nbytes = len(self._workers) + 1, EnvBuffers.nbytes(task, size)
+        stride, nbytes = len(self._workers) + 1, EnvBuffers.layout(task, size).itemsize
         with _anonymous_file() as file:
             file.truncate(nbytes)
             self.buffers = EnvBuffers(task, size, mmap.mmap(file.fileno(), nbytes))
@@ -96,11 +95,10 @@ class VectorEnv(Envs):
             self.buffers.progress[:] = min(1.0, done / total)
 
     def reset(self, seeds: Mapping[int, int]) -> None:
-        """Start a new episode in each listed row, from its seed."""
         self._call("reset", seeds)
         self._returns[list(seeds)] = self._lengths[list(seeds)] = 0
         self.buffers.success[list(seeds)] = np.nan
-        self._check_finite()
+        self._check_finite("an observation", self.buffers.observations)
 
     def send(self, actions: np.ndarray, rows: list[int] | None = None) -> None:
         buffers = self.buffers
@@ -124,30 +122,27 @@ class VectorEnv(Envs):
         self._returns += buffers.rewards
         self._earned += buffers.rewards
         self._lengths[stepped] += 1
-        self._check_finite()
+        self._check_finite("a reward", buffers.rewards)
+        self._check_finite("an observation", buffers.observations)
         (ended,) = (buffers.terminated | buffers.truncated).nonzero()
         for row in ended.tolist():
-            if not np.isfinite(buffers.final_observations[row]).all():
-                raise self._not_finite("an observation")
+            self._check_finite("an observation", buffers.final_observations[row])
             self.finished.append(Finished(float(self._returns[row]), int(self._lengths[row]), self.success(row), row))
             self._returns[row] = self._lengths[row] = 0
         self._ended = ended
         return ended
 
     def success(self, row: int) -> float | None:
-        """What the episode that took the row's last step has reported, if anything."""
         reported = float(self.buffers.success[row])
         return None if math.isnan(reported) else reported
 
     def take_metrics(self) -> RolloutMetrics:
-        """What was played since the last call."""
         steps = self.steps - self._steps_taken
         metrics = RolloutMetrics(self.task, steps, float(self._earned.sum()), self.finished, self.size)
         self.finished, self._earned[:], self._steps_taken = [], 0, self.steps
         return metrics
 
     def state_dict(self) -> State | None:
-        """None if this env cannot be saved."""
         if self.task.unsaveable:
             return None
         envs = {row: state for states in self._call("save", None) for row, state in states.items()}
@@ -162,7 +157,6 @@ class VectorEnv(Envs):
         }
 
     def load_state_dict(self, state: State) -> None:
-        """Continue the saved episodes in a batch that has been reset."""
         self._call("restore", state["envs"])
         self.buffers.observations[:] = state["observations"]
         self._returns[:], self._lengths[:] = state["returns"], state["lengths"]
@@ -171,10 +165,7 @@ class VectorEnv(Envs):
     def close(self) -> None:
         # A worker gives up on its envs before this process gives up on it.
         for failure in filter(None, self._call("close", self._pool.timeout / 2)):
-            if (
-                warning := f"Task {self.task.name!r}: an env could not be closed: {failure}"
-            ) not in self._pool.warnings:
-                self._pool.warnings.append(warning)
+            self._pool.warnings.append(f"Task {self.task.name!r}: an env could not be closed: {failure}")
 
     def _call(self, command: str, argument: Any) -> list[Any]:
         self._send(command, argument)
@@ -196,15 +187,9 @@ class VectorEnv(Envs):
     def _failure(self, error: BaseException) -> EnvError:
         return EnvError(f"task {self.task.name!r}: {cause_of(error)}")
 
-    def _check_finite(self) -> None:
-        buffers = self.buffers
-        if not np.isfinite(buffers.rewards).all():
-            raise self._not_finite("a reward")
-        if buffers.observations.dtype != np.uint8 and not np.isfinite(buffers.observations).all():
-            raise self._not_finite("an observation")
-
-    def _not_finite(self, source: str) -> EnvError:
-        return EnvError(f"task {self.task.name!r}: the env returned {source} that is NaN or infinite")
+    def _check_finite(self, what: str, values: np.ndarray) -> None:
+        if values.dtype != np.uint8 and not np.isfinite(values).all():
+            raise EnvError(f"task {self.task.name!r}: the env returned {what} that is NaN or infinite")
 
 
 def training_envs(segment: Segment, n_envs: int, pool: EnvPool, seed: int, step: int) -> Iterator[VectorEnv]:
