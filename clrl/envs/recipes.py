@@ -104,19 +104,20 @@ class Recipe:
         return load_env_creator(entry) if isinstance(entry, str) else entry
 
     @contextmanager
-    def _constructing(self) -> Iterator[None]:
+    def _constructing(self, generators: Generators | None = None) -> Iterator[None]:
         # What its module draws on import would otherwise set a process's first copy apart from the rest.
         self._constructor()
         with (
-            Generators(self.seed),
+            generators or Generators(self.seed),
             seeded_entropy(self.seed),
             pinned(self._pins()),
             optional.quiet_loading(),
         ):
             yield
 
-    def build(self, render_mode: str | None = None) -> gym.Env:
-        with self._constructing():
+    def build(self, render_mode: str | None = None, generators: Generators | None = None) -> gym.Env:
+        """`generators`, which must come from the recipe's seed, show afterwards whether it drew from them."""
+        with self._constructing(generators):
             env = self._make(render_mode)
             env, move_physics = self._with_physics(env)
             if not isinstance(self.source, str):

@@ -6,10 +6,12 @@ import gymnasium as gym
 import numpy as np
 import pytest
 
+import clrl
 from clrl.common.state import join_state, split_state
 from clrl.envs.vector.vector_env import EnvError, EnvPool, VectorEnv
 from clrl.tasks.config import SequenceConfig
 from clrl.tasks.sequence import Sequence
+from tests.helpers import toy
 
 
 def task(env, **keys):
@@ -155,3 +157,13 @@ def test_an_env_that_hangs_in_close_is_named_and_the_run_goes_on(processes):
         assert play(opened(envs.task, pool), 25) == before
     (warning,) = pool.warnings
     assert "could not be closed" in warning and "in close" in warning
+
+
+@pytest.mark.slow
+@pytest.mark.usefixtures("no_pictures")
+def test_a_visit_whose_envs_hang_in_close_is_saved_and_evaluated(out):
+    entry = giving_up(1, hangs=True).config.model_dump() | {"max_episode_steps": 5}
+    config = toy(settings={"n_envs": 1}, sequence={"tasks": [entry], "steps_per_task": 64}, env_timeout=1)
+    results = clrl.train(config, out()).results
+    assert (results["status"], results["steps"]) == ("complete", 64)
+    assert any("could not be closed" in warning for warning in results["warnings"])

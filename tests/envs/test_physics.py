@@ -87,6 +87,14 @@ def test_a_scaled_array_plays_as_a_model_that_was_written_so(array, factor, writ
     assert not np.allclose(played(built("Hopper-v5", {})), expected, atol=1e-3)
 
 
+def test_larger_geoms_touch_where_their_new_size_says():
+    ant = built(scale={"geom_size": 2}).unwrapped
+    # Upside down, the torso's sphere of radius 0.25 × 2 is the lowest point.
+    for height, touches in [(0.49, True), (0.55, False)]:
+        ant.set_state(np.array([0, 0, height, 0, 1, 0, 0, *[0] * 8]), np.zeros(14))
+        assert (ant.model.geom("torso_geom").id in ant.data.contact.geom2) is touches
+
+
 def test_factors_on_one_array_multiply_and_are_kept_by_a_task_alone():
     physics = {"mass": 2, "scale": {"body_mass": {"low": 1, "high": 3}}}
     (task,) = sequence_of({"env": "Hopper-v5", "physics": physics}).tasks

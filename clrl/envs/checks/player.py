@@ -24,9 +24,10 @@ class RandomPlayer:
     """After each `restart`, all players choose the same actions."""
 
     def __init__(self, recipe: Recipe, watchdog: Watchdog) -> None:
-        self._config, self._watchdog, self._generators = recipe.config, watchdog, Generators(0)
+        self._config, self._watchdog, self._generators = recipe.config, watchdog, Generators(recipe.seed)
         with watchdog:
-            self.raw = recipe.build()
+            self.raw = recipe.build(generators=self._generators)
+        self._drew_at_first = self._generators.fingerprint() != Generators(recipe.seed).fingerprint()
         try:
             self._standardize(recipe)
         except Exception:
@@ -92,7 +93,7 @@ class RandomPlayer:
 
     def drew_globally(self) -> bool:
         """For a player that has had only the seed 0."""
-        return self._generators.fingerprint() != Generators(0).fingerprint()
+        return self._drew_at_first or self._generators.fingerprint() != Generators(0).fingerprint()
 
     def __enter__(self) -> Self:
         return self
