@@ -2,7 +2,8 @@
 
 python benchmarks/against_sb3.py [--pairs 5] [--sbx PYTHON] [WORKLOAD ...]
 
-Each timing is a process of its own, pinned to its cores. Run it on an idle Linux machine.
+Each timing is a process of its own, pinned to its cores. Run it on an idle Linux machine. `cartpole-lstm` needs
+sb3-contrib.
 """
 
 import argparse

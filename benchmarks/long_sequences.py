@@ -15,7 +15,6 @@ from pathlib import Path
 from markdown_table import header, row
 
 import clrl
-from clrl.reports.writing import write_report
 
 
 def config(tasks: int) -> dict[str, object]:
@@ -33,7 +32,7 @@ def costs(tasks: int, overrides: list[str]) -> list[float]:
         started = time.process_time()
         run = clrl.train(config(tasks), Path(folder, "run"), overrides=overrides)
         trained = time.process_time()
-        write_report([run.path])
+        clrl.report([run.path])
         reported = time.process_time()
         size = sum(path.stat().st_size for path in run.path.rglob("*") if path.is_file())
     return [trained - started, reported - trained, reported - started, size / 1e6]

@@ -101,8 +101,16 @@ def _time_peer(library: Any, activations: dict[str, Any], workload: Workload, su
     network = dict(workload.network)
     if network:
         network["activation_fn"] = activations[network["activation_fn"]]
-    model = getattr(library, workload.algorithm.upper())(
-        "CnnPolicy" if workload.is_atari else "MlpPolicy",
+    if network.pop("recurrent", None):
+        from sb3_contrib import RecurrentPPO
+
+        # Their LSTM comes before the dense layer, and reads the observation itself, so it has fewer weights.
+        kind, policy = RecurrentPPO, "MlpLstmPolicy"
+        network["lstm_hidden_size"] = network["net_arch"][-1]
+    else:
+        kind, policy = getattr(library, workload.algorithm.upper()), "CnnPolicy" if workload.is_atari else "MlpPolicy"
+    model = kind(
+        policy,
         envs,
         policy_kwargs=network,
         device=workload.device,

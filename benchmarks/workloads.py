@@ -1,6 +1,6 @@
 """The workloads, set up the same way in clrl and in stable-baselines3."""
 
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 ANT = {"include_cfrc_ext_in_observation": False, "contact_cost_weight": 0}
@@ -20,6 +20,7 @@ class Workload:
     """Timed after the warm-up. Both are whole rollouts."""
     kwargs: dict[str, Any] = field(default_factory=dict)
     device: str = "cpu"
+    compile: bool = False
 
     @property
     def is_atari(self) -> bool:
@@ -32,6 +33,12 @@ WORKLOADS = {
         {"n_steps": 128, "batch_size": 64, "n_epochs": 10, "learning_rate": 3e-4},
         {"net_arch": [64, 64], "activation_fn": "tanh"},
         *(2048, 4096),
+    ),
+    "cartpole-lstm": Workload(
+        *("Recurrent PPO, CartPole, 64 and an LSTM of 64, 16 envs", "CartPole-v1", 16, "ppo"),
+        {"n_steps": 128, "batch_size": 256, "n_epochs": 4, "learning_rate": 3e-4},
+        {"net_arch": [64], "activation_fn": "tanh", "recurrent": "lstm"},
+        *(2048, 6144),
     ),
     "ant": Workload(
         *("PPO, Ant, 256×256, 16 envs", "Ant-v5", 16, "ppo"),
@@ -55,6 +62,7 @@ WORKLOADS = {
         *(140, 400),
     ),
 }
+WORKLOADS["cartpole-compiled"] = replace(WORKLOADS["cartpole"], title="The same, compiled", steps=16_384, compile=True)
 FAST_ATARI = Workload(
     *("`ppo-atari-fast`, Pong", "ALE/Pong-v5", 16, "ppo"),
     {"n_epochs": 3},
@@ -76,4 +84,4 @@ def clrl_config(workload: Workload, cores: int) -> dict[str, Any]:
         "evaluation": {"episodes": 1, "every": 0, "max_episode_steps": 1, "probe_states": 0},
         "threads": cores,
         "device": workload.device,
-    }
+    } | ({"compile": True} if workload.compile else {})

@@ -2,7 +2,7 @@
 
 from collections import Counter
 from collections.abc import Iterator, Sequence
-from typing import Annotated, Literal, TypeVar
+from typing import Annotated, ClassVar, Literal, TypeVar
 
 import numpy as np
 from gymnasium.spaces import Box
@@ -44,7 +44,7 @@ S = TypeVar("S", bound=ReplaySettings)
 
 
 class OffPolicyAgent(Agent[S]):
-    kept = ("_buffers",)
+    kept: ClassVar[tuple[str, ...]] = ("_buffers",)
 
     def __init__(self, settings: S, learner: Learner, rng: np.random.Generator) -> None:
         super().__init__(settings, learner, rng)

@@ -55,8 +55,8 @@ class _Losses(nn.Module):
         learner = self._learner
         prediction = learner.training_pass(objective)
         learner.step.predictions.append((objective.task, prediction))
-        losses = [objective.loss(prediction.outputs), *map(learner.method_loss, learner.methods)]
-        return sum((loss for loss in losses[1:] if loss is not None), losses[0])
+        total = objective.loss(prediction.outputs)
+        return sum((loss for loss in map(learner.method_loss, learner.methods) if loss is not None), total)
 
 
 class CompiledUpdate:
@@ -65,7 +65,7 @@ class CompiledUpdate:
     def __init__(self, learner: Learner, rows: int, on_compile: Callable[[], None] = lambda: None) -> None:
         self._learner, self._rows, self._on_compile = learner, rows, on_compile
         self._losses = _Losses(learner)
-        names = {parameter: name for name, parameter in self._losses.named_parameters()}
+        names: dict[Tensor, str] = {each: name for name, each in self._losses.named_parameters()}
         self._layout = [(names[each], learner.parameters.span(each), each.shape) for each in learner.parameters.order]
         self._rate = torch.zeros((), device=learner.device)
         self._rate_set = 0.0

@@ -268,7 +268,8 @@ class Memory(Value):
     holds_values = False
 
     def divergence(self, teacher: Self, temperature: float = 1.0) -> Tensor:
-        return (self.raw - teacher.raw).square().sum(1) / math.sqrt(self.raw.shape[1])
+        # At a unit Gaussian's half, a new task has little room. Far below it, errors add up over an episode.
+        return 0.1 * (self.raw - teacher.raw).square().sum(1)
 
 
 Outputs = dict[str, Output]

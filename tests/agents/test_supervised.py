@@ -8,7 +8,6 @@ from tensorboard.backend.event_processing.event_accumulator import EventAccumula
 
 import clrl
 from clrl.agents.collector import Collector
-from clrl.reports.writing import write_report
 from tests.helpers import AGENTS, METHODS, build, digest, outcome, small, toy, train_until
 from tests.toy_data import blobs, idx_files, split
 
@@ -92,7 +91,7 @@ def test_a_run_reaches_tensorboard_and_the_report(out):
     events = EventAccumulator(str(run.path)).Reload()
     assert events.Scalars("eval/blobs-3/score")[-1].value == run.results["scores"][-1][2] == 1
     assert 0.5 < events.Scalars("train/return")[-1].value < 1
-    assert "blobs-3" in write_report([run.path]).path.read_text()
+    assert "blobs-3" in clrl.report([run.path]).path.read_text()
 
 
 def test_an_rl_agent_plays_a_data_set_for_reward(out):
