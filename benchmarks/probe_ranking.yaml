@@ -5,7 +5,7 @@ sequence:
   tasks:
     - env: CartPole-v1
       name: view
-      repeat: 8
+      repeat: 6
       max_episode_steps: 200
       low: 22
       high: 200

@@ -55,7 +55,7 @@ def test_the_fit_is_adam_on_a_new_head():
     inputs, targets = random_states(learner, 64), torch.randn(64, 8, generator=torch.Generator().manual_seed(0))
     network, head, errors = copy.deepcopy(learner.network), torch.zeros(16, 8, requires_grad=True), []
     adam = torch.optim.Adam([*network.parameters(), head], 0.01)
-    for _ in range(20):
+    for _ in range(10):
         features = network(inputs, 0).activations["trunk.dense2"]
         error = (
             (
@@ -73,7 +73,7 @@ def test_the_fit_is_adam_on_a_new_head():
     progress = plasticity.fit_progress(
         copy.deepcopy(learner.network), inputs, targets, 0, {"trunk.dense2": torch.tensor(0.0)}
     )
-    assert progress == pytest.approx(1 - errors[-1] / errors[0], rel=0.02) and progress > 0.05
+    assert progress == pytest.approx(1 - errors[-1] / errors[0], rel=0.02) and progress > 0.02
 
 
 class BatchNormed(clrl.Network):

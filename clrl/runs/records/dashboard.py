@@ -112,10 +112,11 @@ def matrix_summary(results: Results) -> Summary:
         after = [f"{row:,} visits" for row in rows[1:]]
     else:
         after = [names[tasks[0]] if len(tasks) == 1 else "all" for tasks in results.order[: len(scores) - 1]]
-    figure = Figure(figsize=(6.4, 4.8), layout="constrained")
+    # TensorBoard shrinks a picture to about four inches.
+    figure = Figure(figsize=(4, 3.2) if len(names) < 6 else (6.4, 4.8), layout="constrained")
     axes = figure.subplots()
     image = axes.imshow(scores, cmap="viridis", aspect="auto", vmin=0, vmax=1)
-    label = "score" + ", with the best return as 1 where there is no high" * (None in results.high)
+    label = "score" + ", or share of the best return" * (None in results.high)
     figure.colorbar(image, label=label, extend="both")
     axes.set(xlabel="evaluated on", ylabel="after training on")
     if max(scores.shape) <= _MOST_LABELS:

@@ -30,6 +30,8 @@ _LEARNED = (
     "A task counts as learned once the agent beats both a random policy and its own untrained self, beyond chance and "
     "by a twentieth of the range from low to high if that is known."
 )
+# Under the curves that it shares a chart with, so that it is not taken for one.
+_STRIP = (-0.3, -0.2)
 _OF_ONE_TASK = re.compile(r"(eval|train|retention)/([^/]+)")
 
 
@@ -133,7 +135,7 @@ class Recorder:
         if len(segment.tasks) == 1:
             (task,) = segment.tasks
             present = task.at((step - segment.start) / segment.budget).recipe.values()
-            values |= {"sequence/task": task.index, "sequence/boundaries": segment.index % 2}
+            values |= {"sequence/task": task.index, "sequence/boundaries": _STRIP[segment.index % 2]}
             values |= {f"sequence/{name}": value for name, value in present.items() if name != "task"}
         self.logs.scalars(step, values)
 

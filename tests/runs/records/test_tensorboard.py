@@ -75,7 +75,7 @@ def test_the_first_charts_each_match_a_curve_and_show_the_boundaries(run):
     for patterns in (patterns for group in layout.values() for patterns in group.values()):
         assert all(any(re.search(pattern, tag) for tag in curves(events)) for pattern in patterns), patterns
     flags = run.scalars.query("tag == 'sequence/boundaries'")
-    assert (flags["value"] == (flags["step"] > 640)).all()
+    assert flags["step"][flags["value"].diff().fillna(0) != 0].tolist() == [704]
 
 
 def test_hparams_has_every_setting_and_leaves_the_columns_to_tensorboard(run):
