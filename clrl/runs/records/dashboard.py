@@ -11,7 +11,8 @@ import numpy as np
 from matplotlib import colormaps
 from matplotlib.figure import Figure
 from PIL import Image
-from tensorboard.compat.proto.summary_pb2 import Summary
+from tensorboard.compat.proto.summary_pb2 import DATA_CLASS_BLOB_SEQUENCE, Summary
+from tensorboard.plugins.image.metadata import create_summary_metadata
 from torch.utils.tensorboard import summary as summaries
 
 from clrl.common.state import State
@@ -40,6 +41,11 @@ def opening_summaries(config: State, curves: Mapping[str, Mapping[str, str]]) ->
     return [text, summaries.custom_scalars(layout), start]
 
 
+def boundary_mark(segment: int) -> dict[str, float]:
+    """A square wave around the usual scores. It needs few points, or TensorBoard hides the scores as outliers."""
+    return {"sequence/boundaries": 1.2 if segment % 2 else -0.2}
+
+
 def charts(scores: Mapping[str, str], retained: Iterable[str], is_probed: bool) -> dict[str, dict[str, str]]:
     """One for each curve, since TensorBoard gives all the curves of a run the same colour."""
     losses = {"fit": "^plasticity_loss/fit$", "dormant, each layer": "^plasticity_loss/dormant/"}
@@ -62,7 +68,9 @@ def _flattened(section: Mapping[str, Any], prefix: str = "") -> Iterator[tuple[s
 def _image(tag: str, png: bytes) -> Summary:
     width, height = Image.open(io.BytesIO(png)).size
     image = Summary.Image(height=height, width=width, colorspace=4, encoded_image_string=png)
-    return Summary(value=[Summary.Value(tag=tag, image=image)])
+    metadata = create_summary_metadata(None, "")
+    metadata.data_class = DATA_CLASS_BLOB_SEQUENCE
+    return Summary(value=[Summary.Value(tag=tag, image=image, metadata=metadata)])
 
 
 def _png(figure: Figure) -> bytes:

@@ -30,8 +30,6 @@ _LEARNED = (
     "A task counts as learned once the agent beats both a random policy and its own untrained self, beyond chance and "
     "by a twentieth of the range from low to high if that is known."
 )
-# Under the curves that it shares a chart with, so that it is not taken for one.
-_STRIP = (-0.3, -0.2)
 _OF_ONE_TASK = re.compile(r"(eval|train|retention)/([^/]+)")
 
 
@@ -131,11 +129,13 @@ class Recorder:
         self._training.add(rollout)
 
     def log_training(self, step: int, segment: Segment, scalars: Mapping[str, float]) -> None:
-        values = {**scalars, **self._training.take_means(self.tags if self._has_task_curves else None)}
+        is_inside = self._training.is_logged and step < segment.start + segment.steps
+        mark = {} if is_inside else dashboard.boundary_mark(segment.index)
+        values = {**scalars, **mark, **self._training.take_means(self.tags if self._has_task_curves else None)}
         if len(segment.tasks) == 1:
             (task,) = segment.tasks
             present = task.at((step - segment.start) / segment.budget).recipe.values()
-            values |= {"sequence/task": task.index, "sequence/boundaries": _STRIP[segment.index % 2]}
+            values["sequence/task"] = task.index
             values |= {f"sequence/{name}": value for name, value in present.items() if name != "task"}
         self.logs.scalars(step, values)
 

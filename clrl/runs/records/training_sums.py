@@ -15,10 +15,15 @@ class TrainingSums:
         self.sums = saved
         """By task. `envs` holds each env's episodes as (return, length, success), and `fresh` the rows that are new."""
 
+    @property
+    def is_logged(self) -> bool:
+        """Whether any point has been taken in this visit."""
+        return any(sums["is_logged"] for sums in self.sums.values())
+
     def add(self, rollout: RolloutMetrics) -> None:
         if rollout.task.index not in self.sums:
             envs: list[list[tuple[float, int, float | None]]] = [[] for _ in range(rollout.n_envs)]
-            self.sums[rollout.task.index] = {"steps": 0, "reward": 0.0, "envs": envs, "fresh": []}
+            self.sums[rollout.task.index] = {"steps": 0, "reward": 0.0, "envs": envs, "fresh": [], "is_logged": False}
         sums = self.sums[rollout.task.index]
         sums["steps"] += rollout.steps
         sums["reward"] += rollout.reward
@@ -34,7 +39,7 @@ class TrainingSums:
         for task, sums in self.sums.items():
             if tags is not None:
                 means |= {f"train/{tags[task]}/{name}": v for name, v in _means([sums]).items() if name != "unfinished"}
-            sums |= {"steps": 0, "reward": 0.0, "fresh": []}
+            sums |= {"steps": 0, "reward": 0.0, "fresh": [], "is_logged": True}
         return means
 
 

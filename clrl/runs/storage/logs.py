@@ -15,7 +15,8 @@ from pathlib import Path
 from typing import Any
 
 from tensorboard.compat.proto.event_pb2 import Event, SessionLog
-from tensorboard.compat.proto.summary_pb2 import Summary, SummaryMetadata
+from tensorboard.compat.proto.summary_pb2 import DATA_CLASS_SCALAR, Summary
+from tensorboard.plugins.scalar.metadata import create_summary_metadata
 from tensorboard.summary.writer.record_writer import RecordWriter
 
 from clrl.migrations.records import NEWER_COLUMNS
@@ -136,7 +137,7 @@ class Logs:
 
     def summary(self, step: int, summary: Summary) -> None:
         for value in summary.value:
-            if value.HasField("image") or value.metadata.plugin_data.plugin_name == "text":
+            if value.metadata.plugin_data.plugin_name in ("images", "text"):
                 value.metadata.summary_description = self._describe(value.tag) or ""
         self._event(Event(wall_time=time.time(), step=step, summary=summary))
 
@@ -147,7 +148,9 @@ class Logs:
             if tag not in self._is_shown:
                 self._is_shown[tag] = (description := self._describe(tag)) is not None
                 if description is not None:
-                    metadata = SummaryMetadata(summary_description=description, plugin_data={"plugin_name": "scalars"})
+                    metadata = create_summary_metadata(None, description)
+                    # Without it, TensorBoard's default loader drops the description.
+                    metadata.data_class = DATA_CLASS_SCALAR
                     summary.value.add(tag=tag, simple_value=value, metadata=metadata)
             elif self._is_shown[tag]:
                 summary.value.add(tag=tag, simple_value=value)

@@ -4,7 +4,9 @@ import re
 
 import numpy as np
 import pytest
+from tensorboard.backend.event_processing.event_file_loader import LegacyEventFileLoader
 from tensorboard.backend.event_processing.plugin_event_accumulator import EventAccumulator
+from tensorboard.compat.proto.summary_pb2 import DATA_CLASS_BLOB_SEQUENCE, DATA_CLASS_SCALAR
 from tensorboard.plugins.custom_scalar.layout_pb2 import Layout
 from tensorboard.plugins.hparams import metadata as hparams
 
@@ -60,6 +62,17 @@ def test_every_tag_is_described_from_the_catalog(run):
     assert tags.describe("critic/loss/td").startswith("For the critic. Loss")
 
 
+def test_a_curves_first_point_states_its_kind_so_that_the_default_loader_keeps_its_description(run):
+    (path,), first = run.path.glob("events.*"), {}
+    for event in LegacyEventFileLoader(str(path)).Load():
+        first = {
+            value.tag: value.metadata
+            for value in event.summary.value
+            if value.WhichOneof("value") in ("simple_value", "image")
+        } | first
+    assert {metadata.data_class for metadata in first.values()} == {DATA_CLASS_SCALAR, DATA_CLASS_BLOB_SEQUENCE}
+
+
 @pytest.mark.parametrize(
     ("tag", "good"),
     [("eval/a/score", "Higher"), ("plasticity_loss/dormant/dense1", "Lower"), ("plasticity/dormant/a", "Neither")],
@@ -75,7 +88,7 @@ def test_the_first_charts_each_match_a_curve_and_show_the_boundaries(run):
     for patterns in (patterns for group in layout.values() for patterns in group.values()):
         assert all(any(re.search(pattern, tag) for tag in curves(events)) for pattern in patterns), patterns
     flags = run.scalars.query("tag == 'sequence/boundaries'")
-    assert flags["step"][flags["value"].diff().fillna(0) != 0].tolist() == [704]
+    assert flags["step"][flags["value"].diff().fillna(0) != 0].tolist() == [704] and len(flags) == 4
 
 
 def test_hparams_has_every_setting_and_leaves_the_columns_to_tensorboard(run):
