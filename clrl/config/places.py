@@ -7,6 +7,8 @@ from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
+from clrl.migrations.runs import recorded_places
+
 
 def with_files_from(homes: Iterable[Path], data: Any, is_argument: bool = False) -> Any:
     """Each relative path among the `kwargs` in `data` that exists in one of `homes`, as the working directory sees it.
@@ -29,21 +31,16 @@ def with_files_from(homes: Iterable[Path], data: Any, is_argument: bool = False)
 
 def moved_with(run: Path, path: str) -> list[Path]:
     """Where `path` is if it has moved along with a run's folder, and then where it was."""
-    homes = [start["folder"] for start in _starts(run) if "folder" in start]
-    return [*((run / os.path.relpath(path, home)).resolve() for home in homes), Path(path)]
+    return [*((run / os.path.relpath(path, home)).resolve() for _, home in _places(run)), Path(path)]
 
 
 def working_directories(run: Path) -> list[Path]:
     """Where a run's relative paths may start from now."""
-    return [
-        place
-        for start in reversed(_starts(run))
-        if "directory" in start
-        for place in moved_with(run, start["directory"])
-    ]
+    return [place for directory, _ in reversed(_places(run)) for place in moved_with(run, directory)]
 
 
-def _starts(run: Path) -> list[Any]:
+def _places(run: Path) -> list[tuple[str, str]]:
+    """A damaged provenance only leaves fewer places to look in."""
     with suppress(OSError, ValueError, KeyError):
-        return json.loads((run / "provenance.json").read_bytes())["starts"]
+        return recorded_places(json.loads((run / "provenance.json").read_bytes())["starts"])
     return []

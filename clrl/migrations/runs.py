@@ -35,6 +35,11 @@ def upgrade_checkpoint(state: State) -> None:
     state["deployed"] = next((model["network"] for model in models if model), None)
 
 
+def recorded_places(starts: list[State]) -> list[tuple[str, str]]:
+    """The working directory and the run's folder at each start. Release 0.1 recorded neither."""
+    return [(start["directory"], start["folder"]) for start in starts if "folder" in start]
+
+
 def corrections(config: Mapping[str, Any]) -> list[str]:
     methods, is_continued = config.get("methods") or (), bool(config.get("earlier_runs"))
     found = [fault for name, fault in _CORRECTED_IN_0_2.items() if "shared_visits" not in config and name in methods]

@@ -15,6 +15,7 @@ from clrl.common.errors import ConfigError, located, unknown
 from clrl.common.presets import expand
 from clrl.common.state import State
 from clrl.config.overrides import Overrides
+from clrl.config.places import with_files_from
 from clrl.evaluation.blind import ActionLog
 from clrl.evaluation.episodes import Episode, episode_seeds
 from clrl.evaluation.evaluator import Evaluator
@@ -109,7 +110,8 @@ class Player:
 
     def adopt(self, reference: Any) -> Sequence:
         """Another sequence, with each task shown as the run's own are, under the identity of one of those."""
-        config = SequenceConfig.parse(expand("envs", reference).data)
+        preset = expand("envs", reference)
+        config = SequenceConfig.parse(with_files_from([preset.path.parent] if preset.path else [], preset.data))
         borrowed = [entry.evaluate_as for entry in config.tasks for _ in range(entry.repeat)]
         # Nothing is trained, and `evaluate_as` may name a task that only the run has.
         entries = [entry.model_copy(update={"eval_only": False, "evaluate_as": None}) for entry in config.tasks]

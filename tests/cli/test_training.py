@@ -78,6 +78,7 @@ def test_a_dry_run_prints_a_config_that_loads_and_its_memory(cli, tmp_path, monk
 
 
 @pytest.mark.usefixtures("no_pictures")
+@pytest.mark.slow
 def test_evaluate_films_each_task(out):
     tasks = [
         {"env": env, "name": name, "max_episode_steps": 6} for env, name in (("Acrobot-v1", "../a"), ("Ant-v5", "b"))

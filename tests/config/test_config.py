@@ -8,6 +8,7 @@ from clrl.common.settings import parse_integer
 from clrl.common.yaml_files import dump_yaml, parse_yaml
 from clrl.config.resolve import resolve_config
 from clrl.studies.config import read_study
+from clrl.tasks.sequence import Sequence
 
 CLEAN = """\
 sequence:
@@ -68,7 +69,7 @@ def test_overrides_reach_into_presets_from_left_to_right():
     )
     assert (config.sequence.steps_per_task, config.agent.n_envs, config.agent.n_steps) == (5000, 8, 64)
     assert [task.steps for task in config.sequence.tasks] == [None, 7, None]
-    assert config.agent.boundary.optimizer == "reset"
+    assert config.agent.boundary.optimizer == "reset_unless_trac"
     assert {name: settings.strength for name, settings in config.methods.items()} == {"ewc": 100}
     assert resolve_config("quickstart", [*changes, "agent=dqn-classic"]).agent.n_envs == 16
     assert list(resolve_config("atari-quick", ["methods=[ewc, l2, si]", "methods.ewc=false"]).methods) == ["l2", "si"]
@@ -246,9 +247,8 @@ def test_a_missing_extra_is_named(cli, monkeypatch):
 def test_infinite_and_tuple_kwargs_survive_the_stored_config(tmp_path):
     task = {"env": "Hopper-v5", "kwargs": {"healthy_z_range": (0.7, float("inf"))}}
     config = resolve_config({"sequence": {"tasks": [task]}, "agent": "ppo-ant"})
-    assert loaded(tmp_path, dump_yaml(config.to_dict())).sequence.tasks[0].kwargs == {
-        "healthy_z_range": [0.7, float("inf")]
-    }
+    (task,) = Sequence(loaded(tmp_path, dump_yaml(config.to_dict())).sequence, 0).tasks
+    assert task.make_env().unwrapped._healthy_z_range == (0.7, float("inf"))
 
 
 def test_a_users_sequence_keeps_a_name_that_clrl_has_since_shipped(monkeypatch, tmp_path):

@@ -65,8 +65,8 @@ def test_a_task_that_returns_to_a_stale_guess_is_not_detected():
     assert (score.delays, score.false_alarms) == ([None, None, None], 0)
 
 
-@pytest.mark.parametrize("method", QUICK)
-@pytest.mark.parametrize("agent", ["ppo", "dqn"])
+@pytest.mark.parametrize("method", ["forget_me_not", pytest.param("curl", marks=pytest.mark.slow)])
+@pytest.mark.parametrize("agent", ["ppo", pytest.param("dqn", marks=pytest.mark.slow)])
 def test_new_tasks_are_opened_returning_ones_recognised_and_the_run_resumes(method, agent, out):
     config = unlabelled(agent, ["ewc", "pseudo_rehearsal"], method=method, steps=320, sequence={"cycles": 2})
     whole, broken = out(), out()
@@ -148,6 +148,7 @@ def test_in_evaluation_each_episode_is_played_under_the_task_that_it_has_looked_
     assert played([3, 3, -3], [second, third, first]) == [1, 0, 0]
 
 
+@pytest.mark.slow
 def test_curls_mixture_generates_each_tasks_states_for_rehearsal(out):
     methods = {"pseudo_rehearsal": {"generator": "curl", "generator_states": 8}}
     config, whole, broken = unlabelled(methods=methods, method="curl", steps=640, sequence={"cycles": 2}), out(), out()
@@ -186,7 +187,7 @@ def test_scores_and_probes_from_training_follow_the_true_visit(out):
         task["measure"] = "training_reward"
     run = clrl.train(config, folder := out())
     assert run.scalars.query("tag == 'probe/mean'")["value"].tolist() == pytest.approx([3, -3], abs=0.3)
-    assert list(Checkpoints(folder / "checkpoints").newest()["training_scores"]["sums"]) == [1]
+    assert list(Checkpoints(folder / "checkpoints").newest()["evaluator"]["training"]["sums"]) == [1]
 
 
 def test_curl_opens_a_task_only_on_a_full_buffer_however_impatient():

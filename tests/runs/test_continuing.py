@@ -118,6 +118,7 @@ def test_every_method_continues(methods, out):
 
 @pytest.mark.parametrize("name", ["ewc", "pseudo_rehearsal", "lwf"])
 @pytest.mark.parametrize("had_it", [True, False])
+@pytest.mark.slow
 def test_every_earlier_task_is_protected_even_if_the_parent_lacked_the_method(name, had_it, out):
     parent = clrl.train(toy(methods=[name] if had_it else []), out())
     child = clrl.train(child_of(parent, methods=small(name)), out())

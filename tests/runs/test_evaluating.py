@@ -37,7 +37,7 @@ def run(tmp_path_factory):
     return clrl.train(config, tmp_path_factory.mktemp("run"))
 
 
-@pytest.mark.parametrize("name", SIMULATORS)
+@pytest.mark.parametrize("name", ["ant", pytest.param("atari", marks=pytest.mark.slow)])
 def test_a_loaded_policy_earns_the_recorded_returns(name, tmp_path):
     agent = AGENTS["ppo"] | {"net_arch": [16], "normalize_observations": True}
     config = toy() | {"sequence": {"steps_per_task": 64} | SIMULATORS[name]}

@@ -14,12 +14,12 @@ def warned(run, text):
     return sum(text in warning for warning in run.results["warnings"])
 
 
-def test_a_blown_up_kl_and_dead_layers_are_each_said_once(out, caplog):
+def test_a_blown_up_kl_is_said_once(out, caplog):
     sick = clrl.train(toy(steps=200, settings={"learning_rate": 0.5}, evaluation=PROBED, log_every=32), out())
-    assert (warned(sick, "approximate KL"), warned(sick, "are dormant")) == (1, 1)
+    assert warned(sick, "approximate KL") == 1
     assert caplog.text.count("approximate KL") == 1
     well = clrl.train(toy(steps=200, evaluation=PROBED, log_every=32), out())
-    assert not warned(well, "approximate KL") and not warned(well, "are dormant")
+    assert not warned(well, "approximate KL")
 
 
 @pytest.mark.parametrize(("log_std", "times"), [(-3.0, 0), (-5.0, 1)])

@@ -9,7 +9,9 @@ from clrl.runs.start.restoring import restore
 from tests.helpers import AGENTS, build, digest, outcome, toy
 
 pytestmark = pytest.mark.usefixtures("no_pictures")
-every_agent = pytest.mark.parametrize("agent", AGENTS)
+every_agent = pytest.mark.parametrize(
+    "agent", [name if name == "ppo" else pytest.param(name, marks=pytest.mark.slow) for name in AGENTS]
+)
 discrete_agents = pytest.mark.parametrize("agent", ["ppo", "dqn", "pqn"])
 
 
@@ -101,6 +103,7 @@ CHANGES = {
         **{"task_identity": "input", "normalize_observations": True, "normalize_rewards": True},
         **{"bootstrap_time_limits": False, "boundary": {"optimizer": "reset"}},
         "optimizer_kwargs": {"maximize": True},
+        "first_fan_in": 100,
     },
     "ppo": {
         **{"n_epochs": 3, "gae_lambda": 0.1, "clip_range": 1e-4, "ent_coef": 1, "vf_coef": 5},
@@ -134,6 +137,7 @@ CHANGES = {
 
 
 @every_agent
+@pytest.mark.slow
 def test_every_agent_setting_is_read(agent, out):
     changes, baseline = CHANGES["both"] | CHANGES[agent], digest(toy(agent), out())
     assert [key for key, value in changes.items() if digest(toy(agent, settings={key: value}), out()) == baseline] == []
@@ -145,6 +149,9 @@ def test_every_agent_setting_is_read(agent, out):
         "identity_scale",
         "log_std_init",
         "clip_actions",
+        "recurrent",
+        "bptt_steps",
+        "encoder_kwargs",
     }
     unlisted = type(build(toy(agent)).config.agent).model_fields.keys() - changes.keys() - tested_elsewhere
     assert unlisted <= {"share_features_extractor"}

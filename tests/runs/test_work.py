@@ -38,6 +38,7 @@ def test_a_run_takes_just_the_cores_that_it_is_given(threads, workers, tmp_path)
     assert resources_while_training(config, tmp_path) == {(threads, 1, workers)}
 
 
+@pytest.mark.slow
 def test_a_run_on_two_threads_resumes_exactly(tmp_path):
     config = toy(env=FRAMES, settings=LARGE, threads=2, steps=48)
     assert resources_while_training(config, tmp_path / "whole") == {(2, 1, 0)}

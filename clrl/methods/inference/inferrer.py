@@ -1,6 +1,6 @@
 """The rule by which a model of observations opens, keeps and changes the present task."""
 
-from typing import TypeVar
+from typing import ClassVar, TypeVar
 
 import numpy as np
 
@@ -16,7 +16,7 @@ INFERRER = "task_inference"
 class Inferrer(Method[S]):
     """Tasks are numbered in the order in which they are found."""
 
-    kept = ("changes", "steps", "ran_out", "_rival", "_wins")
+    kept: ClassVar[tuple[str, ...]] = ("changes", "steps", "ran_out", "_rival", "_wins")
 
     def __init__(self, settings: S, learner: Learner, rng: np.random.Generator) -> None:
         super().__init__(settings, learner, rng)

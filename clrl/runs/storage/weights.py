@@ -24,7 +24,7 @@ def write_weights(path: Path, weights: Weights, base: tuple[Path, Weights] | Non
 
 
 def _changes(before: Weights, after: Weights) -> Weights:
-    changes = {}
+    changes: dict[str, Tensor] = {}
     for name, values in after.items():
         differs = (values := values.cpu()) != before[name]
         rows = differs.reshape(len(values), -1).any(1).nonzero()[:, 0] if values.dim() and differs.any() else None
