@@ -188,13 +188,13 @@ def test_compression_imitates_the_column_under_online_ewc():
     assert errors(10) < 0.2 * errors(0)
 
 
-def test_compression_scales_each_tensor_of_a_tasks_fisher_to_unit_length():
+def test_compression_scales_a_tasks_fisher_to_a_sum_of_100():
     learner = build(toy("ppo", {"progress_compress": {"transfer_steps": 20}})).learner
     states = visit(learner, 0, steps=16)
     fishers = brute_fisher(learner.deployed_model().copy().network.base.requires_grad_(), states, 0)
     for parameter, fisher in zip(learner.network.base.parameters(), fishers, strict=True):
         ours = learner.parameters.view(learner.methods["progress_compress"].fisher, parameter)
-        torch.testing.assert_close(ours, fisher / fisher.norm() if fisher.any() else fisher)
+        torch.testing.assert_close(ours, 100 * fisher / sum(each.sum() for each in fishers))
 
 
 def test_lifelong_gans_loss_is_the_l1_distance_between_the_two_generators_states():

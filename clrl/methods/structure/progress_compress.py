@@ -17,7 +17,7 @@ from clrl.methods.parts.distillation import Lesson, distillation_loss
 from clrl.methods.parts.fisher import diagonal_fisher
 from clrl.methods.parts.laterals import lateral_into, linked_pass
 from clrl.methods.parts.layered import LayeredNetwork
-from clrl.methods.parts.quadratic import PenaltySettings, QuadraticPenalty, normalized
+from clrl.methods.parts.quadratic import Normalization, PenaltySettings, QuadraticPenalty, normalized
 from clrl.methods.parts.transfer import TransferSettings
 from clrl.nets.blueprint import Blueprint
 from clrl.nets.layers import Affine, Hidden
@@ -27,11 +27,11 @@ from clrl.nets.standard import Head, StandardNetwork
 
 
 class ProgressCompressSettings(TransferSettings):
-    strength: NonNegative = 25.0
+    strength: NonNegative = 50.0
     """Of the online EWC that holds the base while it absorbs a task."""
     decay: Share = 0.95
-    normalize: bool = True
-    """Divide each tensor of a task's Fisher by its L2 norm, as CORA does, so that all tasks count alike."""
+    normalize: Normalization = "percent"
+    """So that all tasks count alike."""
     states: Count = 2048
 
 
@@ -122,7 +122,7 @@ class ProgressCompress(Consolidation[ProgressCompressSettings]):
         base = self._trainable_base(self.long_term)
         # The exact Fisher reads no actions.
         fisher = diagonal_fisher(base, task, states, states[:0], self.rng)
-        fisher = normalized(fisher, "tensors" if self.settings.normalize else False, base.parameters)
+        fisher = normalized(fisher, self.settings.normalize, base.parameters)
         self.fisher.mul_(self.settings.decay).index_add_(0, self._places(base), fisher)
         self.learner.costs.add(base.costs.operations)
 
