@@ -4,20 +4,21 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from typing import NamedTuple
 
+import numpy as np
 import torch
-from scipy.special import stdtrit
+from scipy.special import bdtr, stdtrit
 from torch import nn
 
 from clrl.common.seeding import derive_seed, stream
 from clrl.common.state import State
-from clrl.evaluation.episodes import Estimate
+from clrl.evaluation.episodes import estimate
 from clrl.learning.learner import Learner
 from clrl.nets.global_rngs import seeded_generators
 
 FEWEST_RANDOM_EPISODES = 10
 _EPISODES_IN_DOUBT = 30
 # A long sequence gives chance many tries.
-_CONFIDENCE = 0.999
+_SIGNIFICANCE = 0.001
 _LEAST_SHARE_OF_RANGE = 0.05
 
 
@@ -31,32 +32,36 @@ class Verdict(NamedTuple):
     learned: bool
 
 
-def _error(agent: Estimate, other: Estimate) -> float:
-    return (agent.error**2 + other.error**2) ** 0.5
+def _is_ahead(gains: np.ndarray, least: float = 0.0) -> bool:
+    found = estimate(gains)
+    return found.mean > max(least, found.error)
 
 
-def is_clearly_above(agent: Estimate, other: Estimate) -> bool:
-    """A one-sided t test, with the degrees of freedom of the smaller sample."""
-    freedom = min(agent.count, other.count) - 1
-    return freedom > 0 and agent.mean - other.mean > float(stdtrit(freedom, _CONFIDENCE)) * _error(agent, other)
+def _is_clear(gains: np.ndarray) -> bool:
+    """By a t test, or by a sign test where a few large episodes would hide a steady gain from that."""
+    found, wins, losses = estimate(gains), (gains > 0).sum(), (gains < 0).sum()
+    by_size = found.count > 1 and found.mean > -stdtrit(found.count - 1, _SIGNIFICANCE) * found.error
+    return bool(by_size or (_is_ahead(gains) and bdtr(losses, wins + losses, 0.5) < _SIGNIFICANCE))
 
 
 def judge(
-    agent: Estimate,
-    episodes: int,
+    agent: np.ndarray,
     span: float,
-    play_agent: Callable[[int], Estimate],
-    play_baselines: Callable[[int], tuple[Estimate, Estimate]],
+    play_agent: Callable[[int], np.ndarray],
+    play_baselines: Callable[[int], tuple[np.ndarray, np.ndarray]],
 ) -> Verdict:
-    """`span` is the task's range, or 0. Where a few episodes leave a doubt, all three policies play more."""
-    recorded, least, baselines = agent.mean, _LEAST_SHARE_OF_RANGE * span, play_baselines(episodes)
-    is_ahead = all(agent.mean - each.mean > max(least, _error(agent, each)) for each in baselines)
-    if is_ahead and agent.count < _EPISODES_IN_DOUBT and not all(is_clearly_above(agent, each) for each in baselines):
+    """From each trial's outcome. `span` is the task's range, or 0. In a doubtful case all three policies play more."""
+    recorded, least, baselines = agent.mean(), _LEAST_SHARE_OF_RANGE * span, play_baselines(len(agent))
+    # All policies meet the same trials, so they are compared one by one.
+    gains = [agent - each[: len(agent)] for each in baselines]
+    is_ahead = all(_is_ahead(each, least) for each in gains)
+    if is_ahead and len(agent) < _EPISODES_IN_DOUBT and not all(map(_is_clear, gains)):
         agent, baselines = play_agent(_EPISODES_IN_DOUBT), play_baselines(_EPISODES_IN_DOUBT)
-    random, untrained = (each.mean for each in baselines)
+        gains = [agent - each[: len(agent)] for each in baselines]
+    random, untrained = (float(each.mean()) for each in baselines)
     baseline = max(random, untrained)
-    learned = min(recorded, agent.mean) - baseline > least and all(is_clearly_above(agent, each) for each in baselines)
-    return Verdict(random, untrained, baseline, learned)
+    is_large = bool(min(recorded, agent.mean()) - baseline > least)
+    return Verdict(random, untrained, baseline, is_large and all(map(_is_clear, gains)))
 
 
 class UntrainedWeights:

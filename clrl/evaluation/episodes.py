@@ -33,6 +33,8 @@ class Episode:
     """1 or 0, if the env reported it."""
     measured: float
     """What the episode counts for, by its task's measure. NaN if no episode got far enough to report a success."""
+    hits: Sequence[bool] = ()
+    """Of a classifier, for each example."""
 
 
 @dataclass(frozen=True)
@@ -43,7 +45,7 @@ class Estimate:
     count: int
 
 
-def estimate(values: Sequence[float]) -> Estimate:
+def estimate(values: Sequence[float] | np.ndarray) -> Estimate:
     count = len(values)
     return Estimate(float(np.mean(values)), float(np.std(values, ddof=1) / count**0.5) if count > 1 else 0.0, count)
 
@@ -113,7 +115,7 @@ def _classify(task: Task, policy: Policy, seed: int, sample: StateSample | None)
             sample.add(observations)
         hits += (policy(observations, [rng] * len(labels)) == labels).tolist()
     accuracy = sum(hits) / len(hits)
-    return Episode(accuracy, len(hits), False, None, accuracy)
+    return Episode(accuracy, len(hits), False, None, accuracy, hits)
 
 
 def _play(

@@ -9,7 +9,7 @@ from clrl.common.seeding import derive_seed, stream
 from clrl.common.state import State
 from clrl.envs.vector.vector_env import EnvPool
 from clrl.evaluation import baselines, plasticity
-from clrl.evaluation.episodes import Episode, Estimate, Policy, StateSample, estimate, play_episodes, random_policy
+from clrl.evaluation.episodes import Episode, Policy, StateSample, estimate, play_episodes, random_policy
 from clrl.evaluation.plan import EvaluationPlan
 from clrl.evaluation.scoreboard import Scoreboard
 from clrl.evaluation.settings import EvaluationSettings
@@ -86,17 +86,17 @@ class Evaluator:
         return own | run_probes(self._probes, learner, states, task)
 
     def _judge(self, task: Task, played: list[Episode], policy_for: PolicyFor, learner: Learner) -> baselines.Verdict:
-        def play(policy: Policy, count: int) -> Estimate:
-            return _estimate(task, self.play(task, policy, count=count))
+        def play(policy: Policy, count: int) -> np.ndarray:
+            return _outcomes(self.play(task, policy, count=count))
 
-        def play_baselines(count: int) -> tuple[Estimate, Estimate]:
+        def play_baselines(count: int) -> tuple[np.ndarray, np.ndarray]:
             random = play(random_policy(task), max(count, baselines.FEWEST_RANDOM_EPISODES))
             # On the agent's own episodes, so that an agent which has not changed earns exactly the same.
             with self.untrained.loaded_into(learner.deployed_model().network):
                 return random, play(policy_for(task), count)
 
-        agent, span = _estimate(task, played), self.scoreboard.span(task.index)
-        return baselines.judge(agent, len(played), span, lambda count: play(policy_for(task), count), play_baselines)
+        span = self.scoreboard.span(task.index)
+        return baselines.judge(_outcomes(played), span, lambda count: play(policy_for(task), count), play_baselines)
 
     def training_score(self, task: Task) -> float | None:
         """The score of the latest training episodes. None until there are ten, and every env has ended one."""
@@ -140,9 +140,6 @@ class Evaluator:
         self.untrained.values = state["untrained"]
 
 
-def _estimate(task: Task, episodes: list[Episode]) -> Estimate:
+def _outcomes(episodes: list[Episode]) -> np.ndarray:
     """A classifier's one episode is its whole test set, in which each example is a trial."""
-    if not task.recipe.dataset_name:
-        return estimate([float(np.nan_to_num(episode.measured)) for episode in episodes])
-    accuracy, examples = episodes[0].measured, episodes[0].length
-    return Estimate(accuracy, (accuracy * (1 - accuracy) / examples) ** 0.5, examples)
+    return np.nan_to_num(np.array(episodes[0].hits or [episode.measured for episode in episodes], float))

@@ -20,7 +20,7 @@ from clrl.nets.network import Network, top_layers
 FIT, DORMANT = "plasticity_loss/fit", "plasticity_loss/dormant/"
 _FIT_STATES, _FIT_TARGETS, _FIT_STEPS = 64, 8, 10
 # A ratio of two smaller gains would be noise.
-_LEAST_PROGRESS = 0.01
+_LEAST_PROGRESS = 0.001
 _WORN_FIT, _WORN_LAYER = 0.5, 0.75
 
 

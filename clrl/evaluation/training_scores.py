@@ -5,9 +5,9 @@ A visit's envs start together, so its shortest episodes end first. No episode co
 
 import numpy as np
 
-from clrl.common.state import State
 from clrl.envs.vector.vector_env import RolloutMetrics
 from clrl.evaluation.episodes import Episode
+from clrl.learning.stateful import Stateful
 from clrl.tasks.sequence import Task
 
 _PARTS = 100
@@ -15,11 +15,13 @@ _PARTS_SCORED = 20
 _FEWEST_LATEST = 10
 
 
-class TrainingScores:
+class TrainingScores(Stateful):
     """Keeps a figure for each hundredth of the visit. The latest twenty stand in for an evaluation's episodes.
 
     Successive rewards are correlated, so the spread between parts gives a truer error than that between steps.
     """
+
+    kept = ("_steps", "_part", "_seen", "_sums", "_latest", "_states")
 
     def __init__(self, probe_states: int) -> None:
         self._probe_states = probe_states
@@ -88,11 +90,3 @@ class TrainingScores:
 
     def drop_states(self) -> None:
         self._states, self._seen = None, 0
-
-    def state_dict(self) -> State:
-        counts = (self._steps, self._part, self._seen)
-        return {"counts": counts, "sums": self._sums, "latest": self._latest, "states": self._states}
-
-    def load_state_dict(self, state: State) -> None:
-        self._steps, self._part, self._seen = state["counts"]
-        self._sums, self._latest, self._states = state["sums"], state["latest"], state["states"]

@@ -17,7 +17,7 @@ def upgrade_config(config: State) -> None:
 
 def upgrade_checkpoint(state: State) -> None:
     training = state.pop("training_scores", {"counts": (0, 0, 0), "sums": {}, "states": None})
-    training["latest"] = {}
+    training |= dict(zip(("steps", "part", "seen"), training.pop("counts"), strict=True), latest={})
     state["evaluator"] = {"training": training, "untrained": None}
     recorder, board = state["recorder"], state["recorder"]["scoreboard"]
     recorder |= {"episodes": {}, "episode_rows": None, "worn_layer": None}

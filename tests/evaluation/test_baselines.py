@@ -12,7 +12,6 @@ from scipy import stats
 import clrl
 from clrl.cli.retention import print_retention
 from clrl.evaluation import baselines
-from clrl.evaluation.episodes import Estimate, estimate
 from clrl.runs.storage.results import parse_results
 from tests.helpers import ROOT, toy
 
@@ -89,11 +88,15 @@ def curve(run, tag):
     return run.scalars[run.scalars["tag"] == tag].set_index("step")["value"]
 
 
-def test_the_test_is_students_with_the_smaller_samples_freedom():
-    needed = stats.t.isf(0.001, 4) * 5
-    assert baselines.is_clearly_above(Estimate(1.01 * needed, 3, 5), Estimate(0, 4, 30))
-    assert not baselines.is_clearly_above(Estimate(0.99 * needed, 3, 5), Estimate(0, 4, 30))
-    assert not baselines.is_clearly_above(Estimate(100, 0, 1), Estimate(0, 0, 30))
+def test_the_test_is_a_paired_t_test_or_a_sign_test():
+    rng = np.random.default_rng(100)
+    for other in 100 * rng.normal(size=(50, 30)):
+        agent = other + rng.normal(0.6, size=30)
+        sign = stats.binomtest((agent > other).sum(), 30, alternative="greater")
+        expected = min(stats.ttest_rel(agent, other, alternative="greater").pvalue, sign.pvalue) < 0.001
+        assert baselines.judge(agent, 0, None, lambda _, other=other: (other, other)).learned == expected
+    chance = np.tile([40.0, *[4] * 9], 3)
+    assert baselines.judge(chance * np.tile([5, *[2] * 9], 3), 0, None, lambda _: (chance, chance)).learned
 
 
 @pytest.mark.parametrize(
@@ -103,11 +106,10 @@ def test_chance_is_seldom_taken_for_learning_and_a_real_gain_seldom_missed(gain,
     rng, learned = np.random.default_rng(100), []
     for agent, random, untrained in rng.normal(size=(1000, 3, 30)):
         verdict = baselines.judge(
-            estimate(gain + agent[:episodes]),
-            episodes,
+            gain + agent[:episodes],
             0,
-            lambda count, agent=agent: estimate(gain + agent[:count]),
-            lambda count, both=(random, untrained): (estimate(both[0][: max(count, 10)]), estimate(both[1][:count])),
+            lambda count, agent=agent: gain + agent[:count],
+            lambda count, both=(random, untrained): (both[0][: max(count, 10)], both[1][:count]),
         )
         learned.append(verdict.learned)
     assert least <= np.mean(learned) <= most
@@ -115,7 +117,7 @@ def test_chance_is_seldom_taken_for_learning_and_a_real_gain_seldom_missed(gain,
 
 @pytest.mark.parametrize(("span", "learned"), [(0, True), (19, True), (21, False)])
 def test_a_sure_gain_must_be_a_twentieth_of_the_range(span, learned):
-    verdict = baselines.judge(Estimate(3, 0, 5), 5, span, None, lambda _: (Estimate(1, 0, 10), Estimate(2, 0, 5)))
+    verdict = baselines.judge(np.full(5, 3), span, None, lambda _: (np.full(10, 1), np.full(5, 2)))
     assert verdict == (1, 2, 2, learned)
 
 

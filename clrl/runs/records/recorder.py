@@ -62,17 +62,16 @@ class Recorder:
                 self.logs.summary(0, summary)
         if state is not None:
             self.scoreboard.load_state_dict(state["scoreboard"])
-            self.warnings, self._training = state["warnings"], TrainingSums(state["episodes"])
-            self.costs, self._episode_rows, self._worn_layer = (
-                state["costs"],
-                state["episode_rows"],
-                state["worn_layer"],
-            )
+            self._training = TrainingSums(state["episodes"])
+            self._carry_on(state)
 
     def take_over(self, parent: RunFolder, state: State) -> None:
         """Begin with the records of the run that this one continues."""
         self.logs.copy_from(parent)
         self.scoreboard.take_over(state["scoreboard"])
+        self._carry_on(state)
+
+    def _carry_on(self, state: State) -> None:
         self.warnings = list(dict.fromkeys([*state["warnings"], *self.warnings]))
         self.costs, self._episode_rows, self._worn_layer = state["costs"], state["episode_rows"], state["worn_layer"]
 
@@ -90,9 +89,7 @@ class Recorder:
             scores = {group: f"average/{group}/{figure}" for group in ("current_task", *self._groups)}
             return dashboard.charts(scores, [group for group in self._groups if "untrained" not in group], is_probed)
         scores = {tag: f"eval/{tag}/{figure}" for tag, figure in zip(self.tags, figures, strict=True)}
-        return dashboard.charts(
-            scores, [self.tags[task.index] for task in tasks if not task.config.eval_only], is_probed
-        )
+        return dashboard.charts(scores, [self.tags[task] for task in self._groups["all_tasks"]], is_probed)
 
     def warn_once(self, *messages: str) -> None:
         for message in messages:
@@ -170,9 +167,8 @@ class Recorder:
                 values |= {f"eval/{self.tags[index]}/{name}": value for name, value in figures.items()}
             share = self.scoreboard.retention(index, mean_and_error(evaluation.episodes[index])[0])
             # Within a return visit, a ramp is not where the task was learned.
-            if share is not None and (
-                at_boundary or index not in current or not self.sequence.tasks[index].recipe.ramps
-            ):
+            is_midway = not at_boundary and index in current and self.sequence.tasks[index].recipe.ramps
+            if share is not None and not is_midway:
                 values[f"retention/{self.tags[index]}"] = figures["retention"] = share
         if self._is_long and is_whole:
             learned = {task for (_, task), verdict in self.scoreboard.verdicts.items() if verdict.learned}
@@ -212,13 +208,9 @@ class Recorder:
 
     def write_results(self, status: str, steps: int, train_seconds: float, weights_sha256: str, **more: object) -> None:
         sequence = self.sequence
-        progress = {
-            "status": status,
-            "steps": steps,
-            "total_steps": sequence.total_steps,
-            "train_seconds": train_seconds,
-        }
+        progress = {"status": status, "steps": steps, "total_steps": sequence.total_steps}
         details = {
+            "train_seconds": train_seconds,
             "physics": [task.recipe.physics for task in sequence.tasks],
             "parameters": [task.recipe.parameters for task in sequence.tasks],
             "ramps": [{name: r.model_dump() for name, r in task.recipe.ramps.items()} for task in sequence.tasks],
