@@ -88,7 +88,7 @@ def test_the_tutorial_can_be_followed(cli, tmp_path, monkeypatch):
                 command, *arguments, *{"train": short, "study": [*short, "seeds=1"]}.get(command, ())
             )
             assert status == 0, errors
-    assert set(clrl.load_study("results").metrics["variant"]) == {"fine-tuning", "ewc", "mine"}
+    assert set(clrl.load_study("results.tar.xz").metrics["variant"]) == {"fine-tuning", "ewc", "mine"}
     assert (tmp_path / "studies/comparison/report/report.html").exists() and (
         tmp_path / "paper/final-scores.pdf"
     ).exists()

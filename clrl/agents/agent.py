@@ -6,7 +6,6 @@ from functools import partial
 from typing import Any, ClassVar, Generic, TypeVar
 
 import numpy as np
-import torch
 from gymnasium.spaces import Box
 from torch import Tensor
 
@@ -15,9 +14,8 @@ from clrl.data.batch import Batch
 from clrl.data.experience import Experience
 from clrl.learning.learner import Learner
 from clrl.learning.learners import Learners
-from clrl.learning.method import is_own
 from clrl.learning.objective import Objective
-from clrl.learning.stateful import Stateful
+from clrl.learning.stateful import Stateful, is_own
 from clrl.nets.blueprint import HeadKind
 from clrl.nets.outputs import MEMORY, Outputs, QValues, Randomness
 from clrl.tasks.schedule import Progress, Schedule
@@ -42,8 +40,6 @@ class Agent(Stateful, Generic[S]):
     settings_type: ClassVar[type[AgentSettings]] = AgentSettings
     outputs: ClassVar[tuple[HeadKind, ...] | Mapping[str, HeadKind]]
     """The network's heads, the one that acts first: their kinds, or a kind for each name."""
-    compiles: ClassVar[bool] = False
-    """Its `loss` is tensor code of fixed shapes, which reads nothing back. A subclass does not inherit this."""
     takes_labels: ClassVar[bool] = False
     """It trains on data sets alone, and never acts: an experience's `actions` are the examples' labels."""
 
@@ -53,10 +49,6 @@ class Agent(Stateful, Generic[S]):
         """Append any other network that the agent trains."""
         self.rng = rng
         """The agent's own stream. It is saved and restored for you."""
-
-    @property
-    def device(self) -> torch.device:
-        return self.learner.device
 
     @property
     def steps_per_round(self) -> int:
@@ -77,25 +69,7 @@ class Agent(Stateful, Generic[S]):
         """Learn from the round that was just played. A joint run gives an experience for each task."""
         raise NotImplementedError
 
-    def loss(self, batch: Batch, outputs: Outputs) -> Tensor:
-        """The mean over a batch, given the network's outputs on its observations. `update` minimises it."""
-        raise NotImplementedError
-
-    def update(self, batches: Sequence[Batch]) -> None:
-        """One step down `loss`, with the methods. Each batch holds one task, and counts by its size."""
-        rows = sum(map(len, batches))
-        objectives = [
-            Objective(each.task, each.observations, partial(self._share, len(each) / rows, each), length=each.length)
-            for each in batches
-        ]
-        # Only clrl's own losses are known to use nothing but the outputs.
-        self.learner.update(objectives, reads_weights=not is_own(self))
-
-    def _share(self, share: float, batch: Batch, outputs: Outputs) -> Tensor:
-        loss = self.loss(batch, outputs)
-        return loss if share == 1 else share * loss
-
-    def memory(self, source: int, n_envs: int) -> np.ndarray | None:
+    def recurrent_state(self, source: int, n_envs: int) -> np.ndarray | None:
         """A recurrent network's memory in each of a task's envs, which the collector keeps up to date."""
         return None
 
@@ -160,3 +134,28 @@ class Agent(Stateful, Generic[S]):
         fall = progress[settings.boundary.learning_rate] * (1 - settings.learning_rate_end_factor)
         for learner in self.learners:
             learner.optimizer.learning_rate = settings.learning_rate * (1 - fall)
+
+
+class BatchAgent(Agent[S]):
+    """An agent whose whole objective is one loss on a `Batch`."""
+
+    compiles: ClassVar[bool] = False
+    """Its `loss` is tensor code of fixed shapes, which reads nothing back. A subclass does not inherit this."""
+
+    def loss(self, batch: Batch, outputs: Outputs) -> Tensor:
+        """The mean over a batch, given the network's outputs on its observations. `update` minimises it."""
+        raise NotImplementedError
+
+    def update(self, batches: Sequence[Batch]) -> None:
+        """One step down `loss`, with the methods. Each batch holds one task, and counts by its size."""
+        rows = sum(map(len, batches))
+        objectives = [
+            Objective(each.task, each.observations, partial(self._share, len(each) / rows, each), length=each.length)
+            for each in batches
+        ]
+        # Only clrl's own losses are known to use nothing but the outputs.
+        self.learner.update(objectives, reads_weights=not is_own(type(self)))
+
+    def _share(self, share: float, batch: Batch, outputs: Outputs) -> Tensor:
+        loss = self.loss(batch, outputs)
+        return loss if share == 1 else share * loss

@@ -77,7 +77,7 @@ class Collector:
         if isinstance(envs, ExampleStream):
             return _labelled(task, envs, steps)
         buffers, layout = envs.buffers, agent.learner.blueprint.observations
-        memory = agent.memory(envs.task.index, envs.size)
+        memory = agent.recurrent_state(envs.task.index, envs.size)
         states = np.empty((steps + envs.size, *layout.shape), layout.dtype)
         states[: envs.size] = with_memories(buffers.observations, memory)
         actions = np.empty((steps, *buffers.actions.shape[1:]), buffers.actions.dtype)

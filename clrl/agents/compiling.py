@@ -17,13 +17,13 @@ _UPDATES_WORTH_COMPILING = 50_000
 
 def should_compile(agent: Agent, wanted: bool | Literal["auto"], steps_per_visit: int) -> tuple[bool, str | None]:
     """The choice, and a note if the machine stood in its way."""
-    reason = obstacle(agent.learner) if opts_in(agent) else f"{type(agent).__name__} does not set compiles"
+    reason = obstacle(agent.learner) if opts_in(agent) else f"{type(agent).__name__} runs only eagerly"
     if wanted is True and reason:
         raise ConfigError(f"compile: is true, but {reason}. Set it to auto or false.")
     if wanted == "auto":
         is_long = steps_per_visit * agent.updates_per_step >= _UPDATES_WORTH_COMPILING
         # Convolutions spend their time in the same kernels either way, and a GPU's graphs are unmeasured.
-        is_small = len(agent.learner.blueprint.inputs.encoder_shape) == 1 and agent.device.type == "cpu"
+        is_small = len(agent.learner.blueprint.inputs.encoder_shape) == 1 and agent.learner.device.type == "cpu"
         wanted = is_long and is_small and not reason
     if wanted and not _has_compiler():
         return False, "Updates run eagerly, since torch.compile needs a C++ compiler and Python's headers."

@@ -8,7 +8,7 @@ import numpy as np
 from gymnasium.spaces import Box
 from pydantic import Field
 
-from clrl.agents.agent import Agent
+from clrl.agents.agent import BatchAgent
 from clrl.agents.settings import AgentSettings, Boundary
 from clrl.common.settings import Count, Whole
 from clrl.common.state import State
@@ -43,7 +43,7 @@ class ReplaySettings(AgentSettings):
 S = TypeVar("S", bound=ReplaySettings)
 
 
-class OffPolicyAgent(Agent[S]):
+class OffPolicyAgent(BatchAgent[S]):
     kept: ClassVar[tuple[str, ...]] = ("_buffers",)
 
     def __init__(self, settings: S, learner: Learner, rng: np.random.Generator) -> None:

@@ -6,7 +6,7 @@ from typing import ClassVar, TypeVar
 
 import numpy as np
 
-from clrl.agents.agent import Agent
+from clrl.agents.agent import BatchAgent
 from clrl.agents.settings import AgentSettings
 from clrl.common.settings import Count
 from clrl.data.batch import Batch
@@ -26,7 +26,7 @@ class RolloutSettings(AgentSettings):
 S = TypeVar("S", bound=RolloutSettings)
 
 
-class OnPolicyAgent(Agent[S]):
+class OnPolicyAgent(BatchAgent[S]):
     kept = ("_memories",)
 
     def __init__(self, settings: S, learner: Learner, rng: np.random.Generator) -> None:
@@ -74,7 +74,7 @@ class OnPolicyAgent(Agent[S]):
         rows = (firsts[:, None, None] + np.arange(length)) * n_envs + np.arange(n_envs)[:, None]
         return rollout.rows(self.learner.tensor(rows.ravel()), length)
 
-    def memory(self, source: int, n_envs: int) -> np.ndarray | None:
+    def recurrent_state(self, source: int, n_envs: int) -> np.ndarray | None:
         if not (width := self.learner.blueprint.memory):
             return None
         return self._memories.setdefault(source, np.zeros((n_envs, width), np.float32))

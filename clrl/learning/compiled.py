@@ -22,16 +22,13 @@ _UNCHANGING = (".network", "._losses", "._layout", "._index")
 
 
 def obstacle(learner: Learner) -> str | None:
-    """Why this learner's updates cannot be compiled, if they cannot.
-
-    Only the standard network is known to have no gradient hooks, which `torch.func.grad` would silently skip.
-    """
+    """Why this learner's updates cannot be compiled, if they cannot."""
     if not isinstance(learner.network, StandardNetwork) or has_modes(learner.network) or learner.frozen:
         return "the network has parts that are not clrl's own"
     if not isinstance(learner.optimizer, FusedOptimizer):
         return "the optimizer is not adam, adamw or sgd without further arguments"
     eager = [name for name, method in learner.methods.items() if not opts_in(method)]
-    return f"the method {eager[0]} does not set compiles" if eager else None
+    return f"the method {eager[0]} runs only eagerly" if eager else None
 
 
 def compile_graph(function: Callable[..., Any]) -> Callable[..., Any]:

@@ -16,7 +16,7 @@ from clrl.learning.activity import Activity
 from clrl.learning.blocks import BlockIndex
 from clrl.learning.clip import clip_norm
 from clrl.learning.costs import TRAINING_PASSES, Costs
-from clrl.learning.method import Edit, Method, Step, Visit, is_own, opts_in
+from clrl.learning.method import Edit, Method, Step, Visit, opts_in
 from clrl.learning.metrics import UpdateMetrics
 from clrl.learning.model import Model
 from clrl.learning.objective import Objective
@@ -226,7 +226,7 @@ class Learner(Model):
         direct = self._direct_pass()
         for name, method in self.methods.items():
             # clrl's own distillation reads nothing but the outputs.
-            self._forward = direct.forward_to_leaves if direct and opts_in(method) and is_own(method) else self.network
+            self._forward = direct.forward_to_leaves if direct and opts_in(method) else self.network
             if (loss := self.method_loss(name)) is None:
                 continue
             if not loss.requires_grad:

@@ -4,7 +4,6 @@ from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Any, ClassVar, Generic, Literal, TypeVar
 
 import numpy as np
-import torch
 from torch import Tensor
 
 from clrl.common.settings import Settings
@@ -12,7 +11,7 @@ from clrl.data.experience import Experience
 from clrl.learning.model import Model
 from clrl.learning.objective import Objective
 from clrl.learning.optimizers.base import Moments
-from clrl.learning.stateful import Stateful, state_bytes
+from clrl.learning.stateful import Stateful, is_own, state_bytes
 from clrl.nets.blueprint import Blueprint
 from clrl.nets.network import Network, Prediction
 
@@ -93,12 +92,12 @@ class Step:
 
 
 def opts_in(part: object) -> bool:
-    """Whether an agent or a method may be compiled. A subclass may have changed anything, so it must say so itself."""
-    return vars(type(part)).get("compiles", False)
+    """Whether an agent or a method may be compiled.
 
-
-def is_own(part: object) -> bool:
-    return type(part).__module__.startswith("clrl.")
+    A user's never is: its loss may hold weights or hooks, which `torch.func.grad` would pass over without a word.
+    """
+    kind = type(part)
+    return is_own(kind) and vars(kind).get("compiles", False) and not getattr(part, "reads_step", False)
 
 
 class Method(Stateful, Generic[S]):
@@ -115,7 +114,7 @@ class Method(Stateful, Generic[S]):
     compiles: ClassVar[bool] = False
     """Its `loss`, `penalize` and `project` are tensor code of fixed shapes, which draws nothing and reads nothing back.
 
-    A subclass does not inherit this: it says so itself, or runs eagerly.
+    A subclass does not inherit this.
     """
     covers_critic: ClassVar[bool] = False
     """An agent with a critic of its own, such as SAC, gives that critic a second instance of this method."""
@@ -212,11 +211,3 @@ class Method(Stateful, Generic[S]):
     def samples(self, task: int, count: int, rng: np.random.Generator) -> np.ndarray | None:
         """Generated observations of `task` to show, drawn with `rng` alone."""
         return None
-
-    @property
-    def device(self) -> torch.device:
-        return self.learner.device
-
-    def _stand_in(self, saved: Any) -> Model | None:
-        """A teacher, for one, is None until the first boundary."""
-        return self.learner.copy() if isinstance(saved, dict) and saved.keys() == {"network"} else None

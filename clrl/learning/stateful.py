@@ -1,14 +1,22 @@
 """Declared state: a part lists the attributes that it keeps, and saving and loading follow from the list."""
 
-from collections import defaultdict
-from collections.abc import Mapping
+from collections import Counter, OrderedDict, defaultdict
+from collections.abc import Callable, Mapping
 from typing import Any, ClassVar
 
 import numpy as np
 import torch
 from torch import Tensor
 
+from clrl.common.errors import ConfigError, RunError
 from clrl.common.state import State, split_state
+
+_KIND = "clrl.kind"
+_BLANKS: dict[str, Callable[[], Any]] = {
+    **{kind.__name__: kind for kind in (set, frozenset, Counter, OrderedDict)},
+    "Generator": np.random.default_rng,
+    "Model": lambda: None,
+}
 
 
 class Stateful:
@@ -21,31 +29,33 @@ class Stateful:
     caches: ClassVar[tuple[str, ...]] = ()
     """Attributes that training changes and that need no keeping, since they are made anew."""
 
-    @property
-    def device(self) -> torch.device:
-        """Where restored tensors go."""
-        return torch.device("cpu")
-
     @classmethod
-    def kept_attributes(cls) -> list[str]:
-        return list(dict.fromkeys(name for kind in reversed(cls.__mro__) for name in vars(kind).get("kept", ())))
+    def _kept_keys(cls) -> dict[str, tuple[str, type]]:
+        """Each kept attribute and the class that lists it, by its key in the state."""
+        keys: dict[str, tuple[str, type]] = {}
+        for kind in reversed(cls.__mro__):
+            for name in vars(kind).get("kept", ()):
+                if (first := keys.setdefault(name.lstrip("_"), (name, kind)))[0] != name:
+                    raise ConfigError(f"{cls.__name__}: rename {name!r}, since {first[1].__name__} keeps {first[0]!r}")
+        return keys
 
     def state_dict(self) -> State:
-        return {name.lstrip("_"): _saved(getattr(self, name)) for name in self.kept_attributes()}
+        return {key: _saved(getattr(self, name), not is_own(kind)) for key, (name, kind) in self._kept_keys().items()}
 
     def load_state_dict(self, state: State) -> None:
-        """Restore into a newly built part. Arrays and tensors keep their memory if their shapes agree."""
-        for name in self.kept_attributes():
-            setattr(self, name, self._restored(getattr(self, name, None), state[name.lstrip("_")]))
+        """Restore into a newly built part."""
+        for key, (name, kind) in self._kept_keys().items():
+            setattr(self, name, self._restored(getattr(self, name, None), state[key], in_place=is_own(kind)))
 
-    def _stand_in(self, saved: Any) -> Any:
-        """Something to load `saved` into, where a new part has nothing yet."""
-        return None
-
-    def _restored(self, present: Any, saved: Any) -> Any:
-        present = self._stand_in(saved) if present is None else present
+    def _restored(self, present: Any, saved: Any, in_place: bool) -> Any:
+        """clrl's own arrays keep their memory, which views share. A user's may share theirs by mere accident."""
+        learner: Any = getattr(self, "learner", None)
         if saved is None:
             return None
+        if isinstance(saved, dict) and _KIND in saved:
+            present, saved = _blank(saved[_KIND], present), saved["state"]
+        if present is None and isinstance(saved, dict) and saved.keys() == {"network"}:
+            present = learner.copy()
         if hasattr(present, "load_state_dict"):
             present.load_state_dict(saved)
             return present
@@ -53,10 +63,16 @@ class Stateful:
             present.bit_generator.state = saved
             return present
         if isinstance(saved, Tensor | np.ndarray):
-            return self._restored_array(present, saved)
+            if (in_place or getattr(present, "requires_grad", False)) and _is_like(present, saved):
+                with torch.no_grad():
+                    present[...] = saved
+                return present
+            return (
+                saved.to(learner.device if learner else "cpu", copy=True) if isinstance(saved, Tensor) else saved.copy()
+            )
         if isinstance(saved, dict):
             known = present if isinstance(present, dict) else {}
-            entries = {key: self._restored(known.get(key), value) for key, value in saved.items()}
+            entries = {key: self._restored(known.get(key), value, in_place) for key, value in saved.items()}
             return (
                 defaultdict(known.default_factory, entries) if isinstance(known, defaultdict) else type(known)(entries)
             )
@@ -64,30 +80,41 @@ class Stateful:
             return type(present)(saved)
         if isinstance(saved, list | tuple):
             olds = dict(enumerate(present)) if isinstance(present, list | tuple) else {}
-            return type(saved)(self._restored(olds.get(place), value) for place, value in enumerate(saved))
+            return type(saved)(self._restored(olds.get(place), value, in_place) for place, value in enumerate(saved))
         return saved
 
-    def _restored_array(self, present: Any, saved: Tensor | np.ndarray) -> Any:
-        fits = isinstance(present, type(saved)) and (present.shape, present.dtype) == (saved.shape, saved.dtype)
-        if not fits:
-            return saved.to(self.device, copy=True) if isinstance(saved, Tensor) else saved.copy()
-        with torch.no_grad():
-            present[...] = saved
-        return present
+
+def is_own(kind: type) -> bool:
+    return kind.__module__.startswith("clrl.")
 
 
-def _saved(value: Any) -> Any:
+def _is_like(present: Any, saved: Tensor | np.ndarray) -> bool:
+    return isinstance(present, type(saved)) and (present.shape, present.dtype) == (saved.shape, saved.dtype)
+
+
+def _saved(value: Any, tagged: bool = False) -> Any:
+    """A user's part may have nothing in an attribute when it is new, so that state is `tagged` with its types."""
     if hasattr(value, "state_dict"):
-        return value.state_dict()
-    if isinstance(value, np.random.Generator):
-        return value.bit_generator.state
-    if isinstance(value, Mapping):
-        return {key: _saved(each) for key, each in value.items()}
-    if isinstance(value, set | frozenset):
-        return sorted(value)
-    if isinstance(value, list | tuple):
-        return (list if isinstance(value, list) else tuple)(map(_saved, value))
-    return value
+        state = value.state_dict()
+    elif isinstance(value, np.random.Generator):
+        state = value.bit_generator.state
+    elif isinstance(value, Mapping):
+        state = {key: _saved(each, tagged) for key, each in value.items()}
+    elif isinstance(value, set | frozenset):
+        state = sorted(value)
+    elif isinstance(value, list | tuple):
+        state = (list if isinstance(value, list) else tuple)(_saved(each, tagged) for each in value)
+    else:
+        return value
+    return {_KIND: type(value).__name__, "state": state} if tagged and type(value) not in (dict, list, tuple) else state
+
+
+def _blank(kind: str, present: Any) -> Any:
+    if present is None and kind not in _BLANKS:
+        raise RunError(
+            f"a kept {kind} cannot be restored, since a new part has none to load it into. Make it in __init__."
+        )
+    return _BLANKS[kind]() if present is None else present
 
 
 def state_bytes(state: Any) -> int:

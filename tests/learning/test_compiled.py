@@ -16,7 +16,7 @@ slow = partial(pytest.param, marks=pytest.mark.slow)
 
 
 class Subclass(clrl.PPO):
-    pass
+    compiles = True
 
 
 def trained(config, folder):
@@ -25,9 +25,16 @@ def trained(config, folder):
 
 
 @pytest.mark.parametrize(
-    ("agent", "env"), [("ppo", {}), ("dqn", {}), slow("pqn", {}), slow("ppo", {"continuous": True}), slow("ppo", IMAGE)]
+    ("agent", "env", "methods"),
+    [
+        ("ppo", {}, CORE),
+        ("dqn", {}, CORE),
+        slow("pqn", {}, ["l2", "mas", "redo"]),
+        slow("ppo", {"continuous": True}, CORE),
+        slow("ppo", IMAGE, CORE),
+    ],
 )
-def test_the_update_with_the_core_methods_is_one_graph_that_equals_the_eager_one(agent, env, out, monkeypatch):
+def test_an_update_with_methods_is_one_graph_that_equals_the_eager_one(agent, env, methods, out, monkeypatch):
     graphs = []
 
     def backend(graph, inputs):
@@ -36,7 +43,7 @@ def test_the_update_with_the_core_methods_is_one_graph_that_equals_the_eager_one
 
     monkeypatch.setattr("clrl.learning.compiled.compile_graph", partial(torch.compile, fullgraph=True, backend=backend))
     monkeypatch.setattr("clrl.agents.compiling._has_compiler", lambda: True)
-    config = toy(agent, CORE, env=env, settings={"learning_rate_end_factor": 0.5, "adam_eps": 1e-4})
+    config = toy(agent, methods, env=env, settings={"learning_rate_end_factor": 0.5, "adam_eps": 1e-4})
     (eager, eager_costs), (compiled, costs) = (trained(config | {"compile": on}, out()) for on in (False, True))
     assert len(graphs) == 2, "one for each visit"
     torch.testing.assert_close(compiled, eager, atol=1e-4, rtol=1e-3)
@@ -66,10 +73,11 @@ def test_auto_compiles_only_long_visits_and_only_with_a_compiler(monkeypatch):
 @pytest.mark.parametrize(
     ("config", "cause"),
     [
-        (toy("ppo", ["hat"]), "hat does not set compiles"),
-        (toy("ppo", ["gem"]), "gem does not set compiles"),
+        (toy("ppo", ["hat"]), "hat runs only eagerly"),
+        (toy("ppo", ["si"]), "si runs only eagerly"),
+        (toy("ppo", ["gem"]), "gem runs only eagerly"),
         (toy(settings={"optimizer": "rmsprop"}), "the optimizer"),
-        (toy(settings={"algorithm": f"{__name__}:Subclass"}), "Subclass does not set compiles"),
+        (toy(settings={"algorithm": f"{__name__}:Subclass"}), "Subclass runs only eagerly"),
     ],
 )
 def test_what_has_not_opted_in_runs_eagerly(config, cause):
