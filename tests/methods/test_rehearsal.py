@@ -155,6 +155,13 @@ def test_the_automatic_generator_goes_by_the_observations(env, more, kind):
     assert learner.methods["pseudo_rehearsal"].settings.generator == kind
 
 
+@pytest.mark.parametrize(("identity", "strength"), [("head", 0.15), ("input", 1), ("none", 1)])
+def test_the_automatic_strength_goes_by_the_heads_and_the_run_records_its_choices(identity, strength, out):
+    run = clrl.train(toy(methods=["pseudo_rehearsal"], steps=32, settings={"task_identity": identity}), out())
+    choices = run.results["choices"]
+    assert [choices[f"methods.pseudo_rehearsal.{key}"] for key in ("strength", "generator")] == [strength, "gaussian"]
+
+
 def test_a_huge_latent_code_is_refused():
     with pytest.raises(clrl.ConfigError, match=r"latent_size: must be less than or equal to 4096"):
         build(toy("ppo", {"pseudo_rehearsal": {"generator": "vae", "latent_size": 1e10}}))

@@ -12,6 +12,9 @@ from clrl.methods.parts.fisher import QReading, Variant, diagonal_fisher
 from clrl.methods.parts.quadratic import normalized
 from clrl.methods.parts.sampled import SampledPenalty, SampledPenaltySettings
 
+# A greedy agent's action flips at the least change in the order of its Q-values, where a policy only shifts its odds.
+_GREEDY_FACTOR = 10
+
 
 class EWCSettings(SampledPenaltySettings):
     strength: NonNegative = 5.0
@@ -51,6 +54,11 @@ class EWC(SampledPenalty[EWCSettings]):
         if self._played[visit.task] < settings.min_steps:
             return
         fisher = normalized(self.measure(visit.task, states, actions), settings.normalize, self.learner.parameters)
+        if (settings.normalize, settings.q_values) == (
+            "percent",
+            "gaps",
+        ) and "q" in self.learner.blueprint.kinds().values():
+            fisher = _GREEDY_FACTOR * fisher
         if settings.online:
             self.move_anchor(fisher, settings.decay)
         else:

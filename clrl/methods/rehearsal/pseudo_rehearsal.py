@@ -23,7 +23,8 @@ from clrl.nets.standard import head_numbers
 
 
 class PseudoRehearsalSettings(GeneratorSettings, DistillationSettings):
-    strength: NonNegative = 0.5
+    strength: NonNegative | Literal["auto"] = "auto"  # type: ignore[assignment]
+    """`auto` is 1 where tasks share a head, which the new one overwrites, and 0.15 where only the features drift."""
     weighting: Weighting = "root"
     batch_size: Count = 32
     tasks_per_update: Count = 8
@@ -74,10 +75,13 @@ class PseudoRehearsal(TeacherDistillation[PseudoRehearsalSettings]):
         self._features = FeatureSpace(learner) if settings.replay == "features" else None
         self._layout = self._features.layout if self._features else learner.blueprint.observations
         self._mobility: Tensor | None = None
-        if settings.generator == "auto":
-            kind = "vae" if settings.conditional or settings.feature_weight else generator_for(self._layout)
-            self.settings = settings.model_copy(update={"generator": kind})
         blueprint = learner.blueprint
+        automatic = {
+            "strength": 0.15 if blueprint.identity == "head" else 1.0,
+            "generator": "vae" if settings.conditional or settings.feature_weight else generator_for(self._layout),
+        }
+        chosen = {key: value for key, value in automatic.items() if getattr(settings, key) == "auto"}
+        self.settings = settings.model_copy(update=chosen)
         self._tasks_are_alike = blueprint.identity == "none" and not (
             blueprint.settings.network or any(head_numbers(blueprint))
         )
