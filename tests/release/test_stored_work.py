@@ -35,9 +35,9 @@ def newest_checkpoint(folder):
 
 
 def arrays_in(checkpoint):
-    """Without their names, which a later layout may change. A lone zero may be a figure that is no longer kept."""
-    arrays = safetensors.numpy.load_file(checkpoint / "arrays.safetensors")
-    return Counter(array.tobytes() for array in arrays.values() if array.size > 1 or array.any())
+    """Without their names, which a later layout may change. One with a number for each task may be split up."""
+    arrays = safetensors.numpy.load_file(checkpoint / "arrays.safetensors").values()
+    return Counter(part.tobytes() for array in arrays for part in (array.ravel() if array.size <= 3 else [array]))
 
 
 def save_at_once(folder):
