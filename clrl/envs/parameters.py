@@ -23,9 +23,12 @@ def _typed_like(old: object, value: float) -> float:
 
 
 def as_arguments(constructor: Callable[..., Any], values: Mapping[str, float]) -> dict[str, float]:
-    """Those of the values that the constructor takes by the same name."""
+    """The values that the constructor takes by the same name. A whole one is an int, unless it asks for a float."""
     taken = inspect.signature(constructor).parameters
-    return {name: _typed_like(taken[name].default, value) for name, value in values.items() if name in taken}
+    examples = {
+        name: 0.0 if "float" in f"{each.annotation} {type(each.default)}" else 0 for name, each in taken.items()
+    }
+    return {name: _typed_like(examples[name], value) for name, value in values.items() if name in taken}
 
 
 @contextmanager

@@ -2,8 +2,7 @@
 
 import inspect
 import sys
-from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from collections.abc import Callable
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import Any, Self
@@ -17,7 +16,7 @@ from clrl.common.imports import import_module
 from clrl.envs import wrappers
 from clrl.envs.config import EnvConfig, Ramp, unpacked
 from clrl.envs.datasets import tasks as datasets
-from clrl.envs.global_rngs import Generators, seeded_entropy
+from clrl.envs.global_rngs import Built, Generators
 from clrl.envs.parameters import Tuned, as_arguments, derived_values, pinned
 from clrl.envs.snapshots import layers
 from clrl.envs.suites import atari, optional
@@ -103,26 +102,22 @@ class Recipe:
         entry = None if isinstance(self.source, str) else self.source.entry_point or self.source.vector_entry_point
         return load_env_creator(entry) if isinstance(entry, str) else entry
 
-    @contextmanager
-    def _constructing(self, generators: Generators | None = None) -> Iterator[None]:
+    def _constructed(self, make: Callable[[], Built], generators: Generators | None) -> Built:
         # What its module draws on import would otherwise set a process's first copy apart from the rest.
         self._constructor()
-        with (
-            generators or Generators(self.seed),
-            seeded_entropy(self.seed),
-            pinned(self._pins()),
-            optional.quiet_loading(),
-        ):
-            yield
+        with pinned(self._pins()), optional.quiet_loading():
+            return (generators or Generators(self.seed)).build(make)
 
     def build(self, render_mode: str | None = None, generators: Generators | None = None) -> gym.Env:
-        """`generators`, which must come from the recipe's seed, show afterwards whether it drew from them."""
-        with self._constructing(generators):
-            env = self._make(render_mode)
-            env, move_physics = self._with_physics(env)
+        """`generators`, which must come from the recipe's seed, go on to seed the env's episodes."""
+
+        def make() -> tuple[gym.Env, Callable[[float], None] | None]:
+            env, move_physics = self._with_physics(self._make(render_mode))
             if not isinstance(self.source, str):
                 env = optional.adapted(env, self.source, bool(self.ramps))
-            env = self._wrapped(env)
+            return self._wrapped(env), move_physics
+
+        env, move_physics = self._constructed(make, generators)
         if not (self.parameters or self.ramps):
             return env
         parameters = {name: (self.parameters | self.ramps)[name] for name in self.config.parameters}
@@ -130,12 +125,10 @@ class Recipe:
 
     def build_bare(self) -> gym.Env:
         """The env as its author wrote it."""
-        with self._constructing():
-            return self._make(None)
+        return self._constructed(lambda: self._make(None), None)
 
-    def build_vector(self, size: int) -> gym.vector.VectorEnv:
-        with self._constructing():
-            envs = self._make_vector(size, unpacked(self.kwargs))
+    def build_vector(self, size: int, generators: Generators | None = None) -> gym.vector.VectorEnv:
+        envs = self._constructed(lambda: self._make_vector(size, unpacked(self.kwargs)), generators)
         self._lift_limits(list(layers(envs)), self.config.max_episode_steps)
         return envs
 
@@ -192,6 +185,8 @@ class Recipe:
         for layer in inside:
             if isinstance(layer, gym.wrappers.TimeLimit):
                 layer._max_episode_steps = sys.maxsize
+            elif isinstance(layer, gym.vector.AsyncVectorEnv):
+                layer.set_attr("_max_episode_steps", sys.maxsize)
             elif optional.is_minigrid(layer.unwrapped):
                 # Its reward falls to 0.1 over its own limit, so that must be the real one.
                 layer.unwrapped.max_steps = max(layer.unwrapped.max_steps, limit)

@@ -68,6 +68,11 @@ def layers(env: Any) -> Iterator[Any]:
         yield from layers(each)
 
 
+def innermost(env: Any) -> Any:
+    """Unlike `unwrapped`, this looks into a vector env of one."""
+    return list(layers(env))[-1].unwrapped
+
+
 def _attributes(layer: gym.Env) -> tuple[str, ...] | None:
     # A subclass may hold more state than its parent, so only the exact class counts.
     kind = type(layer)

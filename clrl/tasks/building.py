@@ -29,7 +29,7 @@ def build_tasks(config: SequenceConfig, seed: int, timeout: float, known: Iterab
             entry, recipe = draws.for_task(name, config.tasks[position], recipes[position], (position, number))
             if recipe.dataset_name:
                 _check_dataset(entry, recipe)
-            if (key := (position, *entry.without)) not in trials:
+            if (key := (position, *entry.without)) not in trials or not trials[key].holds_for(recipe):
                 trials[key] = try_out(recipe, entry.measure, timeout)
             trial = trials[key]
             layout = with_mask(trial.reader.format, trial.has_mask * mask_size(trial.actions))

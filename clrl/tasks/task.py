@@ -72,9 +72,11 @@ class Task:
         return ActionDecoder(self.trial.env_actions, self.own_actions, self.actions)
 
     def make_env(self, render_mode: str | None = None) -> gym.Env:
-        env, trial = self.recipe.build(render_mode), self.trial
-        generators = Generators(self.recipe.seed) if trial.draws_globally else None
-        return Standardized(env, self.encoder(), self.decoder(), trial.has_mask, self.config.reset_options, generators)
+        trial, options, generators = self.trial, self.config.reset_options, Generators(self.recipe.seed)
+        env = self.recipe.build(render_mode, generators)
+        return Standardized(
+            env, self.encoder(), self.decoder(), trial.has_mask, options, generators, trial.draws_globally
+        )
 
     def at(self, progress: float) -> Self:
         """This task with its ramps held at that share of the way."""

@@ -2,6 +2,7 @@
 
 import random
 import re
+from types import SimpleNamespace
 
 import gymnasium as gym
 import numpy as np
@@ -134,8 +135,14 @@ class Maze(Echo):
         return np.float32([self.layout, self.noise * self.rng.random(), 0])
 
 
-def test_copies_share_the_layout_that_a_generator_of_their_own_draws_and_not_its_noise():
-    task = task_of(register(Maze))
+def hidden_generator():
+    draw = np.random.default_rng().spawn(1)[0].random
+    return SimpleNamespace(random=lambda: draw())
+
+
+@pytest.mark.parametrize("generator", [np.random.default_rng, np.random.RandomState, hidden_generator])
+def test_copies_share_the_layout_that_a_generator_of_their_own_draws_and_not_its_noise(generator):
+    task = task_of(register(Maze, generator=generator))
     with EnvPool() as pool:
         layouts, noise, _ = opened(task, pool, 4).buffers.observations.T
         assert len(set(layouts)) == 1 and len(set(noise)) == 4
@@ -145,6 +152,39 @@ def test_copies_share_the_layout_that_a_generator_of_their_own_draws_and_not_its
 def test_copies_that_differ_all_the_same_are_refused():
     with pytest.raises(ConfigError, match="differ once they are built"):
         task_of(register(Maze, generator=random.Random, noise=0))
+
+
+class LateMaze(Echo):
+    def __init__(self, redraws):
+        super().__init__()
+        self.redraws, self.layout = redraws, None
+
+    def reset(self, *, seed=None, options=None):
+        gym.Env.reset(self, seed=seed)
+        if self.layout is None or (self.redraws and seed is not None):
+            self.layout = self.np_random.integers(4)
+        return self._show(), {}
+
+    def _show(self):
+        return np.float32([self.layout, 1, 0])
+
+
+def test_a_layout_that_each_copy_draws_at_its_first_reset_is_refused():
+    assert not task_of(register(LateMaze, redraws=True)).trial.remembers_episodes
+    with pytest.raises(ConfigError, match="keeps what it draws at its first reset"):
+        task_of(register(LateMaze, redraws=False))
+
+
+def test_each_draw_of_a_repeated_task_has_the_actions_that_its_parameters_give():
+    tasks = sequence_of(
+        {"env": "Pendulum-v1", "parameters": {"max_torque": {"low": 0.5, "high": 4}}, "repeat": 3}
+    ).tasks
+    torques = [task.recipe.parameters["max_torque"] for task in tasks]
+    assert [task.actions.high[0] for task in tasks] == pytest.approx(torques)
+
+
+def test_a_constructor_can_count_with_a_whole_parameter():
+    assert task_of("MiniGrid-Empty-5x5-v0", parameters={"max_steps": 20}).make_env().unwrapped.max_steps == 20
 
 
 class Days(Echo):

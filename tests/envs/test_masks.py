@@ -1,5 +1,6 @@
 """Action masks, from the env to the end of the agent's observation."""
 
+import gymnasium as gym
 import numpy as np
 import pytest
 from gymnasium.spaces import Box, Dict, Discrete, MultiBinary, MultiDiscrete
@@ -70,6 +71,24 @@ def test_selected_actions_keep_their_own_entries():
     wrappers = [{"name": "SelectActions", "kwargs": {"actions": [2, 0, 1]}}]
     (task,) = sequence_of({"env": masked([1, 1, 0], actions=Discrete(3)), "wrappers": wrappers}).tasks
     assert task.make_env().reset(seed=0)[0][3:].tolist() == [0, 1, 1]
+
+
+class Reversed(gym.ActionWrapper):
+    def action(self, action):
+        return self.action_space.n - 1 - action
+
+
+class ReversedWithMask(Reversed):
+    def action_masks(self):
+        return self.env.get_wrapper_attr("action_masks")()[::-1]
+
+
+def test_a_wrapper_that_renumbers_actions_must_renumber_the_mask():
+    with pytest.raises(ConfigError, match=r"Reversed changes actions.*action_masks\(\)"):
+        sequence_of({"env": "Taxi", "wrappers": [f"{__name__}:Reversed"]})
+    sequence_of({"env": "CartPole-v1", "wrappers": [f"{__name__}:Reversed"]})
+    (task,) = sequence_of({"env": masked([1, 0]), "wrappers": [f"{__name__}:ReversedWithMask"]}).tasks
+    assert task.make_env().reset(seed=0)[0][3:].tolist() == [0, 1]
 
 
 def test_an_entry_beside_continuous_actions_is_an_ordinary_one():

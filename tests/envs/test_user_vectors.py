@@ -15,9 +15,9 @@ MODES = [mode.value for mode in AutoresetMode]
 BUILT = []
 
 
-def batch(num_envs, mode, env, kind="sync", **kwargs):
+def batch(num_envs, mode, env, kind="sync", limit=None, **kwargs):
     BUILT.append(num_envs)
-    return gym.make_vec(env, num_envs, kind, {"autoreset_mode": mode}, **kwargs)
+    return gym.make_vec(env, num_envs, kind, {"autoreset_mode": mode}, max_episode_steps=limit, **kwargs)
 
 
 class Clocks(gym.vector.VectorEnv):
@@ -110,6 +110,19 @@ def test_an_env_gives_the_same_transitions_alone_and_as_a_vector_env(env, kwargs
 @pytest.mark.parametrize("mode", MODES)
 def test_so_does_one_in_processes_of_its_own(mode):
     assert transitions(vector("batch", mode=mode, env="CartPole-v1", kind="async")) == transitions("CartPole-v1")
+
+
+@pytest.mark.parametrize("kind", ["sync", pytest.param("async", marks=pytest.mark.slow)])
+def test_a_longer_time_limit_reaches_the_envs_of_a_batch(kind):
+    entry = vector("batch", mode="NextStep", env="MountainCar-v0", kind=kind, limit=5)
+    assert transitions(entry | {"max_episode_steps": 9}) == transitions(
+        {"env": "MountainCar-v0", "max_episode_steps": 9}
+    )
+
+
+def test_the_envs_of_a_batch_share_the_layout_that_they_draw():
+    lake = {"env": "FrozenLake-v1", "kwargs": {"map_name": None, "is_slippery": False}}
+    assert transitions(lake | {"vector": True}) == transitions(lake)
 
 
 @pytest.mark.parametrize("mode", MODES)

@@ -12,6 +12,7 @@ from clrl.envs.recipes import Recipe
 
 # An env that draws one bit without a seed plays alike this often by chance once in thousands of trials.
 _REPEATS = 12
+_OTHER_SEEDS = range(1, 5)
 
 
 class Copies(NamedTuple):
@@ -49,6 +50,12 @@ def compare_copies(recipe: Recipe, alone: list[np.ndarray], watchdog: Watchdog) 
                     "tasks. Give its constructor the layout or a seed through kwargs, or let it draw from NumPy."
                 )
             return Copies(single_copy, remember_episodes=True, are_repeatable=False)
+    for seed in _OTHER_SEEDS if recipe.config.wants("checks") and are_alike(again, alone) else ():
+        if not are_alike(episodes(seed, 0)[-1], alone) and are_alike(episodes(0, seed, 0)[-1], alone):
+            raise ConfigError(
+                "a copy of the env keeps what it draws at its first reset, so training and evaluation would meet "
+                "different tasks. Draw it in the constructor, or anew whenever reset is given a seed."
+            )
     moves_on = not are_alike(episodes(0, None)[1], alone) and others_play_alike(list(range(1, _REPEATS)))
     return Copies(single_copy, remember_episodes=moves_on or not are_alike(again, alone))
 

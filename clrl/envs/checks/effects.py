@@ -42,7 +42,8 @@ def check_effects(recipe: Recipe, first: RandomPlayer, watchdog: Watchdog) -> No
         if are_alike(built, again) and not are_alike(moved.trace, built):
             raise ConfigError(
                 f"parameters: {', '.join(names)} cannot ramp, since the constructor builds something from it that does "
-                "not follow. Make it a property that keeps the rest in step."
+                "not follow. Make it a property that keeps the rest in step. To leave the rest as the env's default "
+                "makes it, give the task without: [derived_values]."
             )
 
 

@@ -10,7 +10,7 @@ from clrl.envs.checks.faults import Checked, check_episode
 from clrl.envs.checks.watchdog import Watchdog
 from clrl.envs.global_rngs import Generators
 from clrl.envs.recipes import Recipe
-from clrl.envs.snapshots import layers
+from clrl.envs.snapshots import innermost, layers
 from clrl.envs.spaces import formats
 from clrl.envs.spaces.observations import ObservationReader
 from clrl.envs.spaces.standardized import ActionDecoder, ObservationEncoder, Standardized
@@ -55,7 +55,7 @@ class RandomPlayer:
         self._format = formats.with_mask(reader.format, masks * formats.action_size(actions))
         encoder = ObservationEncoder(reader, None, self._format)
         decoder = ActionDecoder(self.env_actions, actions, actions)
-        self.env = Standardized(self.checked, encoder, decoder, masks, config.reset_options, self._generators)
+        self.env = Standardized(self.checked, encoder, decoder, masks, config.reset_options, self._generators, True)
 
     def restart(self, seed: int | None = 0) -> Self:
         self._rng = np.random.default_rng(0)
@@ -76,7 +76,7 @@ class RandomPlayer:
         self.trace.append(_row(np.append(self._observation, [float(reward), bool(over), bool(cut)])))
         self.reported_success |= any((info or {}).get(key) is not None for key in ("success", "is_success"))
         if self._config.wants("checks"):
-            check_episode(list(layers(self.raw))[-1].unwrapped, over)
+            check_episode(innermost(self.raw), over)
         if over or cut:
             self.episodes += 1
             self._observation = self.env.reset()[0]

@@ -53,6 +53,14 @@ class Trial:
     """The size of its observations, if they are in units that a network cannot learn from."""
     typical_reward: float | None
 
+    def holds_for(self, recipe: Recipe) -> bool:
+        """Whether another draw of the task's parameters leaves the env's spaces as they were."""
+        if not recipe.parameters:
+            return True
+        with suppress(*FAILURES), closing(recipe.build()) as env:
+            return (env.observation_space, env.action_space) == (self.reader.space, self.env_actions)
+        return False
+
 
 def try_out(recipe: Recipe, measure: str, timeout: float) -> Trial:
     with closing(Watchdog(timeout)) as watchdog:
@@ -82,6 +90,8 @@ def _trial(recipe: Recipe, measure: str, watchdog: Watchdog) -> Trial:
             for layer in layers(first.raw):
                 refuse_falsifying(type(layer))
             _check_unread_entries(first)
+            if first.env.masks is not None:
+                first.env.masks.check_numbering()
             if isinstance(game := first.raw.unwrapped, AtariGame):
                 _check_game_wrappers(recipe, game, first)
             else:
@@ -99,7 +109,7 @@ def _trial(recipe: Recipe, measure: str, watchdog: Watchdog) -> Trial:
         unsaveable=unsaveable,
         draws_globally=draws_globally,
         has_episodes=has_episodes,
-        unbatched=_try_a_batch(recipe, bare, watchdog) if isinstance(bare := first.raw.unwrapped, OneCopy) else None,
+        unbatched=_try_a_batch(recipe, first.raw.unwrapped, watchdog),
         single_copy=copies.single_copy,
         remembers_episodes=copies.remember_episodes and config.wants("successive_episodes"),
         is_repeatable=copies.are_repeatable,
@@ -161,8 +171,10 @@ def _check_game_wrappers(recipe: Recipe, game: AtariGame, player: RandomPlayer) 
                 break
 
 
-def _try_a_batch(recipe: Recipe, copy: OneCopy, watchdog: Watchdog) -> str | None:
-    """Why the vector env cannot be stepped as one batch, if it cannot."""
+def _try_a_batch(recipe: Recipe, copy: gym.Env, watchdog: Watchdog) -> str | None:
+    """Why a vector env cannot be stepped as one batch, if it cannot."""
+    if not isinstance(copy, OneCopy):
+        return None
     config, rows = recipe.config, copy.rows
     if config.wrappers:
         return "wrappers act on single envs"
@@ -171,6 +183,13 @@ def _try_a_batch(recipe: Recipe, copy: OneCopy, watchdog: Watchdog) -> str | Non
     has_own_limit = getattr(recipe.source, "max_episode_steps", None)
     if not rows.resets_singly and (config.reset_options or (config.max_episode_steps and not has_own_limit)):
         return "reset_options and max_episode_steps need AutoresetMode.DISABLED"
-    with watchdog, Generators(0), closing(recipe.build_vector(2)) as envs:
-        envs.reset(seed=0)
+
+    def draws_in_building(size: int) -> tuple[int, int]:
+        with watchdog, Generators(0), closing(recipe.build_vector(size, generators := Generators(recipe.seed))) as envs:
+            envs.reset(seed=0)
+        return generators.fingerprint(), len(generators.entropies)
+
+    # Another kind of vector env would be slow in single copies, and may draw only its first states.
+    if draws_in_building(2) != draws_in_building(1) and isinstance(copy.env.unwrapped, gym.vector.SyncVectorEnv):
+        return "each env of a batch would draw a layout of its own when it is built"
     return None

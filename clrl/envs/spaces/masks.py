@@ -23,20 +23,35 @@ def given_mask(observation: Any, info: State | None) -> Any:
     return (info or {}).get(MASK)
 
 
+def _changes_only_actions(layer: gym.Env) -> bool:
+    """A wrapper with a `step` of its own can change the mask to match. A sticky action keeps its number."""
+    return type(layer).step is gym.ActionWrapper.step and not isinstance(layer, gym.wrappers.StickyAction)
+
+
 class MaskSource:
     """Looks in `action_masks()`, then in a Dict's `action_mask` entry, and then in `info["action_mask"]`."""
 
     def __init__(self, env: gym.Env) -> None:
         self.was_found = False
         self._method, self._selections = None, list[SelectActions]()
+        self._renumbering: str | None = None
         for layer in layers(env):
             if isinstance(layer, gym.Env) and callable(getattr(layer, "action_masks", None)):
                 self._method = layer.action_masks  # type: ignore[attr-defined]
                 break
             if isinstance(layer, SelectActions):
                 self._selections.insert(0, layer)
+            elif _changes_only_actions(layer):
+                self._renumbering = type(layer).__name__
             if not isinstance(layer, gym.Wrapper):
                 break
+
+    def check_numbering(self) -> None:
+        if self.was_found and self._renumbering:
+            raise ConfigError(
+                f"the wrapper {self._renumbering} changes actions, so the env's action mask may not fit those that the "
+                "agent chooses from. Give it a method action_masks(), or give the task without: [action_mask]."
+            )
 
     def find(self, observation: Any, info: State, may_lack: bool) -> Any:
         mask = given_mask(observation, info) if self._method is None else self._method()

@@ -10,8 +10,7 @@ from gymnasium.spaces import Box, Discrete
 
 from clrl.common.state import State
 from clrl.envs.config import unpacked
-from clrl.envs.global_rngs import Generators, reseed, unseeded_generators
-from clrl.envs.snapshots import layers
+from clrl.envs.global_rngs import Generators
 from clrl.envs.spaces.formats import ActionSpace, ObservationFormat, flat_actions
 from clrl.envs.spaces.masks import MaskSource, padded_mask
 from clrl.envs.spaces.observations import ObservationReader
@@ -98,30 +97,28 @@ class Standardized(gym.Wrapper):
         decoder: ActionDecoder,
         is_masked: bool,
         reset_options: State,
-        generators: Generators | None,
+        generators: Generators,
+        draws_globally: bool,
     ) -> None:
-        """An env that draws from the global generators gets `generators` in their place."""
+        """`generators` have built the env. Standing in for the global ones takes time, so not every env gets that."""
         super().__init__(env)
         self.observation_space, self.action_space = encoder.format.space(), decoder.padded
         self._encoder, self._decoder, self._reset_options = encoder, decoder, reset_options
         self.masks = MaskSource(env) if is_masked else None
-        self._generators, self._own_generators = generators, unseeded_generators(layers(env))
+        self._generators, self._globals = generators, generators if draws_globally else None
 
     def reset(self, *, seed: int | None = None, options: State | None = None) -> tuple[np.ndarray, State]:
         if seed is not None:
-            # Every copy was built from the task's seed, and would otherwise draw the same numbers.
-            reseed(self._own_generators, seed)
-            if self._generators:
-                self._generators.seed(seed)
+            self._generators.seed(seed)
         if self._reset_options:
             options = unpacked(self._reset_options) | (options or {})
-        with self._generators or nullcontext():
+        with self._globals or nullcontext():
             observation, info = self.env.reset(seed=seed, options=options)
         return self._encode(observation, info, is_first=True), info
 
     def step(self, action: Any) -> tuple[np.ndarray, Any, bool, bool, State]:
         action = action if self._decoder.changes_nothing else self._decoder.decode(action)
-        with self._generators or nullcontext():
+        with self._globals or nullcontext():
             observation, reward, terminated, truncated, info = self.env.step(action)
         return self._encode(observation, info, is_last=terminated or truncated), reward, terminated, truncated, info
 
@@ -132,8 +129,8 @@ class Standardized(gym.Wrapper):
         return self._encoder.encode(observation, padded_mask(mask, self._decoder.own, self._decoder.padded, is_last))
 
     def state_dict(self) -> State:
-        return self._generators.state_dict() if self._generators else {}
+        return self._globals.state_dict() if self._globals else {}
 
     def load_state_dict(self, state: State) -> None:
-        if self._generators and state:
-            self._generators.load_state_dict(state)
+        if self._globals and state:
+            self._globals.load_state_dict(state)

@@ -10,7 +10,7 @@ from clrl.envs.checks.faults import check_episode
 from clrl.envs.checks.watchdog import Watchdog
 from clrl.envs.errors import FAILURES, with_place
 from clrl.envs.protocol import EnvBuffers
-from clrl.envs.snapshots import restore_env, save_env
+from clrl.envs.snapshots import innermost, restore_env, save_env
 from clrl.envs.spaces.formats import mask_size
 from clrl.envs.spaces.masks import SOMETIMES
 from clrl.envs.suites.atari import LIFE_LOST
@@ -39,7 +39,7 @@ class Shard(Backend):
         self.buffers = buffers
         self._expects_no_mask = task.config.wants("action_mask") and mask_size(task.actions) and not task.trial.has_mask
         self._movers = {row: env.get_wrapper_attr("move_to") for row, env in self.envs.items() if task.recipe.ramps}
-        self._unwrapped = {row: env.unwrapped for row, env in self.envs.items() if task.config.wants("checks")}
+        self._unwrapped = {row: innermost(env) for row, env in self.envs.items() if task.config.wants("checks")}
 
     def reset(self, seeds: Mapping[int, int]) -> None:
         self._move()

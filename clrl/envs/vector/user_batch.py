@@ -8,9 +8,9 @@ from gymnasium.spaces import Box
 
 from clrl.common.state import State
 from clrl.envs.config import unpacked
-from clrl.envs.global_rngs import Generators, reseed, unseeded_generators
+from clrl.envs.global_rngs import Generators
 from clrl.envs.protocol import EnvBuffers
-from clrl.envs.snapshots import layers, restore_env, save_env
+from clrl.envs.snapshots import restore_env, save_env
 from clrl.envs.spaces.masks import given_mask, padded_mask
 from clrl.envs.user_vectors import Rows, info_of
 from clrl.envs.vector.shard import Backend, close_all, success_after
@@ -22,9 +22,9 @@ class UserBatch(Backend):
 
     def __init__(self, task: Task, rows: range, buffers: EnvBuffers) -> None:
         self._task, self._all, self.buffers = task, rows, buffers
-        self._envs = task.recipe.build_vector(len(rows))
+        self._generators = Generators(task.recipe.seed)
+        self._envs = task.recipe.build_vector(len(rows), self._generators)
         self._rows, self._encoder, self._decoder = Rows(self._envs), task.encoder(), task.decoder()
-        self._generators, self._own_generators = Generators(task.recipe.seed), unseeded_generators(layers(self._envs))
         self._lengths = np.zeros(len(rows), np.int64)
         self._limit = (self._rows.resets_singly and task.config.max_episode_steps) or np.inf
         self._encodes_whole = isinstance(task.trial.reader.space, Box) and not task.trial.has_mask
@@ -32,7 +32,6 @@ class UserBatch(Backend):
     def reset(self, seeds: Mapping[int, int]) -> None:
         listed = [seeds[row] for row in self._all]
         self._generators.seed(listed[0])
-        reseed(self._own_generators, listed[0])
         self._lengths[:] = 0
         self._reset(self._all, listed if self._rows.is_stock else listed[0], {})
 
