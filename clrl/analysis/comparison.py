@@ -201,10 +201,10 @@ class Comparison:
 
 def _nearest(variant: Variant, others: list[Variant]) -> Variant:
     def distance(other: Variant) -> int:
-        mine, theirs = (dict(flattened(each.config)) for each in (variant, other))
+        mine, theirs = (dict(flattened(experiment_of(each.config))) for each in (variant, other))
         return len(variant.conflicts(other)) + sum(mine.get(key) != theirs.get(key) for key in mine | theirs)
 
-    return min(others, key=distance)
+    return min(others, key=distance) if len(others) > 1 else others[0]
 
 
 def _reference_key(config: State, kind: str) -> str:

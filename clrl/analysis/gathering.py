@@ -55,6 +55,9 @@ class Trial:
     def sources(self) -> Sources:
         return Sources() if self.run is None else stored_sources(RunFolder(self.run.path), self.run.config)
 
+    def differences(self, other: "Trial") -> list[str]:
+        return self.sources.differences(other.sources) if self.run and other.run else []
+
     def own_metric(self, name: str) -> float | None:
         """As tuning reads it."""
         return own_metrics(self.run).get(name) if self.run and self.status == "complete" else None
@@ -117,9 +120,7 @@ def load_as_trained(path: Path, notes: list[str]) -> Run:
     run, folder = load_run(path), RunFolder(path)
     if (config := trained_config(folder, run.config)) is run.config:
         return run
-    notes.append(
-        f"{folder.config} was edited after training. The run is reported with the settings that it really had."
-    )
+    notes.append(f"{folder.config} was edited after training. The run is reported with the settings that it had.")
     return replace(run, config=config)
 
 
@@ -150,18 +151,16 @@ class _StudyReader:
     def __init__(self, folder: StudyFolder, manifest: State, notes: list[str]) -> None:
         self.folder, self.manifest, self.notes = folder, manifest, notes
         self._runs: dict[str | None, Run | None] = {None: None}
-        self._reevaluated = self._read_reevaluated(manifest["episodes"]) if manifest["episodes"] else {}
+        self._reevaluated: dict[str | None, Run] = {}
+        if manifest["episodes"]:
+            self._reevaluated = self._read_reevaluated(manifest["episodes"])
 
     def _read_reevaluated(self, episodes: int) -> dict[str | None, Run]:
         """For all finished runs or for none."""
-        runs = {
-            name: run for name in reported_runs(self.manifest) if (run := self._run(name)) and run.status == "complete"
-        }
+        runs = {name: run for name in reported_runs(self.manifest) if (run := self._complete(name))}
         folders = {name: reevaluated(run.path, episodes) for name, run in runs.items()}
         if not all(each.results.is_file() for each in folders.values()):
-            self.notes.append(
-                f"The first evaluations are shown, since some runs are still to play {episodes} episodes."
-            )
+            self.notes.append(f"The first evaluations are shown, since some runs have yet to play {episodes} episodes.")
             return {}
         self.notes.append(
             f"The stored weights were evaluated again, with {episodes} episodes. Evaluations within a visit, at a "
@@ -266,23 +265,21 @@ def _merged(variants: list[Variant], notes: list[str]) -> list[Variant]:
 def _versions(variant: Variant, notes: list[str]) -> list[Variant]:
     """Equal settings are not one experiment if the code or the data differed."""
     groups: list[list[Trial]] = []
-    for trial in sorted(variant.trials, key=lambda trial: trial.run is None):
-        fitting = (group for group in groups if not any(t.run and t.sources.differences(trial.sources) for t in group))
-        if (group := next(fitting if trial.run else iter(groups), None)) is None:
-            groups.append(group := [])
-        group.append(trial)
+    causes: dict[str, None] = {}
+    for trial in variant.trials:
+        for group in groups:
+            if not (found := [cause for each in group for cause in trial.differences(each)]):
+                group.append(trial)
+                break
+            causes |= dict.fromkeys(found)
+        else:
+            groups.append([trial])
     if len(groups) < 2:
         return [variant]
-    causes = {
-        cause: None
-        for group in groups[1:]
-        for each in groups[0]
-        for cause in each.sources.differences(group[0].sources)
-    }
-    examples = (f"version {number} includes {group[0].run.path.name}" for number, group in enumerate(groups, 1))  # type: ignore[union-attr]
-    notes.append(
-        f"The runs of {variant.name} are not pooled, since they differ in {listing([*causes])}: {listing([*examples])}."
+    examples = listing(
+        [f"version {n} has {next(t.run.path.name for t in each if t.run)}" for n, each in enumerate(groups, 1)]
     )
+    notes.append(f"The runs of {variant.name} are not pooled, since they differ in {listing([*causes])}: {examples}.")
     return [replace(variant, name=f"{variant.name} (version {n})", trials=group) for n, group in enumerate(groups, 1)]
 
 

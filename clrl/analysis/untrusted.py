@@ -6,11 +6,11 @@ import sysconfig
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from importlib.machinery import PathFinder
-from importlib.metadata import entry_points
 from pathlib import Path
 
 from clrl.common.errors import ConfigError
 from clrl.common.imports import imports_forbidden
+from clrl.common.registry import plugins
 from clrl.config.resolve import resolve_config
 from clrl.runs.storage.folder import RunFolder
 
@@ -18,14 +18,8 @@ from clrl.runs.storage.folder import RunFolder
 @contextmanager
 def reading_only() -> Iterator[None]:
     """A config can import neither a module that it names, nor the installed plugin behind a name that it uses."""
-    installed = entry_points()
-    plugins = [
-        point.module
-        for group in installed.groups
-        if group.startswith("clrl.")
-        for point in installed.select(group=group)
-    ]
-    with imports_forbidden(), _refusing(lambda name: any(f"{each}.".startswith(f"{name}.") for each in plugins)):
+    modules = [point.module for point in plugins()]
+    with imports_forbidden(), _refusing(lambda name: any(f"{each}.".startswith(f"{name}.") for each in modules)):
         yield
 
 

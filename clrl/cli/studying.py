@@ -46,9 +46,9 @@ def study(
     print(printable(f"Running the study in {plan.folder.path}"), flush=True)
     with exit_on_signal():
         failures = run_study(plan, chosen)
-    from clrl.reports.writing import write_report
+    from clrl.reports import writing
 
-    _print_report(write_report([plan.folder.path], trusted=True))
+    _print_report(writing.report([plan.folder.path], trusted=True))
     raise_failures(failures, plan.folder)
 
 
@@ -76,10 +76,10 @@ def report(
     video: Annotated[bool, typer.Option("--video", help="Film tasks just after learning, and at the end.")] = False,
 ) -> None:
     """Write tables, figures and one HTML page from runs or a study, finished or not."""
-    from clrl.reports.writing import write_report
+    from clrl.reports import writing
 
     _print_report(
-        write_report(
+        writing.report(
             folders,
             out,
             statistic=statistic,
@@ -106,14 +106,14 @@ def archive(
 
 def evaluate_study(folder: Path, episodes: int) -> None:
     """For `clrl evaluate`."""
-    from clrl.reports.writing import write_report
+    from clrl.reports import writing
     from clrl.studies.executors.local import LocalExecutor
     from clrl.studies.folder import StudyFolder
     from clrl.studies.runner import raise_failures, reevaluate_study
 
     with exit_on_signal():
         raise_failures(reevaluate_study(StudyFolder(folder), episodes, LocalExecutor()), StudyFolder(folder))
-    _print_report(write_report([folder], trusted=True))
+    _print_report(writing.report([folder], trusted=True))
 
 
 def _executor(name: str, plan: "Plan", workers: int | None, job_bytes: int) -> "Executor":

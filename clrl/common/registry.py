@@ -13,8 +13,9 @@ from clrl.common.imports import import_module
 T = TypeVar("T")
 
 
-def plugins(group: str) -> EntryPoints:
-    return _plugins(tuple(sys.path)).select(group=group)
+def plugins(group: str | None = None) -> EntryPoints:
+    every = _plugins(tuple(sys.path))
+    return every.select(group=group) if group else every
 
 
 @cache

@@ -11,7 +11,6 @@ from clrl.evaluation.video import record_episode
 from clrl.reports.table import number
 from clrl.runs.machine import claim_machine
 from clrl.runs.player import Player
-from clrl.runs.storage.folder import RunFolder
 from clrl.runs.stored_run import Run
 
 _MOST_TASKS = 6
@@ -27,25 +26,19 @@ class Film:
 
 def film_tasks(run: Run, name: str, title: str) -> Iterator[list[Film]]:
     """The films of each task. Raises ConfigError or RunError if the run cannot be rebuilt or drawn here."""
-    results, folder = run.record, RunFolder(run.path)
-    kept = [(task, row) for task, row in results.last_rows.items() if folder.weights_after(row).is_file()]
-    spread = np.linspace(0, len(kept) - 1, min(len(kept), _MOST_TASKS)).round().astype(int)
+    results, end = run.record, len(run.record.order)
     with claim_machine():
-        final = Player(run.path, end := len(results.order), {"device": "cpu"})
-        for task, row in (kept[index] for index in spread):
-            moments = [("final", "at the end", end, final)]
-            if row < end:
-                moments.insert(
-                    0, ("learned", "just after its last visit", row, Player(run.path, row, {"device": "cpu"}))
+        player = Player(run.path, end, {"device": "cpu"})
+        kept = [(task, row) for task, row in results.last_rows.items() if row in player.boundaries]
+        for task, row in (kept[round(index)] for index in np.linspace(0, len(kept) - 1, min(len(kept), _MOST_TASKS))):
+            films, moments = [], {row: ("learned", "just after its last visit"), end: ("final", "at the end")}
+            for boundary, (moment, when) in moments.items():
+                player.rewind(boundary)
+                caption = (
+                    f"{title}, seed {results.seed}: {results.tasks[task]} {when}.{_mean(results.row(boundary)[task])}"
                 )
-            yield [
-                Film(
-                    f"{name}-task-{task + 1}-{moment}",
-                    f"{title}, seed {player.seed}: {results.tasks[task]} {when}.{_mean(results.row(boundary)[task])}",
-                    _record(player, results.tasks[task]),
-                )
-                for moment, when, boundary, player in moments
-            ]
+                films.append(Film(f"{name}-task-{task + 1}-{moment}", caption, _record(player, results.tasks[task])))
+            yield films
 
 
 def _mean(value: float) -> str:

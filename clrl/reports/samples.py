@@ -6,10 +6,9 @@ import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
+from clrl.analysis.drift import played_states
 from clrl.common.seeding import stream
 from clrl.envs.spaces.formats import ObservationFormat
-from clrl.envs.vector.vector_env import EnvPool
-from clrl.evaluation.episodes import StateSample, play_episodes
 from clrl.reports.style import COLOURS, GREY, Picture, Style, add_legend, grid_of, new_figure, picture, short
 from clrl.runs.machine import claim_machine
 from clrl.runs.records.dashboard import as_pictures
@@ -21,7 +20,6 @@ _MOST_TASKS = 6
 _FRAMES = 8
 _VECTORS = 200
 _MOST_ENTRIES = 32
-_EPISODES = 4
 _STEPS = 500
 Pair = tuple[Task, np.ndarray, np.ndarray]
 """A task, its real states and its generated ones."""
@@ -42,10 +40,7 @@ def sample_figures(run: Run, name: str, title: str) -> Iterator[Picture]:
                     experiment.schedule.task_number(task, segment), count, stream(seed, "report", task.index)
                 )
                 if generated is not None and len(pairs) < _MOST_TASKS:
-                    sample = StateSample(count, task, stream(seed, "report", "real", task.index))
-                    with EnvPool() as pool:
-                        play_episodes(task, experiment.policy(task), _EPISODES, seed, _STEPS, pool, sample)
-                    pairs.append((task, sample.states, generated))
+                    pairs.append((task, played_states(experiment, task, count, _STEPS), generated))
             if pairs:
                 caption = (
                     f"{title}, seed {seed}: what {method_name} generates at the end of the run, beside states that "

@@ -1,7 +1,7 @@
 """Writing a report: the page, and each figure and table as files of its own."""
 
 import base64
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from contextlib import nullcontext
 from dataclasses import dataclass, field
 from importlib.metadata import version
@@ -38,8 +38,8 @@ class Report:
     sections: list[Section] = field(repr=False)
 
 
-def write_report(
-    paths: Sequence[str | Path],
+def report(
+    paths: str | Path | Iterable[str | Path],
     out: str | Path | None = None,
     *,
     statistic: Statistic | None = None,
@@ -50,7 +50,11 @@ def write_report(
     video: bool = False,
     trusted: bool = False,
 ) -> Report:
-    """`trusted` allows importing what the configs name, which a study that has just run them has done anyway."""
+    """Write the report of studies, runs or archives. Its `figures` and `tables` are there by name, to restyle.
+
+    `trusted` allows importing what the configs name, which a study that has just run them has done anyway.
+    """
+    paths = [paths] if isinstance(paths, str | Path) else list(paths)
     if not paths or statistic not in (None, *get_args(Statistic)):
         raise ConfigError(unknown("statistic", statistic, get_args(Statistic)) if paths else "no path to report on")
     home = Path(paths[0]).expanduser() if len(paths) == 1 else Path()
@@ -69,7 +73,7 @@ def write_report(
             advice = "Choose another folder with --out."
             raise ConfigError(f"cannot write to {folder}: {error.strerror}. {advice}") from None
         sections = [build_section(comparison, choices) for comparison in comparisons]
-        return _report(gathered, comparisons, sections, folder)
+        return _written(gathered, comparisons, sections, folder)
 
 
 def _narrowed(comparisons: list[Comparison], names: Sequence[str]) -> list[Comparison]:
@@ -82,7 +86,7 @@ def _narrowed(comparisons: list[Comparison], names: Sequence[str]) -> list[Compa
     return [comparison for comparison in comparisons if comparison.variants]
 
 
-def _report(gathered: Gathered, comparisons: list[Comparison], sections: list[Section], folder: Path) -> Report:
+def _written(gathered: Gathered, comparisons: list[Comparison], sections: list[Section], folder: Path) -> Report:
     notes = list(gathered.notes)
     if len(sections) > 1:
         notes.append(

@@ -40,8 +40,8 @@ class Job:
     study: Path
     name: str
     """Of its folder among the study's runs."""
-    working_directory: Path
-    sources: Sources
+    working_directory: Path = field(default_factory=Path.cwd, kw_only=True)
+    sources: Sources = field(default_factory=Sources, kw_only=True)
     changes: list[str] = field(default_factory=list, kw_only=True)
     """Why it takes the place of a stored run with the same settings."""
     registrations: bytes = field(default=b"", kw_only=True)
@@ -122,8 +122,7 @@ def beginnings(jobs: Iterable[Job]) -> list[Beginning]:
         # The methods that wait watch it, so it starts again after an edit to one of them.
         name = f"beginning-seed{seed}-{digest([key, sorted({digest(each.sources.learner) for each in branches})])}"
         label, config = f"the beginning of {len(branches)} runs, seed {seed}", beginning_of(first.config)
-        place = first.study, name, first.working_directory
-        found += [Beginning(label, config, *place, first.sources, branches)] if others else []
+        found += [Beginning(label, config, first.study, name, branches)] if others else []
     return found
 
 

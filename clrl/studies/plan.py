@@ -1,7 +1,6 @@
 """Which jobs a study needs, where each is kept, and the manifest that says so."""
 
 from collections.abc import Iterable, Iterator, Mapping
-from pathlib import Path
 
 import numpy as np
 
@@ -40,8 +39,8 @@ class Plan:
         sources, registrations = self._sources[experiment]
         if (key := digest([essence(config), sources.digests])) not in self._jobs:
             name, changes = self._names.name(label, config, sources)
-            label, place = f"{label}, seed {config['seed']}", (self.folder.path.resolve(), name, Path.cwd())
-            self._jobs[key] = Job(label, config, *place, sources, changes=changes, registrations=registrations)
+            place = f"{label}, seed {config['seed']}", config, self.folder.path.resolve(), name
+            self._jobs[key] = Job(*place, sources=sources, changes=changes, registrations=registrations)
         return self._jobs[key]
 
     def news(self) -> Iterator[str]:

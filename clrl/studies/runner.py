@@ -13,7 +13,6 @@ from clrl.runs.api import build, prepare
 from clrl.runs.experiment import Experiment
 from clrl.runs.machine import claim_machine
 from clrl.runs.signals import StopRequest
-from clrl.runs.sources.record import Sources
 from clrl.runs.storage.folder import RunFolder, write_text
 from clrl.runs.storage.logs import slugs
 from clrl.studies.config import read_study
@@ -74,20 +73,21 @@ def run_study(plan: Plan, executor: Executor) -> dict[str, str]:
     def save() -> None:
         plan.folder.write(plan.manifest({job.name: error for job, error in failures.items()}))
 
+    def train(phase: str, jobs: list[Job]) -> None:
+        for job, error in _execute(phase, jobs, executor, beginnings(jobs)):
+            failures[job] = error
+            save()
+
     with plan.folder.locked():
         for line in plan.news():
             _log.info("%s", line)
         try:
             save()
             write_text(plan.folder.source, plan.study.text)
-            for phase, jobs_of in (("Tuning", plan.tuning_jobs), ("Study", plan.reporting_jobs)):
-                jobs = jobs_of()
-                for job, error in _execute(phase, jobs, executor, beginnings(jobs)):
-                    failures[job] = error
-                    save()
-                if phase == "Tuning":
-                    unchosen = _choose(plan)
-                    save()
+            train("Tuning", plan.tuning_jobs())
+            unchosen = _choose(plan)
+            save()
+            train("Study", plan.reporting_jobs())
             if plan.episodes:
                 failures |= _reevaluate(plan.reporting_jobs(), plan.episodes, executor)
             shutil.rmtree(plan.folder.shared, ignore_errors=True)
@@ -99,12 +99,11 @@ def run_study(plan: Plan, executor: Executor) -> dict[str, str]:
 def reevaluate_study(folder: StudyFolder, episodes: int, executor: Executor) -> dict[str, str]:
     """Its report uses the new episodes once every finished run has them. Returns failures as `run_study` does."""
     with folder.locked():
-        manifest, jobs = folder.read(), []
-        for run in (RunFolder(folder.runs / name) for name in reported_runs(manifest)):
-            if run.holds_run():
-                jobs.append(
-                    Job(run.path.name, run.read_config(), folder.path.resolve(), run.path.name, Path.cwd(), Sources())
-                )
+        manifest = folder.read()
+        runs = {name: RunFolder(folder.runs / name) for name in reported_runs(manifest)}
+        jobs = [
+            Job(name, run.read_config(), folder.path.resolve(), name) for name, run in runs.items() if run.holds_run()
+        ]
         if not (failures := _reevaluate(jobs, episodes, executor)):
             folder.write(manifest | {"episodes": episodes})
     return {job.label: error for job, error in failures.items()}

@@ -4,7 +4,8 @@ from safetensors.numpy import load_file
 from scipy import special, stats
 
 import clrl
-from clrl.analysis.rewinding import StoredRun
+from clrl.analysis.drift import played_states
+from clrl.runs.player import Player
 from tests.helpers import toy
 
 pytestmark = pytest.mark.usefixtures("no_pictures")
@@ -21,9 +22,8 @@ def first_tasks_policy(path, states):
 def test_drift_is_the_divergence_from_the_earlier_policy_to_the_final_one(out):
     path = clrl.train(toy("ppo", settings={"activation_fn": "relu"}, steps=2000), out()).path
     (row,) = clrl.load_study(path).policy_drift().itertuples()
-    run = StoredRun(path)
-    run.rewind(1)
-    states = run.play(run.experiment.sequence.tasks[0]).numpy().astype(float)
+    run = Player(path, 1)
+    states = played_states(run.experiment, run.sequence.tasks[0]).astype(float)
     then, now = (first_tasks_policy(run.folder.weights_after(visits), states) for visits in (1, 2))
     assert (row.variant, row.seed, row.position, row.task) == ("fine-tuning", 0, 1, "t0")
     assert row.drift > 0.01

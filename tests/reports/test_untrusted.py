@@ -10,7 +10,6 @@ import pytest
 import clrl
 from clrl.common.yaml_files import dump_yaml
 from clrl.reports import sections
-from clrl.reports.writing import write_report
 from clrl.runs.storage.checkpoints import Checkpoints
 
 MODULE = "of_a_stranger"
@@ -83,27 +82,27 @@ def forge(folder, config, monkeypatch):
 def test_reading_cannot_import_what_a_folder_names(folder, trained, changes, monkeypatch):
     forge(folder, {key: value for key, value in trained.config.items() if key != "imports"} | changes, monkeypatch)
     assert len(clrl.load_study(folder).metrics) == 1
-    (section,) = write_report([folder], video=True).sections
+    (section,) = clrl.report([folder], video=True).sections
     assert [MODULE in note for note in (*section.sample_notes, *section.film_notes)] == [True, True]
     assert not (folder / "ran").exists()
 
 
 def test_a_study_that_has_just_run_its_configs_may_import(folder, trained, monkeypatch):
     forge(folder, trained.config | {"imports": [MODULE]}, monkeypatch)
-    assert len(write_report([folder], trusted=True).sections[0].samples) == 1
+    assert len(clrl.report([folder], trusted=True).sections[0].samples) == 1
     assert (folder / "ran").exists()
 
 
 def test_a_run_that_needs_only_libraries_has_its_generated_states_shown(folder):
     finders = list(sys.meta_path)
-    (section,) = write_report([folder]).sections
+    (section,) = clrl.report([folder]).sections
     assert (len(section.samples), section.sample_notes, sys.meta_path) == (1, [], finders)
 
 
 def test_reading_builds_no_wrapper_that_writes_files(folder, trained, monkeypatch):
     wrapper = {"name": "RecordVideo", "kwargs": {"video_folder": str(folder / "films")}}
     forge(folder, trained.config | with_task(kwargs={"render_mode": "rgb_array"}, wrappers=[wrapper]), monkeypatch)
-    assert "RecordVideo" in write_report([folder]).sections[0].sample_notes[0]
+    assert "RecordVideo" in clrl.report([folder]).sections[0].sample_notes[0]
     assert not (folder / "films").exists()
 
 
@@ -113,5 +112,5 @@ def test_a_link_in_an_earlier_report_is_not_written_through(folder, tmp_path):
     (folder / "report" / ".written").write_text("report.html\n")
     (folder / "report" / "report.html").symlink_to(tmp_path / "mine.txt")
     with pytest.raises(clrl.ConfigError, match="is a link out of the report"):
-        write_report([folder])
+        clrl.report([folder])
     assert (tmp_path / "mine.txt").read_text() == "mine"

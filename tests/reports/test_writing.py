@@ -18,7 +18,6 @@ from clrl.reports.lines import draw_seeds
 from clrl.reports.notes import notes_on
 from clrl.reports.style import Style, house_style, new_figure, pages, styles_of
 from clrl.reports.tables import detail_tables
-from clrl.reports.writing import write_report
 from clrl.runs.records.curves import Curve
 from tests.studies.synthetic import config_of, write_manifest, write_run, write_study
 
@@ -117,7 +116,7 @@ def test_the_star_follows_from_what_is_declared(traits, needs, changes, expected
 
 def test_a_report_says_what_it_lacks(tmp_path):
     config = config_of(["a"], methods=["mystery", "pseudo_rehearsal"])
-    text = Page(write_report([write_run(tmp_path / "run", config, [[0], [50]])], tmp_path / "out").path).text
+    text = Page(clrl.report([write_run(tmp_path / "run", config, [[0], [50]])], tmp_path / "out").path).text
     assert "mystery is not one of clrl's methods" in text
     assert "they need the run's checkpoints" in text
     assert "Too few seeds" in text
@@ -127,14 +126,14 @@ def test_sequences_get_their_own_sections_and_a_new_report_leaves_no_stale_file(
     write_run(tmp_path / "runs" / "one", config_of(["a", "b"], high=None), RETURNS[:2], order=[[0, 1]], costs=[])
     (tmp_path / "runs" / "one" / "scalars.csv").unlink()
     write_run(tmp_path / "runs" / "two", config_of(["c"]), [[0], [5]], status="running")
-    report = write_report([tmp_path / "runs"], tmp_path / "out")
+    report = clrl.report([tmp_path / "runs"], tmp_path / "out")
     assert [section.title for section in report.sections] == ["a, b", "c"]
     assert all(words in Page(report.path).text for words in ("not comparable", "raw returns", "(1 running)"))
     (tmp_path / "out" / "sequence-1" / "mine.txt").touch()
     shutil.rmtree(tmp_path / "runs")
     (tmp_path / "runs").mkdir()
     write_manifest(tmp_path / "runs", {"waiting": (config_of(["a"]), [{"seed": 0}])})
-    assert "waiting (1 pending)" in Page(write_report([tmp_path / "runs"], tmp_path / "out").path).text
+    assert "waiting (1 pending)" in Page(clrl.report([tmp_path / "runs"], tmp_path / "out").path).text
     assert [path.name for path in tmp_path.glob("out/sequence-*/**/*.*")] == ["mine.txt"]
 
 

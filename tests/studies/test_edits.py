@@ -12,6 +12,7 @@ import clrl
 from clrl.analysis.archive import write_archive
 from clrl.analysis.gathering import gather
 from clrl.common.yaml_files import dump_yaml, read_yaml
+from clrl.runs.sources.record import Sources
 from clrl.runs.storage.archives import unpacked
 from clrl.studies.executors.local import LocalExecutor
 from clrl.studies.runner import plan_study, run_study
@@ -146,3 +147,10 @@ for PUSH in (1, 1, 2):
     assert first == again and first[2:] == edited[2:] == ["complete"] * 2
     assert (first[0] == edited[0], first[1] == edited[1]) == (True, False)
     assert (tmp_path / "studies/study/report/report.html").is_file()
+
+
+def test_a_method_edited_since_format_1_leaves_the_tasks_comparable():
+    old = Sources(modules={"method": "a", "env": "a"})
+    new = Sources({"env.Maze": "1"}, {"method.Mine": "2"}, {"method": "b", "env": "a"})
+    assert (old.conflicts(new), old.conflicts(new, tasks_only=True)) == (["method"], [])
+    assert Sources(modules={"env": "b"}).conflicts(new, tasks_only=True) == ["env"]

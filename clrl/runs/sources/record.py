@@ -49,7 +49,11 @@ class Sources:
     def conflicts(self, other: Self, tasks_only: bool = False) -> list[str]:
         """What both use, in different versions."""
         if self.learner is None or other.learner is None:
-            return _disagreements(self.modules, other.modules)
+            of_tasks = self.tasks | other.tasks if tasks_only else {}
+            edited = _disagreements(self.modules, other.modules)
+            return [
+                name for name in edited if not of_tasks or any(f"{key}.".startswith(f"{name}.") for key in of_tasks)
+            ]
         return _disagreements(*(each.tasks if tasks_only else each.digests for each in (self, other)))
 
     def changes(self, other: Self, tasks_only: bool = False) -> list[str]:
