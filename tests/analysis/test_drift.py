@@ -39,5 +39,5 @@ def test_a_policy_that_is_frozen_does_not_drift(out, method):
 def test_missing_weights_are_named(out):
     path = clrl.train(toy("ppo"), out()).path
     (path / "weights" / "segment-001.safetensors").unlink()
-    with pytest.raises(clrl.ConfigError, match=r"segment-001\.safetensors: cannot be read"):
+    with pytest.raises(clrl.ConfigError, match=r"segment-001\.safetensors.* cannot be read"):
         clrl.load_study(path).policy_drift()

@@ -15,7 +15,7 @@ from clrl.analysis.statistics import Estimate, band, estimate, probability_of_im
         ("mean", "normal", 10, 0.93, 0.97),
         ("mean", "exponential", 3, 0.85, 0.97),
         ("mean", "exponential", 10, 0.88, 0.97),
-        ("iqm", "normal", 5, 0.93, 0.99),
+        pytest.param("iqm", "normal", 5, 0.93, 0.99, marks=pytest.mark.slow),
     ],
 )
 def test_intervals_cover_a_known_mean(statistic, draw, seeds, least, most):

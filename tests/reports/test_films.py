@@ -1,6 +1,6 @@
 import numpy as np
 import pytest
-from tests.report.test_writing import Page
+from tests.reports.test_writing import Page
 
 import clrl
 from clrl.reports import sections

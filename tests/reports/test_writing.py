@@ -122,6 +122,7 @@ def test_a_report_says_what_it_lacks(tmp_path):
     assert "Too few seeds" in text
 
 
+@pytest.mark.slow
 def test_sequences_get_their_own_sections_and_a_new_report_leaves_no_stale_file(tmp_path):
     write_run(tmp_path / "runs" / "one", config_of(["a", "b"], high=None), RETURNS[:2], order=[[0, 1]], costs=[])
     (tmp_path / "runs" / "one" / "scalars.csv").unlink()
@@ -335,6 +336,7 @@ def test_in_a_grid_over_agents_each_variant_is_compared_with_its_own_agents_base
     assert gains.dropna().to_dict() == pytest.approx({0.7: 0.2, 0.32: -0.08})
 
 
+@pytest.mark.filterwarnings("ignore:Glyph")
 def test_python_gets_the_figures_and_tables_by_name(report, study):
     assert report.figures.keys() == {path.stem for path in study.glob("report/figures/*")}
     assert report.figures["curves"].axes[0].get_title() == "$a^"

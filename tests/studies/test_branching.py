@@ -43,6 +43,7 @@ def visits(monkeypatch):
 
 
 @pytest.mark.parametrize("agent", ["ppo", "dqn"])
+@pytest.mark.slow
 def test_methods_that_leave_the_first_task_alone_end_as_in_an_unbranched_study(agent, tmp_path, out, visits):
     config = toy(agent, evaluation={"every": 35})
     variants = {name: small(name) for name in [*PASSIVE, "hat"]} | {"none": {}, "fewer": {"ewc": {"states": 8}}}
@@ -56,6 +57,7 @@ def test_methods_that_leave_the_first_task_alone_end_as_in_an_unbranched_study(a
     assert runs["ewc"].results["weights_sha256"] != runs["none"].results["weights_sha256"]
 
 
+@pytest.mark.slow
 def test_any_method_starts_at_the_branch_as_its_own_config_says(tmp_path, out, visits):
     variants = {name: small(name) for name in [*ACTIVE, "ewc"]} | {"none": {}}
     runs = branched(tmp_path, toy(tasks=3), variants, visits=2)
@@ -88,6 +90,7 @@ def test_an_interrupted_beginning_is_resumed(tmp_path, out, monkeypatch, visits)
     assert digest == clrl.train(config | {"methods": ["si"]}, out()).results["weights_sha256"]
 
 
+@pytest.mark.slow
 def test_branches_wait_for_their_beginning_while_references_run_beside_it(tmp_path):
     beside_the_beginning = set()
 

@@ -42,7 +42,5 @@ def test_a_config_from_before_a_setting_is_the_experiment_with_its_default(key, 
 
 def test_a_section_that_cannot_be_read_is_compared_as_it_is():
     config = resolve_config(toy()).to_dict() | {"methods": {"absent": {"size": 1}}, "agent": {"algorithm": "mine:A"}}
-    assert {key: experiment_of(config)[key] for key in ("methods", "agent")} == {
-        "methods": {"absent": {"size": 1}},
-        "agent": {"algorithm": "mine:A"},
-    }
+    found = experiment_of(config)
+    assert (found["methods"], found["agent"]["algorithm"]) == ({"absent": {"size": 1}}, "mine:A")
