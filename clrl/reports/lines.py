@@ -1,16 +1,17 @@
 """Drawing one quantity's curves from several seeds."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Iterator, Sequence
 
 import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.collections import LineCollection
 from matplotlib.ticker import MaxNLocator
 
+from clrl.analysis.comparison import Comparison
 from clrl.analysis.gathering import Trial, Variant
 from clrl.analysis.statistics import UNBOUNDED, band
 from clrl.evaluation.catalog import Quantity
-from clrl.reports.style import Style
+from clrl.reports.style import Style, Styles, paged, pages
 from clrl.runs.records.curves import Curve
 from clrl.runs.storage.results import Results
 
@@ -36,6 +37,20 @@ def label_of(variant: Variant, trials: Sequence[Trial]) -> str:
     if len(trials) < len(drawn_trials(variant)):
         return f"{variant.name} (seed {trials[0].seed} only)"
     return variant.name if variant.finished else f"{variant.name} (unfinished)"
+
+
+def figures_of(
+    comparison: Comparison, name: str, trials_of: Callable[[Variant], list[Trial]] = drawn_trials
+) -> Iterator[tuple[str, Shown]]:
+    """The name of each figure that the variants are split into, and the trials that it shows."""
+    paging = pages(comparison)
+    for page, variants in enumerate(paging):
+        if shown := {variant: trials for variant in variants if (trials := trials_of(variant))}:
+            yield paged(name, page, len(paging)), shown
+
+
+def entries_of(shown: Shown, styles: Styles) -> list[tuple[str, Style]]:
+    return [(label_of(variant, trials), styles[variant]) for variant, trials in shown.items()]
 
 
 def schedule_of(shown: Shown) -> Results:
@@ -64,7 +79,8 @@ def draw_seeds(
     shared = every[(start <= every) & (every <= end)]
     table = _thinned(np.array([shared, *(np.interp(shared, curve.steps, curve.values) for curve in curves)]), most)
     steps, values = table[0], table[1:]
-    axes.plot(steps, values.mean(0), **look.line(), marker=look.marker if len(steps) == 1 else None, zorder=3)
+    marker = look.marker if len(steps) == 1 else None
+    axes.plot(steps, values.mean(0), **look.line(), marker=marker, clip_on=not marker, zorder=3)
     if (has_band := len(curves) > _MOST_SEED_LINES) and (limits := band(values, within)) is not None:
         axes.fill_between(steps, *limits, color=look.colour, alpha=0.15, linewidth=0)
     if len(curves) > 1 and (not has_band or len(shared) < len(every)):

@@ -11,8 +11,8 @@ from clrl.analysis.gathering import Trial
 from clrl.evaluation.blocks import Block
 from clrl.evaluation.catalog import Quantity
 from clrl.reports import lines, style
-from clrl.reports.lines import HOW_DRAWN, Shown, draw_seeds, label_of
-from clrl.reports.style import Picture, Styles, add_legend, grid_of, new_figure, paged, pages, picture
+from clrl.reports.lines import HOW_DRAWN, Shown, draw_seeds, entries_of
+from clrl.reports.style import Picture, Styles, add_legend, grid_of, new_figure, picture
 from clrl.runs.records.curves import Curve
 from clrl.runs.storage.results import Results
 
@@ -60,10 +60,8 @@ def _draw(
 
 
 def task_curves(comparison: Comparison, styles: Styles) -> Iterator[Picture]:
-    paging = pages(comparison)
-    for page, variants in enumerate(paging):
-        if shown := {variant: trials for variant in variants if (trials := lines.aligned_trials(variant))}:
-            yield _task_figure(comparison, styles, shown, paged("curves", page, len(paging)))
+    for name, shown in lines.figures_of(comparison, "curves", lines.aligned_trials):
+        yield _task_figure(comparison, styles, shown, name)
 
 
 def _task_figure(comparison: Comparison, styles: Styles, shown: Shown, name: str) -> Picture:
@@ -84,8 +82,7 @@ def _task_figure(comparison: Comparison, styles: Styles, shown: Shown, name: str
         axes.set_title(style.short(block.name, int(10.7 * across)))
         axes.set_ylabel("" if slot % columns else "return" if comparison.scale.is_raw else "score")
         axes.set_xlabel("steps" if slot >= len(blocks) - columns else "")
-    entries = [(label_of(variant, trials), styles[variant]) for variant, trials in shown.items()]
-    add_legend(figure, entries, shaded=is_one_order)
+    add_legend(figure, entries_of(shown, styles), shaded=is_one_order)
     what = "The mean over each block, where all of it was played." if comparison.is_long else "Each task's score."
     shading = "Yellow marks its training." if is_one_order else "The runs' visits differ, so nothing is shaded."
     return picture(name, f"{what} {shading} {HOW_DRAWN}", figure)
@@ -100,7 +97,7 @@ def _training_periods(results: Results, block: Block) -> np.ndarray:
 
 
 def average_curves(comparison: Comparison, styles: Styles) -> Iterator[Picture]:
-    paging, unit = pages(comparison), "return" if comparison.scale.is_raw else "score"
+    unit = "return" if comparison.scale.is_raw else "score"
     panels: dict[str, Callable[[Trial], Curve]] = {
         "all tasks": lambda trial: _mean_curve(comparison, list(trial.results.last_rows), trial)
     }
@@ -109,9 +106,7 @@ def average_curves(comparison: Comparison, styles: Styles) -> Iterator[Picture]:
         panels["the tasks so far"] = partial(_after_each_visit, comparison, keeps_earlier=True)
         panels["the task just trained"] = partial(_after_each_visit, comparison, keeps_earlier=False)
         caption += f" The other panels are at the ends of visits, averaged down to {_MOST_POINTS_OVER_VISITS} points."
-    for page, variants in enumerate(paging if len(comparison.tasks) > 1 else []):
-        if not (shown := {variant: trials for variant in variants if (trials := lines.drawn_trials(variant))}):
-            continue
+    for name, shown in lines.figures_of(comparison, "average") if len(comparison.tasks) > 1 else []:
         within = comparison.score_range(list(lines.schedule_of(shown).last_rows))
         columns = len(panels) if style.width() >= 1.7 * len(panels) else 1
         figure = new_figure(min(2.6, 0.3 * style.width() + 0.8) * len(panels) / columns)
@@ -120,5 +115,5 @@ def average_curves(comparison: Comparison, styles: Styles) -> Iterator[Picture]:
             lines.mark_boundaries(axes, shown)
             axes.set(title=title if len(panels) > 1 else "", xlabel="steps")
             axes.set_ylabel("" if slot % columns else f"mean {unit}")
-        add_legend(figure, [(label_of(variant, trials), styles[variant]) for variant, trials in shown.items()])
-        yield picture(paged("average", page, len(paging)), f"{caption} {HOW_DRAWN}", figure)
+        add_legend(figure, entries_of(shown, styles))
+        yield picture(name, f"{caption} {HOW_DRAWN}", figure)

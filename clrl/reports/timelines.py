@@ -9,8 +9,8 @@ from matplotlib.ticker import MaxNLocator
 from clrl.analysis.comparison import Comparison
 from clrl.evaluation.catalog import USERS_PROBES, quantity
 from clrl.reports import lines, style
-from clrl.reports.lines import HOW_DRAWN, MOST_POINTS, draw_seeds, label_of
-from clrl.reports.style import Picture, Style, Styles, add_legend, new_figure, paged, pages, picture
+from clrl.reports.lines import HOW_DRAWN, MOST_POINTS, draw_seeds, entries_of
+from clrl.reports.style import Picture, Style, Styles, add_legend, new_figure, picture
 from clrl.reports.tables import RAW_PROBES
 from clrl.reports.task_values import draw_values, values_by_seed
 from clrl.runs.records.curves import Curve
@@ -57,9 +57,7 @@ def probe_curves(comparison: Comparison, styles: Styles) -> Iterator[Picture]:
 def _over_steps(
     comparison: Comparison, styles: Styles, name: str, labels: dict[str, str], caption: str
 ) -> Iterator[Picture]:
-    paging = pages(comparison)
-    for page, variants in enumerate(paging):
-        shown = {variant: trials for variant in variants if (trials := lines.drawn_trials(variant))}
+    for file, shown in lines.figures_of(comparison, name):
         logged = {variant: [comparison.training(trial.run) for trial in trials] for variant, trials in shown.items()}
         if not (probes := _worth_drawing(labels, [each for runs in logged.values() for each in runs])):
             continue
@@ -86,12 +84,12 @@ def _over_steps(
         style.step_axis(panels[-1], lines.last_step(shown), int(style.width()) - 1)
         panels[-1].set_xlabel("steps")
         figure.align_ylabels()
-        add_legend(figure, [(label_of(variant, trials), styles[variant]) for variant, trials in shown.items()])
+        add_legend(figure, entries_of(shown, styles))
         remarks = [caption, *(["Each point is a mean over several visits."] if is_long else []), HOW_DRAWN]
         remarks += (
             ["Each seed's physics and parameters are grey lines, and the first seed's are dark."] if physics else []
         )
-        yield picture(paged(name, page, len(paging)), " ".join(remarks), figure)
+        yield picture(file, " ".join(remarks), figure)
 
 
 def _worth_drawing(labels: dict[str, str], runs: list[dict[str, Curve]]) -> list[str]:
@@ -102,10 +100,9 @@ def _worth_drawing(labels: dict[str, str], runs: list[dict[str, Curve]]) -> list
 
 
 def gap_curves(comparison: Comparison, styles: Styles) -> Iterator[Picture]:
-    paging = pages(comparison)
-    for page, variants in enumerate(paging):
+    for name, shown in lines.figures_of(comparison, "plasticity-gap"):
         gaps = {}
-        for variant in variants:
+        for variant in shown:
             rows = [[visit.plasticity_gap for visit in comparison.visits[trial]] for trial in variant.finished]
             if whole := [row for row in rows if len(row) > 1 and None not in row]:
                 gaps[variant] = [Curve(np.arange(1, len(row) + 1), np.array(row)) for row in whole]
@@ -121,4 +118,4 @@ def gap_curves(comparison: Comparison, styles: Styles) -> Iterator[Picture]:
         axes.set(xlabel="position in the sequence", ylabel="plasticity gap", xmargin=0.02)
         add_legend(figure, [(variant.name, styles[variant]) for variant in gaps])
         caption = f"A fresh agent's area under the curve minus this agent's. Above 0, it learns worse. {HOW_DRAWN}"
-        yield picture(paged("plasticity-gap", page, len(paging)), caption, figure)
+        yield picture(name, caption, figure)

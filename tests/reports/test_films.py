@@ -1,9 +1,9 @@
 import numpy as np
 import pytest
-from tests.reports.test_writing import Page
 
 import clrl
 from clrl.reports import sections
+from tests.reports.test_writing import Page
 
 imageio = pytest.importorskip("imageio.v2")
 
