@@ -1,6 +1,7 @@
 description: Forgetting and lost plasticity over a hundred tasks, with each remedy alone and the two together
 preset: lifelong
 methods: []
+evaluation: {probe_states: 1000}
 variants:
   fine-tuning: {}
   pseudo-rehearsal:

@@ -16,6 +16,7 @@ class TroubleSettings(clrl.Settings):
 
 class Trouble(clrl.Method):
     settings_type = TroubleSettings
+    kept = ("rounds",)
     rounds = 0
 
     def observe(self, experience):
