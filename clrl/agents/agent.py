@@ -117,8 +117,6 @@ class Agent(Stateful, Generic[S]):
         return 0
 
     def start_segment(self, segment: Segment) -> None:
-        if self.learner.compiled is not None:
-            self.learner.compiled.forget()
         if self.settings.resets_optimizer:
             for learner in self.learners:
                 learner.optimizer.reset()

@@ -1,6 +1,7 @@
 """What agents that learn from fresh rollouts share: epochs of minibatches, and a recurrent network's memory."""
 
 import itertools
+import math
 from collections.abc import Iterator, Sequence
 from typing import ClassVar, TypeVar
 
@@ -65,11 +66,12 @@ class OnPolicyAgent(BatchAgent[S]):
         return rollout.rows(self.learner.tensor(rows.ravel()), rollout.length)
 
     def _in_runs(self, rollout: Batch, n_envs: int) -> Batch:
-        """A recurrent network learns from runs of each env's steps. The last runs overlap the others if they must."""
+        """A recurrent network learns from runs of each env's steps. Equal runs may overlap by a few steps."""
         times = len(rollout) // n_envs
-        length = min(times, self.settings.bptt_steps, self.settings.batch_size) if self.settings.recurrent else 1
-        if length <= 1:
+        longest = min(times, self.settings.bptt_steps, self.settings.batch_size) if self.settings.recurrent else 1
+        if longest <= 1:
             return rollout
+        length = math.ceil(times / math.ceil(times / longest))
         firsts = np.minimum(np.arange(0, times, length), times - length)
         rows = (firsts[:, None, None] + np.arange(length)) * n_envs + np.arange(n_envs)[:, None]
         return rollout.rows(self.learner.tensor(rows.ravel()), length)

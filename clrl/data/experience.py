@@ -66,22 +66,3 @@ class Experience:
 
     def time_steps(self) -> list[slice]:
         return [slice(start, min(start + self.n_envs, len(self))) for start in range(0, len(self), self.n_envs)]
-
-
-@dataclass(frozen=True)
-class Replay:
-    """Stored runs of `length` successive transitions on one task, laid end to end."""
-
-    task: int
-    length: int
-    actions: Tensor
-    rewards: Tensor
-    next_observations: Tensor
-    terminated: Tensor
-    ended: Tensor
-    behaviour: dict[str, Tensor]
-    """The raw outputs at the time."""
-
-    @property
-    def policy(self) -> Tensor:
-        return self.behaviour["policy"]

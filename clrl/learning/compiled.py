@@ -75,9 +75,6 @@ class CompiledUpdate:
         is_full = len(objectives) == 1 and objectives[0].observations.shape[0] == self._rows
         return is_full and all(opts_in(method) and method.has_fixed_shapes() for method in methods)
 
-    def forget(self) -> None:
-        self._graph = None
-
     def __call__(self, objective: Objective) -> None:
         learner = self._learner
         if self._rate_set != learner.optimizer.learning_rate:

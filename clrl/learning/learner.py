@@ -23,7 +23,9 @@ from clrl.learning.objective import Objective
 from clrl.learning.optimizers.base import Optimizer, OptimizerSettings
 from clrl.learning.optimizers.fused import FusedOptimizer
 from clrl.learning.optimizers.stock import StockOptimizer, stock_factory, try_optimizer
+from clrl.learning.stateful import is_own
 from clrl.nets.blueprint import Blueprint
+from clrl.nets.masks import obey_masks
 from clrl.nets.network import Network, Prediction, has_modes, training_mode
 from clrl.nets.outputs import Outputs
 from clrl.nets.tracing import count_multiplications
@@ -38,9 +40,6 @@ def _not_offered(*_: object) -> NoReturn:
 
 class Compiled(Protocol):
     def takes(self, objectives: Sequence[Objective]) -> bool: ...
-
-    def forget(self) -> None:
-        """A visit starts, whose graph may be another."""
 
     def __call__(self, objective: Objective) -> None:
         """Everything from the losses to the optimizer's step."""
@@ -61,8 +60,7 @@ class Learner(Model):
         self.frozen = frozen = {name: each for name, each in network.named_parameters() if not each.requires_grad}
         """The parameters that came without `requires_grad`, which nothing may train."""
         super().__init__(network, blueprint, device, trained=True)
-        self.fresh_network = fresh_network
-        """Builds an untrained network like this one."""
+        self._build_network = fresh_network
         self.replay_loss = replay_loss
         """The agent's off-policy loss on each stored transition, given the present outputs on its observation."""
         span = self.parameters.span
@@ -148,6 +146,11 @@ class Learner(Model):
             values |= method.scalars()
         return values
 
+    def fresh_network(self, rng: np.random.Generator) -> Network:
+        """An untrained network like this one."""
+        obey_masks(network := self._build_network(rng), self.blueprint)
+        return network
+
     def fresh_values(self, rng: np.random.Generator) -> Tensor:
         """A new initialisation, as a flat vector."""
         return Model(self.fresh_network(rng), self.blueprint, self.device).parameters.values
@@ -200,28 +203,32 @@ class Learner(Model):
             given, objectives = objectives, [method.revise(objective) for objective in objectives]
             if any(map(is_not, given, objectives)):
                 self.activity.note(name)
+                reads_weights |= not is_own(type(method))
+        self.step = Step()
         if self.compiled is not None and self.compiled.takes(objectives):
             self._begin_step([objectives[0].task])
             self.compiled(objectives[0])
         else:
             self.parameters.gradient.zero_()
             predictions = [(each.task, self._backward(each, reads_weights)) for each in objectives]
-            self.optimizer.step(self.complete_gradient(predictions))
+            self.optimizer.step(self.complete_gradient(predictions, self.step.rehearsed))
         self.optimizer.after_step()
         self.finish_step()
 
     def _begin_step(self, tasks: Iterable[int]) -> None:
         self.trained_tasks.update(tasks)
         for method in self.methods.values():
-            method.draw()
+            method.draw_batches()
         self._step_mobility = self.mobility()
         if self._reads_step or self._step_mobility is not None:
             self._before = self.parameters.values.clone()
 
-    def complete_gradient(self, predictions: list[tuple[int, Prediction]]) -> list[int]:
+    def complete_gradient(
+        self, predictions: list[tuple[int, Prediction]], rehearsed: Sequence[tuple[int, Prediction]] = ()
+    ) -> list[int]:
         """Given the objectives' gradient, add the methods' parts, mask and clip. Returns the blocks to step."""
         gradient = self.parameters.gradient
-        self.step = Step(predictions, task_gradient=gradient.clone() if self._reads_step else None)
+        self.step = Step(predictions, list(rehearsed), gradient.clone() if self._reads_step else None)
         self._begin_step(task for task, _ in predictions)
         direct = self._direct_pass()
         for name, method in self.methods.items():

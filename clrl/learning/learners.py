@@ -35,7 +35,7 @@ class Learners(list[Learner]):
 
     def totals(self, steps: int, kept_bytes: int = 0) -> State:
         """The raw quantities behind the cost metrics, after `steps` env steps. Call at each boundary."""
-        layout = self[0].blueprint.observations
+        layout = self[0].blueprint.inputs
         for learner in self:
             learner.costs.reach(steps)
         return {

@@ -103,7 +103,7 @@ def opts_in(part: object) -> bool:
 class Method(Stateful, Generic[S]):
     """Override only the hooks that you need. An update calls them in this order:
 
-    revise -> draw -> loss -> penalize -> project -> clip -> step, scaled by mobility -> after_step -> on_edit
+    revise -> draw_batches -> loss -> penalize -> project -> clip -> step, scaled by mobility -> after_step -> on_edit
     """
 
     settings_type: ClassVar[type[Settings]] = Settings
@@ -160,8 +160,12 @@ class Method(Stateful, Generic[S]):
         """See the agent's own batch, and return it or one to train on in its place."""
         return objective
 
-    def draw(self) -> None:
+    def draw_batches(self) -> None:
         """Choose this update's batches, on the host. It never runs inside a compiled graph."""
+        self.draw()
+
+    def draw(self) -> None:
+        pass
 
     def has_fixed_shapes(self) -> bool:
         """Whether this visit's draws all have the same tasks and shapes. If not, its updates run eagerly."""

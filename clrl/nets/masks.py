@@ -14,9 +14,12 @@ class _ApplyMask:
     def __init__(self, blueprint: Blueprint) -> None:
         self._start = math.prod(blueprint.inputs.shape) - blueprint.inputs.mask
 
-    def __call__(self, network: nn.Module, arguments: tuple[Any, ...], prediction: Prediction) -> Prediction:
+    def __call__(
+        self, network: nn.Module, arguments: tuple[Any, ...], named: dict[str, Any], prediction: Prediction
+    ) -> Prediction:
+        states = arguments[0] if arguments else named["observations"]
         outputs = {
-            name: output.masked(self._legal(arguments[0], output)) if isinstance(output, Categorical) else output
+            name: output.masked(self._legal(states, output)) if isinstance(output, Categorical) else output
             for name, output in prediction.outputs.items()
         }
         return Prediction(outputs, prediction.activations)
@@ -30,5 +33,5 @@ class _ApplyMask:
 def obey_masks(network: Network, blueprint: Blueprint) -> None:
     """As a hook, so that a user's network need not know of them."""
     if blueprint.inputs.mask and not network.obeys_masks:
-        network.register_forward_hook(_ApplyMask(blueprint))
+        network.register_forward_hook(_ApplyMask(blueprint), with_kwargs=True)
         network.obeys_masks = True

@@ -30,7 +30,7 @@ def test_a_cell_equals_torchs(kind, stock, gates):
 @every_cell
 @pytest.mark.parametrize("env", [{}, IMAGE], ids=["vectors", "images"])
 def test_an_unrolled_run_equals_the_steps_as_they_were_played(cell, env):
-    experiment = build(toy(env={"length": 3, **env}, settings={"recurrent": cell, "bptt_steps": 5}))
+    experiment = build(toy(env={"length": 3, **env}, settings={"recurrent": cell, "bptt_steps": 7}))
     agent, learner = experiment.agent, experiment.learner
     scramble(learner, 0.1)
     with EnvPool() as pool:
@@ -44,8 +44,8 @@ def test_an_unrolled_run_equals_the_steps_as_they_were_played(cell, env):
     log_probs = learner.network(states, 0, runs.length).outputs["policy"].log_prob(runs.actions)
     torch.testing.assert_close(log_probs, runs.log_probs)
     # The first env's episode is rows 0 to 2, and its next one starts at row 3.
-    reached = [torch.autograd.grad(log_probs[row], states, retain_graph=True)[0].any(1)[:5].tolist() for row in (2, 4)]
-    assert reached == [[True, True, True, False, False], [False, False, False, True, True]]
+    reached = [torch.autograd.grad(log_probs[row], states, retain_graph=True)[0].any(1)[:4].tolist() for row in (2, 3)]
+    assert reached == [[True, True, True, False], [False, False, False, True]]
 
 
 @pytest.mark.parametrize(("agent", "cell"), [("ppo", "gru"), ("pqn", "lstm")])

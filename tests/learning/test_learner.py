@@ -1,8 +1,10 @@
+from dataclasses import replace
+
 import pytest
 import torch
 
 from clrl import Edit, Method, RunError, Settings
-from tests.helpers import build, nudge, toy
+from tests.helpers import build, nudge, random_states, toy
 
 
 @pytest.mark.parametrize(("kind", "reference"), [("adam", torch.optim.Adam), ("sgd", torch.optim.SGD)])
@@ -82,3 +84,28 @@ def test_an_edit_spares_frozen_weights_and_listeners_hear_only_of_real_changes(i
     assert values[:3].tolist() == [7, before[1].item(), 7]
     (edit,) = heard
     assert torch.equal(edit.values, values[edit.indices]) and not (is_reset and 1 in edit.indices)
+
+
+def test_a_loss_that_predicts_another_task_moves_that_tasks_head():
+    learner = build(toy("dqn")).learner
+    other, states = learner.network.towers["trunk"].heads["q"][0].weight, random_states(learner, 4)
+    before = other.clone()
+    learner.minimize(states, 1, lambda _: learner.predict(states, 0).outputs["q"].raw.square().mean())
+    assert not torch.equal(other, before)
+
+
+def test_a_users_revised_loss_reaches_the_weights_by_autograd():
+    norms = []
+
+    class Measuring(Method):
+        def revise(self, objective):
+            def loss(outputs):
+                norms.append(self.learner.gradient_of(value := objective.loss(outputs)).norm())
+                return value
+
+            return replace(objective, loss=loss)
+
+    learner = build(toy()).learner
+    learner.attach("measuring", Measuring(Settings(), learner, None))
+    nudge(learner)
+    assert norms[0].item() == pytest.approx(learner.scalars()["train/gradient_norm"])
