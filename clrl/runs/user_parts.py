@@ -12,18 +12,18 @@ from torch import Tensor, nn
 
 from clrl.common.errors import ConfigError, unknown
 from clrl.learning.method import Need
-from clrl.learning.stateful import Stateful
+from clrl.learning.stateful import Stateful, is_own
 from clrl.nets.network import Network
 
 _MUTATORS = {"append", "appendleft", "extend", "insert", "add", "update", "setdefault", "pop", "remove", "clear"}
 # What these set is made again on a resume, or before each update.
-_REBUILDING = {"__init__", "load_state_dict", "plan", "draw", "revise"}
+_REBUILDING = {"__init__", "load_state_dict", "plan", "draw_batches", "revise"}
 _REPORTING = {"__init__", "scalars", "stored_bytes", "peak_bytes", "samples"}
 
 
 def check_part(part: Stateful, base: type) -> None:
     """Only the classes that are not clrl's own are looked at. `base` has the hooks."""
-    own = [kind for kind in type(part).__mro__ if issubclass(kind, base) and not kind.__module__.startswith("clrl.")]
+    own = [kind for kind in type(part).__mro__ if issubclass(kind, base) and not is_own(kind)]
     if not own:
         return
     members = {name: member for kind in reversed(own) for name, member in vars(kind).items()}

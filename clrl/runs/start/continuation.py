@@ -211,6 +211,7 @@ class Continuation:
                 steps -= len(experience)
                 yield experience
         collector.close()
+        parent.agent.cut_episodes()
 
 
 def _as_built(blueprint: Blueprint) -> State:
