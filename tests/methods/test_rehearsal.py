@@ -59,7 +59,7 @@ def test_distillation_matches_the_network_of_the_boundary_on_its_own_source_of_s
     method.lesson, states = (lambda _: lesson), lesson.states
     source = (rows_among(states, new.observations), rows_among(states, old.observations))
     assert source == {"lwf": (True, False), "rehearsal": (False, True), "pseudo_rehearsal": (False, False)}[name]
-    method.draw()
+    method.draw_batches()
     values = [model.network(states, 0).outputs["value"].raw for model in (teacher, learner)]
     kl = kl_divergence(policy(teacher, states, 0, 2), policy(learner, states, 0, 2)).mean()
     torch.testing.assert_close(method.loss(), 3 * (4 * kl + 0.5 * (values[0] - values[1]).square().mean()))
@@ -134,7 +134,7 @@ def test_tasks_that_share_a_head_share_a_pass_and_keep_their_losses(agent, ident
     method = learner.methods["pseudo_rehearsal"]
     lessons = [method.lesson(task) for task in range(3)]
     method.lesson = lessons.__getitem__
-    method.draw()
+    method.draw_batches()
     assert [task for task, _ in method.lessons] == passes
     apart = [method.lesson_loss(task, lesson) for task, lesson in enumerate(lessons)]
     torch.testing.assert_close(torch.cat(method.rehearse()[1]), torch.cat(apart))

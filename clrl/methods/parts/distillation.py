@@ -91,7 +91,7 @@ class Distillation(Method[S]):
         """One batch to rehearse."""
         raise NotImplementedError
 
-    def draw(self) -> None:
+    def draw_batches(self) -> None:
         settings, tasks = self.settings, self.old_tasks() if self.settings.strength else []
         self._weight.fill_(settings.strength * len(tasks) ** _EXPONENTS[settings.weighting])
         if len(tasks) > settings.tasks_per_update:

@@ -20,6 +20,8 @@ class FeatureSpace:
         network: Any = model.network
         if network.normalizer is not None and network.normalizer.slots < model.blueprint.n_tasks:
             raise ConfigError("replay: features needs a frozen encoder, and shared observation statistics keep moving")
+        if model.blueprint.inputs.mask:
+            raise ConfigError("replay: features cannot tell which actions are legal. Use replay: observations")
         self._towers = list(network.towers.values())
         self._depth = max(1, sum(layer.stride > 0 for layer in self._towers[0].layers))
         self.layout = ObservationFormat((self.encode(model.blank(), 0).shape[1],))

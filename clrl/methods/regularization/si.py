@@ -20,7 +20,6 @@ class SynapticIntelligence(QuadraticPenalty[SISettings]):
     settings_type = SISettings
     needs = frozenset({"boundaries"})
     reads_step = True
-    compiles = True
     kept = ("contribution",)
     tag = "loss/si"
 

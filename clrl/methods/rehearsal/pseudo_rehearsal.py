@@ -117,9 +117,9 @@ class PseudoRehearsal(TeacherDistillation[PseudoRehearsalSettings]):
         feature_loss = FeatureLoss(self.learner.copy(), task, weight) if weight else None
         self.learner.costs.add(self.generators.learn(task, states, self.rng, feature_loss))
 
-    def draw(self) -> None:
+    def draw_batches(self) -> None:
         """Tasks that the network cannot tell apart go under one number, and where possible through one pass."""
-        super().draw()
+        super().draw_batches()
         if self.lessons and self._tasks_are_alike:
             lessons = [lesson for _, lesson in self.lessons]
             # Q-values are compared in units of their own task's gaps.
