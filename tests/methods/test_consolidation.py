@@ -68,7 +68,7 @@ def test_gem_keeps_a_constraint_for_each_old_task():
     method, learner._step = learner.methods["gem"], Step([(2, None)])
     lessons = {task: method.exemplars.lesson(task) for task in (0, 1)}
     method.lesson = lessons.get
-    method.draw()
+    method.draw_batches()
     rows = []
     for task, lesson in lessons.items():
         wanted, given = (
@@ -98,7 +98,7 @@ def test_ebll_adds_the_distance_between_codes_to_lwf():
     )
     assert old.shape == (32, 4)
     expected = divergence(teacher, learner, states, 0) + 7 / 2 * (old - new).square().sum(1).mean()
-    method.draw()
+    method.draw_batches()
     torch.testing.assert_close(method.loss(), expected)
 
 

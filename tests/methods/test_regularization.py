@@ -136,7 +136,7 @@ def test_ewc_waits_for_a_minimum_of_play_and_can_normalise():
 @pytest.mark.parametrize("name", ["ewc", "si", "mas"])
 @pytest.mark.parametrize(("agent", "env"), [("ppo", None), ("dqn", None), ("ppo", IMAGE)])
 def test_each_task_adds_a_fixed_sum_whatever_the_network(name, agent, env):
-    learner, each = build(toy(agent, [name], env=env)).learner, 1000 if (name, agent) == ("ewc", "dqn") else 100
+    learner, each = build(toy(agent, [name], env=env)).learner, 500 if (name, agent) == ("ewc", "dqn") else 100
     for task in (0, 1):
         nudge(learner, task)
         finish_task(learner, task)

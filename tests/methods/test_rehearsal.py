@@ -162,6 +162,16 @@ def test_the_automatic_strength_goes_by_the_heads_and_the_run_records_its_choice
     assert [choices[f"methods.pseudo_rehearsal.{key}"] for key in ("strength", "generator")] == [strength, "gaussian"]
 
 
+def test_a_recurrent_agents_samples_are_images_without_its_memory():
+    learner = build(toy("ppo", ["pseudo_rehearsal"], env=IMAGE, settings={"recurrent": "gru"})).learner
+    experience, pixels = random_experience(learner, 32), np.prod(IMAGE["image"])
+    experience.observations[:, :pixels] = np.arange(pixels) % 256
+    (method := learner.methods["pseudo_rehearsal"]).observe(experience)
+    learner.end_visit(Visit(0, 32, is_last=False))
+    samples = method.samples(0, 3, np.random.default_rng(0))
+    assert samples.dtype == np.uint8 and (samples == (np.arange(pixels) % 256).reshape(IMAGE["image"])).all()
+
+
 def test_a_huge_latent_code_is_refused():
     with pytest.raises(clrl.ConfigError, match=r"latent_size: must be less than or equal to 4096"):
         build(toy("ppo", {"pseudo_rehearsal": {"generator": "vae", "latent_size": 1e10}}))

@@ -1,5 +1,6 @@
 """The generators of all finished tasks: one each, or a single conditional one that replays itself."""
 
+import math
 from typing import Literal, Self
 
 import numpy as np
@@ -13,7 +14,7 @@ from clrl.common.settings import Count, NonNegative, Settings
 from clrl.common.state import State
 from clrl.envs.spaces.formats import ObservationFormat
 from clrl.methods.generators.architecture import Width
-from clrl.methods.generators.base import Generator, Noise, Normal
+from clrl.methods.generators.base import Generator, Noise, Normal, in_format
 from clrl.methods.generators.feature_loss import FeatureLoss
 from clrl.methods.generators.gan import GAN, Predecessor
 from clrl.methods.generators.mixture import Mixture, MixtureCopy
@@ -116,8 +117,14 @@ class GeneratorBank:
     def sample(self, task: int, count: int, rng: np.random.Generator) -> Tensor:
         return self._generators[self._key(task)].sample(task, count, rng).to(self._device, non_blocking=True)
 
-    def show(self, task: int, count: int, rng: np.random.Generator) -> np.ndarray | None:
-        return self.sample(task, count, rng).cpu().numpy() if task in self.tasks else None
+    def show(
+        self, task: int, count: int, rng: np.random.Generator, inputs: ObservationFormat | None = None
+    ) -> np.ndarray | None:
+        """In the env's own format, `inputs`, and so without a recurrent network's memory."""
+        if task not in self.tasks:
+            return None
+        layout, rows = inputs or self._layout, self.sample(task, count, rng).flatten(1).cpu()
+        return in_format(rows[:, : math.prod(layout.shape)].unflatten(1, layout.shape), layout).numpy()
 
     @property
     def nbytes(self) -> int:

@@ -30,6 +30,10 @@ def uniform(rng: np.random.Generator, shape: tuple[int, ...], device: torch.devi
     return torch.from_numpy(rng.random(shape, np.float32)).to(device, non_blocking=True)
 
 
+def in_format(states: Tensor, layout: ObservationFormat) -> Tensor:
+    return states.float().round().clamp(0, layout.peak).to(torch.uint8) if layout.dtype == "uint8" else states
+
+
 class Generator(nn.Module):
     """All that it holds is saved, so it must hold no real observation."""
 
@@ -44,9 +48,6 @@ class Generator(nn.Module):
     def sample(self, task: int, count: int, rng: np.random.Generator) -> Tensor:
         """States in the sequence's own format."""
         raise NotImplementedError
-
-    def _in_format(self, states: Tensor) -> Tensor:
-        return states.round().clamp(0, self.layout.peak).to(torch.uint8) if self.layout.dtype == "uint8" else states
 
     @property
     def nbytes(self) -> int:
@@ -161,7 +162,7 @@ class LearnedGenerator(Generator):
         return normal(rng, (count, self.latent), self.centre.device)
 
     def as_states(self, written: Tensor, rng: np.random.Generator) -> Tensor:
-        return self._in_format(self.unstandardized(written))
+        return in_format(self.unstandardized(written), self.layout)
 
     @torch.no_grad()
     def sample(self, task: int, count: int, rng: np.random.Generator) -> Tensor:

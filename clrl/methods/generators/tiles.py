@@ -6,7 +6,7 @@ import torch.nn.functional as F
 from torch import Tensor
 
 from clrl.envs.spaces.formats import ObservationFormat
-from clrl.methods.generators.base import Generator
+from clrl.methods.generators.base import Generator, in_format
 from clrl.methods.generators.feature_loss import FeatureLoss
 
 _SIDE = 6
@@ -74,4 +74,4 @@ class Tiles(Generator):
         tiles = self.prototypes[torch.searchsorted(totals, draws, right=True)].permute(1, 2, 0)
         _, height, width = self.layout.shape
         sprites = F.fold(tiles, self._padded, _SIDE, stride=_SIDE)[:, :, :height, :width]
-        return self._in_format(self.background + sprites)
+        return in_format(self.background + sprites, self.layout)

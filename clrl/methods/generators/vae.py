@@ -10,7 +10,7 @@ from torch import Tensor, nn
 from clrl.envs.spaces.formats import ObservationFormat
 from clrl.learning.costs import TRAINING_PASSES
 from clrl.learning.fitting import Fitter
-from clrl.methods.generators.base import BATCH, Draw, LearnedGenerator, normal, uniform
+from clrl.methods.generators.base import BATCH, Draw, LearnedGenerator, in_format, normal, uniform
 from clrl.methods.generators.feature_loss import FeatureLoss
 from clrl.nets.tracing import count_multiplications
 
@@ -108,7 +108,7 @@ class DenseVAE(VAE):
         return F.binary_cross_entropy_with_logits(self._logits(written), states, reduction="sum")
 
     def as_states(self, written: Tensor, rng: np.random.Generator) -> Tensor:
-        return self._in_format(self._logits(written).sigmoid() * self.layout.peak)
+        return in_format(self._logits(written).sigmoid() * self.layout.peak, self.layout)
 
 
 def _encode(encoded: Tensor, rng: np.random.Generator) -> tuple[Tensor, Tensor]:

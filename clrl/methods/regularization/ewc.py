@@ -13,7 +13,7 @@ from clrl.methods.parts.quadratic import normalized
 from clrl.methods.parts.sampled import SampledPenalty, SampledPenaltySettings
 
 # A greedy agent's action flips at the least change in the order of its Q-values, where a policy only shifts its odds.
-_GREEDY_FACTOR = 10
+_GREEDY_FACTOR = 5
 
 
 class EWCSettings(SampledPenaltySettings):

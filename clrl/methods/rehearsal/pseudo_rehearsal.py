@@ -164,7 +164,7 @@ class PseudoRehearsal(TeacherDistillation[PseudoRehearsalSettings]):
         return self._mobility
 
     def samples(self, task: int, count: int, rng: np.random.Generator) -> np.ndarray | None:
-        return None if self._features else self.generators.show(task, count, rng)
+        return None if self._features else self.generators.show(task, count, rng, self.learner.blueprint.inputs)
 
     def stored_bytes(self) -> int:
         labels = sum(raw.nbytes for targets in self._labels.values() for raw in targets.values())
