@@ -4,6 +4,7 @@ from pathlib import Path
 
 import numpy as np
 
+from clrl.common.errors import ConfigError
 from clrl.common.seeding import stream
 from clrl.envs.vector.vector_env import EnvPool
 from clrl.evaluation.episodes import StateSample, play_episodes
@@ -33,6 +34,8 @@ def policy_drift(path: Path) -> list[tuple[int, str, float]]:
     with claim_machine():
         experiment, rows = restore(path)[0], []
         model = experiment.learner.deployed_model()
+        if model.blueprint.memory:
+            raise ConfigError(f"{path}: policy drift compares lone states, and a recurrent policy acts on its history")
         final, acting = model.copy(), model.blueprint.outputs[0]
         for segment in experiment.sequence.segments[:-1]:
             (task,) = segment.tasks

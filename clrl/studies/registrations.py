@@ -24,7 +24,7 @@ def registrations_of(config: State) -> bytes:
     names = {text.removeprefix("__main__:") for _, text in settings_of(config) if text.startswith("__main__:")}
     script = {name: value for name, value in vars(sys.modules["__main__"]).items() if name in names}
     try:
-        return cloudpickle.dumps((parts, specs, script))
+        return cloudpickle.dumps((sys.path, cloudpickle.dumps((parts, specs, script))))
     except Exception as error:
         raise ConfigError(
             f"a registered part cannot be sent to a run's process ({error}). Move it to a module."
@@ -33,7 +33,10 @@ def registrations_of(config: State) -> bytes:
 
 def restore_registrations(registrations: bytes, config: State) -> None:
     """Also imports the config's modules. The bytes come from the process that planned the study, never from a file."""
-    parts, specs, script = cloudpickle.loads(registrations)
+    folders, pickled = cloudpickle.loads(registrations)
+    # A cluster's node does not inherit the folders that the parts' modules are in.
+    sys.path += [folder for folder in folders if folder not in sys.path]
+    parts, specs, script = cloudpickle.loads(pickled)
     for index, name, part in parts:
         REGISTRIES[index].registered.setdefault(name, part)
     for name, value in script.items():

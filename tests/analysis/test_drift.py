@@ -41,3 +41,9 @@ def test_missing_weights_are_named(out):
     (path / "weights" / "segment-001.safetensors").unlink()
     with pytest.raises(clrl.ConfigError, match=r"segment-001\.safetensors.* cannot be read"):
         clrl.load_study(path).policy_drift()
+
+
+def test_a_recurrent_policy_is_refused(out):
+    path = clrl.train(toy("ppo", settings={"recurrent": "gru"}), out()).path
+    with pytest.raises(clrl.ConfigError, match="recurrent policy"):
+        clrl.load_study(path).policy_drift()
