@@ -33,7 +33,11 @@ def as_arguments(constructor: Callable[..., Any], values: Mapping[str, float]) -
 
 @contextmanager
 def pinned(values: Mapping[str, float]) -> Iterator[None]:
-    """Inside, an env or a wrapper that reads one of these numbers of its own gets the value that is given here."""
+    """Inside, an env or a wrapper that reads one of these numbers of its own gets the value that is given here.
+
+    A constructor such as CartPole's assigns its constants and derives others in one go, and a factory function hides
+    the class. So the base class is the only place to step in.
+    """
 
     def read(env: gym.Env, name: str) -> Any:
         own = object.__getattribute__(env, name)

@@ -113,7 +113,7 @@ class Recipe:
 
         def make() -> tuple[gym.Env, Callable[[float], None] | None]:
             env, move_physics = self._with_physics(self._make(render_mode))
-            if not isinstance(self.source, str):
+            if not (isinstance(self.source, str) or self.config.vector):
                 env = optional.adapted(env, self.source, bool(self.ramps))
             return self._wrapped(env), move_physics
 

@@ -183,6 +183,17 @@ def test_each_draw_of_a_repeated_task_has_the_actions_that_its_parameters_give()
     assert [task.actions.high[0] for task in tasks] == pytest.approx(torques)
 
 
+class History(gym.Wrapper):
+    def __init__(self, env):
+        super().__init__(env)
+        self.length = 4
+
+
+def test_a_parameter_that_both_a_wrapper_and_its_env_have_is_refused():
+    with pytest.raises(ConfigError, match="could mean that of History or of CartPoleEnv"):
+        task_of("CartPole-v1", wrappers=[f"{__name__}:History"], parameters={"length": 8})
+
+
 def test_a_constructor_can_count_with_a_whole_parameter():
     assert task_of("MiniGrid-Empty-5x5-v0", parameters={"max_steps": 20}).make_env().unwrapped.max_steps == 20
 

@@ -120,6 +120,11 @@ def test_a_longer_time_limit_reaches_the_envs_of_a_batch(kind):
     )
 
 
+@pytest.mark.parametrize("env", ["MiniGrid-Empty-5x5-v0", "MinAtar/Breakout-v1"])
+def test_a_suites_env_is_read_alike_as_a_vector_env(env):
+    assert sequence_of({"env": env, "vector": True}).observations == sequence_of(env).observations
+
+
 def test_the_envs_of_a_batch_share_the_layout_that_they_draw():
     lake = {"env": "FrozenLake-v1", "kwargs": {"map_name": None, "is_slippery": False}}
     assert transitions(lake | {"vector": True}) == transitions(lake)

@@ -34,6 +34,12 @@ def compare_copies(recipe: Recipe, alone: list[np.ndarray], watchdog: Watchdog) 
     def others_play_alike(seeds: list[int]) -> bool:
         return all(are_alike(episodes(seed)[0], alone) for seed in seeds)
 
+    def keeps_its_first_draw(seed: int) -> bool:
+        after_it, after_zero = episodes(seed, *[0] * _REPEATS)[1:], episodes(0, seed, *[0] * _REPEATS)[2:]
+        return not any(are_alike(each, alone) for each in after_it) and all(
+            are_alike(each, alone) for each in after_zero
+        )
+
     single_copy, beside = _play_two(recipe, watchdog)
     if single_copy:
         # A fault that a lone copy has too is the env's own, and refuses it.
@@ -51,7 +57,7 @@ def compare_copies(recipe: Recipe, alone: list[np.ndarray], watchdog: Watchdog) 
                 )
             return Copies(single_copy, remember_episodes=True, are_repeatable=False)
     for seed in _OTHER_SEEDS if recipe.config.wants("checks") and are_alike(again, alone) else ():
-        if not are_alike(episodes(seed, 0)[-1], alone) and are_alike(episodes(0, seed, 0)[-1], alone):
+        if not are_alike(episodes(seed, 0)[-1], alone) and keeps_its_first_draw(seed):
             raise ConfigError(
                 "a copy of the env keeps what it draws at its first reset, so training and evaluation would meet "
                 "different tasks. Draw it in the constructor, or anew whenever reset is given a seed."

@@ -28,6 +28,9 @@ def check_effects(recipe: Recipe, first: RandomPlayer, watchdog: Watchdog) -> No
         with RandomPlayer(replace(changed, config=unchecked), watchdog) as player:
             return player.restart().play(steps).trace
 
+    for name in recipe.config.parameters:
+        if len(owners := [type(layer).__name__ for layer in layers(first.raw) if name in vars(layer)]) > 1:
+            raise ConfigError(f"parameters.{name} could mean that of {' or of '.join(owners)}. Rename one of them.")
     for key, one, other in _contrasts(recipe, first):
         if all(are_alike(trace(one, steps), trace(other, steps)) for steps in _STEPS):
             raise ConfigError(

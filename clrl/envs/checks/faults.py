@@ -12,6 +12,7 @@ import gymnasium as gym
 import numpy as np
 
 from clrl.common.errors import ConfigError
+from clrl.envs.snapshots import innermost
 from clrl.envs.spaces.observations import ObservationReader, Part, Path
 from clrl.envs.suites.atari import AtariGame
 from clrl.envs.suites.optional import is_minigrid
@@ -107,7 +108,7 @@ class Checked(gym.Wrapper):
         divisors = {}
         for part in self._images():
             largest, bound = self._largest[part.path], float(part.space.high.max())
-            if _is_dim(part, largest) and is_minigrid(self.unwrapped):
+            if _is_dim(part, largest) and is_minigrid(innermost(self)):
                 divisors[part.path] = _LARGEST_MINIGRID_CODE if largest > 1 else 1.0
             elif not part.is_bytes and _DIMMEST_PICTURE < bound <= _BRIGHTEST_PICTURE and not 0 < largest <= 1:
                 divisors[part.path] = bound
