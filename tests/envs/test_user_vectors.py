@@ -7,8 +7,10 @@ from gymnasium.vector import AutoresetMode
 
 import clrl
 from clrl.common.state import join_state, split_state
-from clrl.envs.vector.vector_env import EnvPool, VectorEnv
+from clrl.envs.snapshots import innermost
+from clrl.envs.vector.vector_env import EnvError, EnvPool, VectorEnv
 from tests.envs.odd_envs import sequence_of
+from tests.envs.test_batch import play
 from tests.helpers import outcome, toy, train_until
 
 MODES = [mode.value for mode in AutoresetMode]
@@ -123,6 +125,19 @@ def test_a_longer_time_limit_reaches_the_envs_of_a_batch(kind):
 @pytest.mark.parametrize("env", ["MiniGrid-Empty-5x5-v0", "MinAtar/Breakout-v1"])
 def test_a_suites_env_is_read_alike_as_a_vector_env(env):
     assert sequence_of({"env": env, "vector": True}).observations == sequence_of(env).observations
+
+
+@pytest.mark.parametrize("in_lockstep", [True, False])
+def test_an_unstable_simulation_within_a_vector_env_stops_a_run(in_lockstep, tmp_path, monkeypatch):
+    # MuJoCo logs its warning to a file.
+    monkeypatch.chdir(tmp_path)
+    (task,) = sequence_of({"env": "HalfCheetah-v5", "vector": True, "max_episode_steps": 2}).tasks
+    with EnvPool() as pool:
+        envs = VectorEnv(task, 1, pool, in_lockstep)
+        envs.reset({0: 0})
+        innermost(envs._shard._envs if in_lockstep else envs._shard.envs[0]).data.qvel[:] = 1e12
+        with pytest.raises(EnvError, match="unstable"):
+            play(envs, 2)
 
 
 def test_the_envs_of_a_batch_share_the_layout_that_they_draw():

@@ -1,6 +1,6 @@
 """Whether copies of an env are one and the same task, and stay out of each other's way."""
 
-from typing import NamedTuple
+from dataclasses import dataclass
 
 import numpy as np
 
@@ -15,12 +15,13 @@ _REPEATS = 12
 _OTHER_SEEDS = range(1, 5)
 
 
-class Copies(NamedTuple):
-    """`Trial` says what each of these means."""
-
+@dataclass(frozen=True, kw_only=True)
+class Copies:
     single_copy: str | None = None
-    remember_episodes: bool = False
-    are_repeatable: bool = True
+    """Why only one copy of the env can be open at a time, if so."""
+    remembers_episodes: bool = False
+    """Whether an episode may depend on how many came before it, whatever its seed."""
+    is_repeatable: bool = True
 
 
 def compare_copies(recipe: Recipe, alone: list[np.ndarray], watchdog: Watchdog) -> Copies:
@@ -45,6 +46,7 @@ def compare_copies(recipe: Recipe, alone: list[np.ndarray], watchdog: Watchdog) 
         # A fault that a lone copy has too is the env's own, and refuses it.
         episodes(1)
     first, again = episodes(0, 0)
+    repeats, may_remember = are_alike(again, alone), recipe.config.wants("successive_episodes")
     if not (are_alike(first, alone) and are_alike(beside, alone)):
         if others_play_alike([0] * _REPEATS):
             single_copy = "copies of the env change each other's state"
@@ -55,15 +57,15 @@ def compare_copies(recipe: Recipe, alone: list[np.ndarray], watchdog: Watchdog) 
                     "copies of the env differ once they are built, so training and evaluation would meet different "
                     "tasks. Give its constructor the layout or a seed through kwargs, or let it draw from NumPy."
                 )
-            return Copies(single_copy, remember_episodes=True, are_repeatable=False)
-    for seed in _OTHER_SEEDS if recipe.config.wants("checks") and are_alike(again, alone) else ():
+            return Copies(single_copy=single_copy, remembers_episodes=may_remember, is_repeatable=False)
+    for seed in _OTHER_SEEDS if recipe.config.wants("checks") and repeats else ():
         if not are_alike(episodes(seed, 0)[-1], alone) and keeps_its_first_draw(seed):
             raise ConfigError(
                 "a copy of the env keeps what it draws at its first reset, so training and evaluation would meet "
                 "different tasks. Draw it in the constructor, or anew whenever reset is given a seed."
             )
     moves_on = not are_alike(episodes(0, None)[1], alone) and others_play_alike(list(range(1, _REPEATS)))
-    return Copies(single_copy, remember_episodes=moves_on or not are_alike(again, alone))
+    return Copies(single_copy=single_copy, remembers_episodes=may_remember and (moves_on or not repeats))
 
 
 def _play_two(recipe: Recipe, watchdog: Watchdog) -> tuple[str | None, list[np.ndarray]]:

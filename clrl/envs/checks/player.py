@@ -46,8 +46,9 @@ class RandomPlayer:
             if clips and formats.needs_scaling(formats.flat_actions(layer.env.action_space)):
                 self.env_actions = layer.env.action_space
         actions = formats.flat_actions(self.env_actions)
-        self.rescales_actions = config.wants("action_scaling") and formats.needs_scaling(actions)
-        self.actions = actions = formats.unit_actions(actions) if self.rescales_actions else actions
+        if config.wants("action_scaling") and formats.needs_scaling(actions):
+            actions = formats.unit_actions(actions)
+        self.actions = actions
         masks = config.wants("action_mask") and not isinstance(actions, Box)
         unviewed = config.model_copy(update={"view": None})
         reader = ObservationReader(self.raw.observation_space, unviewed, recipe.frame_stack, masks, {})

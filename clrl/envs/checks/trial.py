@@ -16,7 +16,7 @@ from clrl.envs.errors import FAILURES, with_place
 from clrl.envs.global_rngs import Generators
 from clrl.envs.recipes import Recipe
 from clrl.envs.snapshots import layers, save_env, unsaveable_part
-from clrl.envs.spaces.formats import ActionSpace
+from clrl.envs.spaces.formats import ActionSpace, flat_actions
 from clrl.envs.spaces.observations import ObservationReader, entry_name
 from clrl.envs.suites.atari import AtariGame
 from clrl.envs.user_vectors import OneCopy
@@ -28,14 +28,13 @@ _LEAVE_EPISODES_ALONE = (gym.ObservationWrapper, gym.ActionWrapper, gym.RewardWr
 
 
 @dataclass(frozen=True)
-class Trial:
+class Trial(Copies):
     """What was found by building an env and playing it."""
 
     reader: ObservationReader
     env_actions: gym.Space
     actions: ActionSpace
     """As the agent would see them if this were its only task."""
-    rescales_actions: bool
     has_mask: bool
     unsaveable: str | None
     """The class that stops this env's state from being saved, if any."""
@@ -44,14 +43,13 @@ class Trial:
     """Only looked into where the task's measure depends on it."""
     unbatched: str | None
     """Why a user's vector env has to be built once for each copy, if so."""
-    single_copy: str | None
-    """Why only one copy of the env can be open at a time, if so."""
-    remembers_episodes: bool
-    """Whether an episode may depend on how many came before it, whatever its seed."""
-    is_repeatable: bool
     extreme_input: float | None
     """The size of its observations, if they are in units that a network cannot learn from."""
     typical_reward: float | None
+
+    @property
+    def rescales_actions(self) -> bool:
+        return self.actions != flat_actions(self.env_actions)
 
     def holds_for(self, recipe: Recipe) -> bool:
         """Whether another draw of the task's parameters leaves the env's spaces as they were."""
@@ -104,17 +102,14 @@ def _trial(recipe: Recipe, measure: str, watchdog: Watchdog) -> Trial:
         reader=ObservationReader(first.raw.observation_space, config, recipe.frame_stack, first.has_mask, divisors),
         env_actions=first.env_actions,
         actions=first.actions,
-        rescales_actions=first.rescales_actions,
         has_mask=first.has_mask,
         unsaveable=unsaveable,
         draws_globally=draws_globally,
         has_episodes=has_episodes,
         unbatched=_try_a_batch(recipe, first.raw.unwrapped, watchdog),
-        single_copy=copies.single_copy,
-        remembers_episodes=copies.remember_episodes and config.wants("successive_episodes"),
-        is_repeatable=copies.are_repeatable,
         extreme_input=first.checked.extreme_input() if is_unfamiliar else None,
         typical_reward=first.checked.typical_reward() if is_unfamiliar else None,
+        **vars(copies),
     )
 
 

@@ -5,8 +5,10 @@ from typing import Any
 
 import numpy as np
 from gymnasium.spaces import Box
+from gymnasium.vector import SyncVectorEnv
 
 from clrl.common.state import State
+from clrl.envs.checks.faults import check_episode
 from clrl.envs.config import unpacked
 from clrl.envs.global_rngs import Generators
 from clrl.envs.protocol import EnvBuffers
@@ -25,6 +27,8 @@ class UserBatch(Backend):
         self._generators = Generators(task.recipe.seed)
         self._envs = task.recipe.build_vector(len(rows), self._generators)
         self._rows, self._encoder, self._decoder = Rows(self._envs), task.encoder(), task.decoder()
+        bare = self._envs.unwrapped
+        self._checked = bare.envs if isinstance(bare, SyncVectorEnv) and task.config.wants("checks") else []
         self._lengths = np.zeros(len(rows), np.int64)
         self._limit = (self._rows.resets_singly and task.config.max_episode_steps) or np.inf
         self._encodes_whole = isinstance(task.trial.reader.space, Box) and not task.trial.has_mask
@@ -61,6 +65,8 @@ class UserBatch(Backend):
             info = info_of(infos, row) if info is None else info
             buffers.success[row] = success_after(buffers.success[row], info)
             if ended[row]:
+                if self._checked:
+                    check_episode(self._checked[row].unwrapped, False)
                 buffers.final_observations[row] = self._encode(last, info, is_last=True)
         # An episode that the env began by itself was not given the task's options.
         is_begun = over & self._rows.resets_at_once & (not self._task.config.reset_options)
