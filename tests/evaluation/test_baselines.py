@@ -3,6 +3,7 @@
 import gzip
 import os
 import struct
+from types import SimpleNamespace
 
 import gymnasium as gym
 import numpy as np
@@ -12,6 +13,7 @@ from scipy import stats
 import clrl
 from clrl.cli.retention import print_retention
 from clrl.evaluation import baselines
+from clrl.evaluation.blind import ActionLog
 from clrl.runs.storage.results import parse_results
 from tests.helpers import ROOT, toy
 
@@ -268,3 +270,20 @@ def test_at_a_learning_rate_of_0_no_shipped_sequence_is_learned(name, out):
     assert {run.results["learned"][task] for task in run.record.last_rows} == {False}
     assert set(run.results["retention"]) == {None}
     assert not run.scalars[run.scalars["tag"].str.startswith("plasticity_loss/")]["value"].any()
+
+
+@pytest.mark.parametrize(
+    ("space", "taken", "mask", "expected"),
+    [
+        (gym.spaces.Discrete(3), [0, 1, 1], [0, 1, 1], 1),
+        (gym.spaces.Discrete(3), [0, 1, 1], [0, 0, 1], "at random"),
+        (gym.spaces.MultiDiscrete([2, 2]), [[0, 0], [1, 0], [1, 1]], [0, 1, 1, 0], [1, 0]),
+    ],
+)
+def test_blind_play_draws_among_the_legal_actions_that_were_taken(space, taken, mask, expected):
+    task = SimpleNamespace(
+        observations=SimpleNamespace(mask=len(mask)), actions=space, random_action=lambda *_: "at random"
+    )
+    (log := ActionLog(lambda *_: np.array(taken)))(None, None)
+    drawn = log.blind_policy(task)(np.array([[5.0, *mask]] * 20), [np.random.default_rng(0)] * 20)
+    assert drawn.tolist() == [expected] * 20

@@ -6,9 +6,9 @@ from dataclasses import dataclass
 import numpy as np
 
 from clrl.evaluation.catalog import USERS_PROBES
+from clrl.runs.storage.contents import RunContents
 from clrl.runs.storage.folder import RunFolder
 from clrl.runs.storage.tables import has_lost_rows, measured, read_episodes, read_scalars
-from clrl.runs.stored_run import Run
 
 PROBES = ("dormant_units", "policy_dormant_units", "critic_dormant_units", "stable_rank", "weight_magnitude")
 _LOSSES = {
@@ -54,7 +54,7 @@ class Evaluations:
         return Curve(self.steps[numbers[inside]] - self.steps[first], returns[inside])
 
 
-def read_evaluations(run: Run) -> Evaluations | None:
+def read_evaluations(run: RunContents) -> Evaluations | None:
     # Not through `run.evaluations`, which would keep the whole table.
     table = read_episodes(RunFolder(run.path), run.record)
     if table.empty or has_lost_rows(table, run.record):
@@ -74,7 +74,7 @@ def is_reported(tag: str) -> bool:
     return tag in (_RETURN, _REWARD) or tag.startswith((_DORMANT, _RANK, _MAGNITUDE, USERS_PROBES, *_LOSSES.values()))
 
 
-def read_training(run: Run) -> dict[str, Curve]:
+def read_training(run: RunContents) -> dict[str, Curve]:
     """The training return and the probes, as far as the run logged them. A user's probe is named by its tag.
 
     A probe is a mean over the hidden layers, but the raw rank is that of the layer that the policy reads.

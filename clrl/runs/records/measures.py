@@ -8,14 +8,14 @@ from clrl.evaluation import references
 from clrl.evaluation.catalog import USERS_PROBES
 from clrl.evaluation.metrics import known, retention_metrics
 from clrl.runs.records.curves import PLASTICITY_LOSSES, PROBES, Curve, read_evaluations, read_training
+from clrl.runs.storage.contents import RunContents
 from clrl.runs.storage.results import Results
-from clrl.runs.stored_run import Run
 
 Metrics = dict[str, float | None]
 _BYTES_PER_WEIGHT = 4
 
 
-def own_metrics(run: Run) -> Metrics:
+def own_metrics(run: RunContents) -> Metrics:
     """On the run's own scale. A report may put it on another, and adds the metrics that need other runs."""
     results = run.record
     return (
@@ -26,7 +26,7 @@ def own_metrics(run: Run) -> Metrics:
     )
 
 
-def _learning_curve_area(run: Run) -> float | None:
+def _learning_curve_area(run: RunContents) -> float | None:
     results, evaluations = run.record, read_evaluations(run)
     if evaluations is None or any(len(tasks) > 1 for tasks in results.order):
         return None
