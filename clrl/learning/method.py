@@ -162,10 +162,6 @@ class Method(Stateful, Generic[S]):
 
     def draw_batches(self) -> None:
         """Choose this update's batches, on the host. It never runs inside a compiled graph."""
-        self.draw()
-
-    def draw(self) -> None:
-        pass
 
     def has_fixed_shapes(self) -> bool:
         """Whether this visit's draws all have the same tasks and shapes. If not, its updates run eagerly."""
