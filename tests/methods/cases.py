@@ -10,8 +10,8 @@ from tests.toy_data import blobs
 from tests.toys import SavedDrift
 
 _HOOKS = (
-    *("task_start", "task_end", "round_start", "observe", "round_end", "revise", "draw", "loss", "penalize"),
-    *("project", "mobility", "after_step", "on_edit", "importance", "deployed"),
+    *("task_start", "task_end", "round_start", "observe", "round_end", "revise", "draw_batches", "loss"),
+    *("penalize", "project", "mobility", "after_step", "on_edit", "importance", "deployed"),
 )
 low, high = (
     {half: (inputs[labels // 3 == part], labels[labels // 3 == part]) for half, (inputs, labels) in blobs.items()}

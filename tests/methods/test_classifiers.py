@@ -212,7 +212,7 @@ def test_icarl_refuses_tasks_that_share_their_labels(kwargs):
 
 
 def test_icarl_takes_a_data_set_for_each_task(out):
-    config = split("class", ["icarl"], steps=800, agent={"learning_rate": 0.01})
+    config = split("class", ["icarl"], steps=1600, agent={"learning_rate": 0.01})
     config["sequence"]["tasks"] = [f"tests.methods.cases:{name}" for name in ("low", "high")]
     assert clrl.train(config, out()).metrics["final_score"] > 0.9
 

@@ -65,7 +65,7 @@ def test_gem_keeps_a_constraint_for_each_old_task():
     learner = build(toy("ppo", {"gem": {"margin": 0, "strength": 10}}, tasks=3)).learner
     for task in range(3):
         visit(learner, task, end=task < 2)
-    method, learner._step = learner.methods["gem"], Step([(2, None)])
+    method, learner.step = learner.methods["gem"], Step([(2, None)])
     lessons = {task: method.exemplars.lesson(task) for task in (0, 1)}
     method.lesson = lessons.get
     method.draw_batches()
@@ -102,6 +102,7 @@ def test_ebll_adds_the_distance_between_codes_to_lwf():
     torch.testing.assert_close(method.loss(), expected)
 
 
+@pytest.mark.slow
 def test_eblls_code_keeps_what_the_policy_needs():
     def unexplained(steps):
         learner = build(toy("ppo", {"ebll": {"autoencoder_steps": steps}})).learner
@@ -171,6 +172,7 @@ def test_the_active_column_reads_a_base_that_only_compression_changes():
     torch.testing.assert_close(network(states, 1).outputs["q"].raw, expected)
 
 
+@pytest.mark.slow
 def test_compression_imitates_the_column_under_online_ewc():
     def errors(strength):
         settings = {"strength": strength, "decay": 0.5, "transfer_steps": 150, "learning_rate": 0.01}

@@ -36,7 +36,7 @@ from tests.toy_data import split
 
 pytestmark = pytest.mark.usefixtures("no_pictures")
 every_agent = pytest.mark.parametrize("agent", slow_but(["ppo", "dqn"], "ppo"))
-every_method = pytest.mark.parametrize("name", slow_but(METHODS, "clear", "hat"))
+every_method = pytest.mark.parametrize("name", slow_but(METHODS, "clear"))
 
 
 @pytest.fixture(scope="module")
@@ -52,7 +52,7 @@ def effect_of(run):
 @pytest.mark.parametrize(
     ("agent", "env"), slow_but([("dqn", IMAGE), ("ppo", IMAGE), ("ppo", {"continuous": True})], 0), ids=str
 )
-@pytest.mark.parametrize("methods", slow_but(CASES, "pathnet", "gem"))
+@pytest.mark.parametrize("methods", slow_but(CASES, "gem"))
 def test_acts_on_every_kind_of_task(methods, agent, env, out, monkeypatch):
     config = toy(agent, methods, env=env)
     acted = clrl.train(config, out())
@@ -61,9 +61,7 @@ def test_acts_on_every_kind_of_task(methods, agent, env, out, monkeypatch):
 
 
 @every_agent
-@pytest.mark.parametrize(
-    "name", slow_but([name for name in METHODS if find_method(name).neutral], "ewc", "clear", "c_chain", "gem")
-)
+@pytest.mark.parametrize("name", slow_but([name for name in METHODS if find_method(name).neutral], "ewc", "clear"))
 def test_neutral_setting_gives_the_baseline_exactly(name, agent, baseline, out):
     assert digest(toy(agent, {name: SMALL.get(name, {}) | find_method(name).neutral}), out()) == baseline(agent)
 
@@ -98,9 +96,7 @@ def test_acts_and_resumes_exactly_under_the_other_agents(name, agent, out, monke
 
 
 @every_agent
-@pytest.mark.parametrize(
-    "methods", slow_but([pytest.param({}, id="none"), *CASES], "none", "den", "vcl", "gdumb", "c_chain")
-)
+@pytest.mark.parametrize("methods", slow_but([pytest.param({}, id="none"), *CASES], "den", "vcl"))
 def test_resumed_run_equals_an_unbroken_one(methods, agent, out):
     settings = {"normalize_observations": True, "normalize_rewards": True, "learning_rate_end_factor": 0.1}
     config = toy(agent, methods, settings=settings, sequence={"cycles": 2}, log_every=50)
@@ -168,7 +164,7 @@ def sampled_pairs():
 
 
 @pytest.mark.parametrize(
-    "pair", slow_but([pytest.param(pair, id="+".join(pair)) for pair in sampled_pairs()], *range(0, 100, 10))
+    "pair", slow_but([pytest.param(pair, id="+".join(pair)) for pair in sampled_pairs()], *range(0, 100, 25))
 )
 def test_a_pair_trains_together(pair):
     visit_three_tasks(build(toy("ppo", pair, tasks=3)).learner)

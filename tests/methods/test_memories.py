@@ -112,7 +112,7 @@ def test_clear_adds_cloning_to_the_off_policy_loss():
     stored = learner.infer(random_states(learner, 5)[:4], 0).outputs["q"].raw
     seen = visit(learner, 0, steps=4)
     states, following = torch.from_numpy(seen.observations), torch.from_numpy(seen.next_observations)
-    learner._step = Step([(0, learner.infer(states, 0))])
+    learner.step = Step([(0, learner.infer(states, 0))])
     q_values = learner.network(states, 0).outputs["q"].raw
     best = experiment.agent.target.network(following, 0).outputs["q"].raw.amax(1)
     td = torch.nn.functional.smooth_l1_loss(

@@ -270,6 +270,7 @@ class OwnExtractor(BaseFeaturesExtractor):
         return self.layers(observations)
 
 
+@pytest.mark.slow
 def test_an_extractor_of_ones_own_takes_methods_that_need_no_units(make_env, make_model, learn):
     run = learn(make_model(PPO, make_env(), policy_kwargs={"features_extractor_class": OwnExtractor}), methods="ewc")
     assert run.scalars.query("tag == 'loss/ewc'").value.iloc[-1] > 0

@@ -191,6 +191,7 @@ def test_a_joint_run_has_one_segment(make_env, make_model, learn):
     assert {"train/CartPole-v1/return", "train/Acrobot-v1/return"} <= set(run.scalars.tag)
 
 
+@pytest.mark.slow
 def test_a_loaded_model_continues_on_the_runs_own_step_axis(make_env, make_model, tmp_path):
     make_model(DQN, make_env()).learn(40).save(tmp_path / "old.zip")
     model = DQN.load(tmp_path / "old.zip", make_env(), seed=3)
@@ -200,6 +201,7 @@ def test_a_loaded_model_continues_on_the_runs_own_step_axis(make_env, make_model
     assert run.config["sb3"]["pretrained"] and run.config["seed"] == 3
 
 
+@pytest.mark.slow
 def test_unseeded_runs_differ_only_in_their_seeds_and_say_so(make_env, make_model, learn):
     first, second = (learn(make_model(PPO, make_env(), seed=None, learning_rate=lambda x: x / 99)) for _ in range(2))
     assert first.config.pop("seed") != second.config.pop("seed")
@@ -229,6 +231,7 @@ def test_a_run_that_ends_early_says_so_and_leaves_a_stock_model(make_env, make_m
     assert model.learn(32).num_timesteps == 32
 
 
+@pytest.mark.slow
 def test_a_run_that_another_callback_broke_does_not_haunt_the_next_learn(make_env, make_model, learn, watch, tmp_path):
     model, broken = make_model(PPO, make_env()), watch(lambda: True)
     broken._on_training_start = lambda: 1 / 0

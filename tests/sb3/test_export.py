@@ -129,6 +129,7 @@ def test_what_it_cannot_express_is_refused(train, tmp_path, tasks, agent, messag
     assert not (tmp_path / "policy.zip").exists()
 
 
+@pytest.mark.slow
 def test_a_pqn_policy_becomes_a_dqn(tmp_path):
     agent = {"algorithm": "pqn", "layer_norm": False, "n_envs": 2, "n_steps": 8, "batch_size": 8}
     config = {"sequence": {"tasks": VECTORS[1:], "steps_per_task": 32}, "agent": agent, "evaluation": {"episodes": 1}}

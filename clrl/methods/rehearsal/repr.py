@@ -46,7 +46,7 @@ class RePR(Consolidation[RePRSettings]):
         self.learner.costs.add(self.generators.learn(task, states, self.rng))
 
     def samples(self, task: int, count: int, rng: np.random.Generator) -> np.ndarray | None:
-        return self.generators.show(task, count, rng)
+        return self.generators.show(task, count, rng, self.learner.blueprint.inputs)
 
     def stored_bytes(self) -> int:
         return super().stored_bytes() + self.generators.nbytes
