@@ -172,6 +172,13 @@ def test_a_recurrent_agents_samples_are_images_without_its_memory():
     assert samples.dtype == np.uint8 and (samples == (np.arange(pixels) % 256).reshape(IMAGE["image"])).all()
 
 
+def test_feature_replay_is_refused_under_action_masks():
+    config = toy("ppo", {"pseudo_rehearsal": {"replay": "features"}}, tasks=1)
+    config["sequence"]["tasks"][0]["env"] = "tests.methods.cases:Forbidding-v0"
+    with pytest.raises(clrl.ConfigError, match="cannot tell which actions are legal"):
+        build(config)
+
+
 def test_a_huge_latent_code_is_refused():
     with pytest.raises(clrl.ConfigError, match=r"latent_size: must be less than or equal to 4096"):
         build(toy("ppo", {"pseudo_rehearsal": {"generator": "vae", "latent_size": 1e10}}))
