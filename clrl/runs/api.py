@@ -93,6 +93,7 @@ def build(config: ExperimentConfig, state: State | None = None) -> Experiment:
             with located("init_from"):
                 experiment.start = WarmStart(experiment, Path(config.init_from))
         experiment.attach_methods()
+        experiment.check_users_parts()
         if fresh and config.continue_from is not None:
             with located("continue_from"):
                 experiment.start = Continuation(experiment)

@@ -8,7 +8,7 @@ from pathlib import Path
 from clrl.common.state import State
 from clrl.config.experiment import parse_config
 from clrl.runs.api import prepare
-from clrl.runs.compatibility import DECIDING, agent_settings_under, attach_methods, identity_under, needs_by_name
+from clrl.runs.compatibility import DECIDING, agent_settings_under, build_methods, identity_under, needs_by_name
 from clrl.runs.experiment import Experiment
 from clrl.runs.machine import claim_machine, provenance
 from clrl.runs.project import project_record
@@ -72,7 +72,7 @@ def _attach_watchers(experiment: Experiment, branch: State, aliases: Mapping[str
     learners = experiment.agent.learners
     for name, settings in parse_config(branch).methods.items():
         if aliases[name] not in experiment.learner.methods:
-            attach_methods(learners, {name: settings}, branch["seed"])
+            build_methods(learners, {name: settings}, branch["seed"])
             for learner in (each for each in learners if name in each.methods):
                 learner.attach(aliases[name], learner.methods.pop(name))
 

@@ -21,7 +21,7 @@ from clrl.nets.blueprint import HeadKind, Identity
 from clrl.nets.encoders import is_module
 from clrl.nets.global_rngs import seeded_generators
 from clrl.nets.trial import unreadable_layers
-from clrl.runs.user_parts import check_part
+from clrl.runs.user_parts import check_users_methods
 from clrl.tasks.config import SequenceConfig
 from clrl.tasks.sequence import Sequence
 
@@ -138,7 +138,12 @@ def check_methods(chosen: Mapping[str, Settings], sequence: SequenceConfig) -> N
 
 
 def attach_methods(learners: list[Learner], chosen: Mapping[str, Settings], seed: int) -> None:
-    """Build each method, once the checks that need the network and the optimizer have passed."""
+    build_methods(learners, chosen, seed)
+    check_users_methods(learners[0])
+
+
+def build_methods(learners: list[Learner], chosen: Mapping[str, Settings], seed: int) -> None:
+    """Give the learners each method, once the checks that need the network and the optimizer have passed."""
     for name, settings in chosen.items():
         method = find_method(name)
         with located(f"methods.{name}"), seeded_generators(derive_seed(seed, "method", name)):
@@ -147,7 +152,6 @@ def attach_methods(learners: list[Learner], chosen: Mapping[str, Settings], seed
             for learner in learners if method.covers_critic else learners[:1]:
                 rng = stream(seed, "method", name, *filter(None, [learner.name]))
                 learner.attach(name, method(settings, learner, rng))
-            check_part(learners[0].methods[name], Method)
 
 
 def idle_methods(learners: list[Learner]) -> list[str]:

@@ -37,7 +37,7 @@ from clrl.runs.inferred_schedule import InferredSchedule
 from clrl.runs.lineage import whole_sequence
 from clrl.runs.machine import choose_device, format_bytes, memory_limit
 from clrl.runs.session import Position, Session
-from clrl.runs.user_parts import check_part
+from clrl.runs.user_parts import check_part, check_users_methods
 from clrl.runs.visit_settings import visit_settings
 from clrl.tasks.schedule import Schedule
 from clrl.tasks.sequence import Segment, Task
@@ -86,8 +86,6 @@ class Experiment:
             network, device = build(stream(config.seed, "network")), choose_device(config.device)
             self.learner = Learner(network, blueprint, config.agent, device, build, self._replay_loss)
             self.agent = agent_type(settings, self.learner, stream(config.seed, "agent"))
-        with located("agent"):
-            check_part(self.agent, Agent)
         if self.agent.steps_per_round < 1:
             raise ConfigError("agent: steps_per_round, which is n_steps by default, must be at least 1")
         self.agent.plan(self.schedule)
@@ -110,7 +108,14 @@ class Experiment:
 
     def attach_methods(self) -> None:
         """A step of its own, so that methods first meet the weights that training really starts from."""
-        compatibility.attach_methods(self.agent.learners, self.config.methods, self.config.seed)
+        compatibility.build_methods(self.agent.learners, self.config.methods, self.config.seed)
+
+    def check_users_parts(self) -> None:
+        """Before training only, so that a stored run can be played whatever its parts would lose in a resume."""
+        starts_trained = bool(self.config.init_from or self.config.continue_from)
+        with located("agent"):
+            check_part(self.agent, Agent, starts_trained)
+        check_users_methods(self.learner, starts_trained)
 
     def choose_compiling(self, stored: bool | None) -> None:
         """A resumed run keeps its `stored` choice."""
