@@ -41,6 +41,7 @@ if __name__ == "__main__":
     "env_of_mine.py": """
 from pathlib import Path
 import gymnasium as gym
+import numpy as np
 from gymnasium.envs.classic_control import CartPoleEnv
 
 class Pole(CartPoleEnv):
@@ -49,6 +50,12 @@ class Pole(CartPoleEnv):
         self.length = float(open("length.txt").read())
         self.mass = (Path(__file__).parent / "tables" / "mass.txt").read_text()
         self._file = log
+        self.first = (Path(levels or "levels") / "1.txt").read_text()
+        self.wind = open("air.txt").read()
+        self.saved = np.loadtxt("prices.txt")
+
+    def export(self, levels):
+        np.save(levels, self.saved)
 
     def close(self):
         print("closed", file=open(self._file, "a"))
@@ -57,6 +64,8 @@ gym.register("Pole-v0", Pole, max_episode_steps=20)
 """,
     "patch_of_mine.py": "import os\nos.sep.strip('x')\n",
     "length.txt": "0.5",
+    "air.txt": "thin",
+    "prices.txt": "1 2",
     "levels/1.txt": "easy",
     "tables/mass.txt": "1",
     "levels/model.xml": '<mujoco><include file="../wind.xml"/></mujoco>',
@@ -115,6 +124,8 @@ def edit(name, old, new):
         ("package_of_mine/later.py", "1", "2", {"second": "package_of_mine.later.ONE"}),
         ("env_of_mine.py", "steps=20", "steps=30", {"pole": "Pole-v0"}),
         ("length.txt", "0.5", "0.7", {"pole": "length.txt"}),
+        ("air.txt", "thin", "thick", {"pole": "air.txt"}),
+        ("prices.txt", "2", "3", {"pole": "prices.txt"}),
         ("levels/1.txt", "easy", "hard", {"pole": "1.txt"}),
         ("tables/mass.txt", "1", "2", {"pole": "mass.txt"}),
         ("wind.xml", "calm", "gale", {"pole": "wind.xml"}),
@@ -151,7 +162,9 @@ def test_a_loaded_module_counts_as_it_was_loaded_until_it_is_reloaded(fresh):
 
 
 SCRIPT = """
-import argparse, clrl
+import argparse, clrl, pandas, torch
+prior, table, LOG = torch.nn.Linear(1, 1, False), pandas.DataFrame({"cost": [7]}), "steps.log"
+prior.weight.data.fill_(4)
 arguments, seen, seeds = argparse.Namespace(scale=1), [], 3
 
 def scaled(x):
@@ -165,6 +178,10 @@ class Mine(clrl.Method):
         Mine.calls += 1
         return scaled(self.rate)
 
+    def report(self, path="length.txt"):
+        print(prior, table, file=open(LOG, "a"))
+        return open(path).read()
+
 clrl.register_method("mine", Mine)
 """
 
@@ -176,6 +193,8 @@ clrl.register_method("mine", Mine)
         ("scale * x", "scale + x", ["scaled"]),
         ("scale=1", "scale=2", ["arguments"]),
         ("0.25", "0.5", ["Mine.rate"]),
+        ("fill_(4)", "fill_(5)", ["prior"]),
+        ("[7]", "[8]", ["table"]),
         ("[], 3", "[], 5\n\n", []),
         ("Mine)", "Mine)\nMine.loss(Mine, 1)", []),
     ],
@@ -186,3 +205,8 @@ def test_a_part_of_a_script_counts_with_the_values_that_it_reads(own_registries,
         exec(script, {"__name__": "__main__"})
         found.append(sources_of(resolve_config(toy() | {"methods": ["mine"]}).to_dict()))
     assert old in SCRIPT and found[0].changes(found[1]) == changed
+
+
+def test_a_part_of_a_script_depends_on_the_files_that_it_reads_and_not_on_its_log(fresh):
+    exec(SCRIPT, {"__name__": "__main__"})
+    assert {*fresh(toy() | {"methods": ["mine"]}).files} & FILES.keys() == {"length.txt"}

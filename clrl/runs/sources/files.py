@@ -1,4 +1,4 @@
-"""The files that a config or the user's code names, other than those that the code writes."""
+"""The files that a config or the user's code names, other than those that the code only writes."""
 
 # Unlike pathlib, os.path answers no for a text that is too long to be a path.
 # ruff: noqa: PTH112, PTH113
@@ -11,7 +11,8 @@ from pathlib import Path
 from clrl.runs.storage.checksums import checksum
 
 _DEPTH = 3
-_WRITES = re.compile(r"open\(.*'[wax]|write|save|dump|to_csv|touch|unlink|mkdir|makedirs|Handler|Writer")
+_WRITES = re.compile(r"open\(.*'[wax][bt+]*'|(write|save|dump|to_csv|touch|unlink|mkdir|makedirs|Handler|Writer)\w*\(")
+_READS = re.compile(r"(open|read|load|from|glob|listdir|iterdir)\w*\(")
 
 
 def files_named(settings: list[tuple[str, str]], literals: dict[Path, set[str]], code: list[str]) -> set[Path]:
@@ -29,7 +30,7 @@ def files_named(settings: list[tuple[str, str]], literals: dict[Path, set[str]],
     found: set[Path] = set()
     for mention, path in paths:
         is_folder = code and os.path.isdir(path) and not Path.cwd().is_relative_to(path.resolve())
-        if (is_folder or os.path.isfile(path)) and not _is_written(mention, code):
+        if (is_folder or os.path.isfile(path)) and not _is_output(mention, code):
             for each in path.rglob("*") if is_folder else [path]:
                 _add(each.resolve(), found)
     return found
@@ -43,15 +44,18 @@ def _add(path: Path, found: set[Path]) -> None:
             _add((path.parent / name).resolve(), found)
 
 
-def _is_written(mention: str, code: list[str]) -> bool:
-    """Follows the variables that it is assigned to. Twice, since one may be used above its assignment."""
-    names = re.escape(mention)
+def _is_output(mention: str, code: list[str]) -> bool:
+    """Written and never read. It follows variables, twice, since one may be used above its assignment."""
+    names, is_written = re.escape(mention), False
     for line in code * 2:
         if re.search(rf"(?<!\w)({names})(?!\w)", line):
             if _WRITES.search(line):
-                return True
-            names = "|".join([names, *re.findall(r"(\w+) = ", line)])
-    return False
+                is_written = True
+            elif _READS.search(line):
+                return False
+            else:
+                names = "|".join([names, *re.findall(r"(\w+) = ", line)])
+    return is_written
 
 
 def file_checksum(path: Path) -> str:

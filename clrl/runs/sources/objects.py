@@ -10,6 +10,7 @@ from argparse import Namespace
 from collections.abc import Mapping
 from contextlib import suppress
 from functools import partial
+from itertools import groupby
 from pathlib import PurePath
 from types import CodeType, FunctionType, ModuleType, SimpleNamespace
 from typing import Any
@@ -31,12 +32,18 @@ class Objects:
         """Those that the objects lead into, whose text says the rest."""
         self.words: set[str] = set()
         self.literals: set[str] = set()
+        self.lines: list[str] = []
+        """A sketch of their code, which tells the files that it reads from those that it writes."""
         self._texts: dict[tuple[str, str], list[str]] = {}
         self._state: set[str] = set()
         self._seen: dict[int, object] = {}
 
     def add(self, name: str, value: Any, owner: str = "") -> None:
+        self._note_texts({name: value})
         self._texts.setdefault((owner, name), []).append(self._describe(value))
+
+    def _note_texts(self, values: Mapping[Any, Any]) -> None:
+        self.lines += [f"{name} = {each}" for name, each in values.items() if isinstance(each, str | PurePath)]
 
     def texts(self) -> dict[str, str]:
         """Without what the code itself changes, such as a counter or a list of results."""
@@ -48,8 +55,8 @@ class Objects:
             self.literals.add(str(value))
         if value is None or isinstance(value, str | PurePath | bytes | int | float | range | np.generic):
             return repr(value)
-        if isinstance(value, np.ndarray | torch.Tensor):
-            array = value if isinstance(value, np.ndarray) else value.detach().cpu().double().numpy()
+        if hasattr(type(value), "__array__"):
+            array = np.asarray(value.detach().cpu().double() if isinstance(value, torch.Tensor) else value)
             return repr(array.tolist()) if array.dtype.hasobject else hashlib.sha256(array.tobytes()).hexdigest()
         if isinstance(value, ModuleType):
             self.modules.add(value.__name__)
@@ -61,6 +68,7 @@ class Objects:
         if id(value) in self._seen:
             return "itself"
         self._seen[id(value)] = value
+        self._note_texts(value if isinstance(value, Mapping) else {})
         members = [self._describe(member) for member in _members(value)]
         del self._seen[id(value)]
         return repr(sorted(members) if isinstance(value, set | frozenset) else members)
@@ -79,7 +87,9 @@ class Objects:
                         self.add(key, member, name)
             else:
                 code = value.__code__
-                self.add(name, [code, value.__defaults__, value.__kwdefaults__])
+                arguments = reversed(code.co_varnames[: code.co_argcount])
+                defaults = dict(zip(arguments, reversed(value.__defaults__ or ()), strict=False))
+                self.add(name, [code, defaults, value.__kwdefaults__])
                 for key, cell in zip(code.co_freevars, value.__closure__ or (), strict=True):
                     # A variable that has no value yet.
                     with suppress(ValueError):
@@ -92,8 +102,17 @@ class Objects:
         self.words.update(code.co_names, code.co_varnames)
         steps = " ".join(f"{step.opname}:{step.argval}" for step in dis.get_instructions(code))
         self.modules.update(re.findall(r"IMPORT_NAME:(\S+)", steps))
+        for _, line in groupby(dis.get_instructions(code), lambda step: step.positions and step.positions.lineno):
+            self.lines.append(" ".join(map(_sketched, line)))
         self._state.update(*_CHANGED.findall(steps))
         return self._describe([code.co_code, code.co_names, code.co_consts])
+
+
+def _sketched(step: dis.Instruction) -> str:
+    """Any name that is loaded may be called."""
+    if step.opname.startswith("STORE"):
+        return f"{step.argval} = "
+    return repr(step.argval) if step.opname == "LOAD_CONST" else f"{step.argval}("
 
 
 def _globals_of(code: CodeType) -> set[str]:
@@ -110,4 +129,6 @@ def _members(value: Any) -> list[Any]:
         return [value.func, value.args, value.keywords]
     if isinstance(value, Namespace | SimpleNamespace) or type(value).__module__ == "__main__":
         return [type(value), getattr(value, "__dict__", None)]
+    if isinstance(value, torch.nn.Module):
+        return [type(value), value.state_dict()]
     return [type(value), *(getattr(value, key, None) for key in ("__func__", "fget", "func"))]

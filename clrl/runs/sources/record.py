@@ -133,7 +133,7 @@ def _digests(settings: list[tuple[str, str]], named: list[str], objects: Objects
     statements = reached([*named, *(module for module, _, _ in references)], [*objects.modules, *entry_points], asked)
     texts = objects.texts()
     code = [line for _, statement in statements for line in statement.text.splitlines()]
-    code += [" ".join(objects.words | objects.literals)] if objects.words else []
+    code += objects.lines
     literals = {Path(): set(objects.literals)}
     for module, statement in statements:
         key = f"{module.name}.{statement.name}".rstrip(".")
