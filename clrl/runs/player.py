@@ -225,7 +225,7 @@ def evaluate(
                 if blind:
                     log = ActionLog(policy)
                     sighted = {"sighted_return": _return_and_error(play(task, log))[0]}
-                    policy = log.blind_policy()
+                    policy = log.blind_policy(task)
                 outcomes = play(task, policy)
                 mean, error = _return_and_error(outcomes)
                 marks = "" if boundary is None else f"-step-{player.step}"

@@ -78,6 +78,9 @@ class Trainer:
         try:
             with self.stop, torch_threads(self._threads), seeded_generators(derive_seed(self.config.seed, "training")):
                 self._open(state)
+                if session.is_over:
+                    # It was killed just after its last checkpoint.
+                    self._drop_real_states()
                 while not session.is_over:
                     if session.position.segment + 1 == until and not session.steps_left:
                         # The boundary's evaluation will stand in for a periodic one.
