@@ -71,6 +71,7 @@ def test_the_programs_that_read_a_study():
     assert set(names["drift"]["variant"]) >= {"fine-tuning", "l2"}
 
 
+@pytest.mark.slow
 def test_what_follows_training(cli):
     clrl.train("classic-mix", "runs/first", overrides=SHORT)
     exec(EXAMPLES["after-training"]["python"][0], names := {})
@@ -154,6 +155,7 @@ def test_the_tutorial_can_be_followed(cli):
     assert Path("paper/final-scores.pdf").exists()
 
 
+@pytest.mark.slow
 def test_the_commands_that_export_a_model_and_start_from_it(cli):
     clrl.train("quickstart", "runs/quickstart", overrides=[*SHORT, "methods={}"])
     (export,), (train,) = commands("sb3", "export"), commands("sb3", "train")

@@ -21,6 +21,25 @@ from tests.release.stored import FIXTURES, RELEASES, copied, names_in, released
 
 pytestmark = pytest.mark.usefixtures("no_pictures")
 every_release = pytest.mark.parametrize("version", RELEASES)
+# Between them, these hold every agent of both releases and the core methods.
+QUICK = {
+    "0.1": {"dqn-rehearsal", "dqn-repr", "ppo-anchors", "ppo-clear", "dqn-classic"},
+    "0.2": {
+        *("dqn-inferred", "dqn-redo", "ppo-continued", "ppo-resets", "ppo-tiles", "pqn-imm", "sac-anchors"),
+        *("supervised-icarl", "continued", "dqn"),
+    },
+}
+
+
+def each_in(folder, *versions):
+    return pytest.mark.parametrize(
+        ("version", "name"),
+        [
+            pytest.param(version, name, marks=() if name in QUICK[version] else pytest.mark.slow)
+            for version in versions
+            for name in names_in(version, folder)
+        ],
+    )
 
 
 @pytest.fixture(autouse=True)
@@ -96,7 +115,7 @@ def test_the_runs_hold_every_method_and_agent_of_their_release(version):
     assert {config["agent"]["algorithm"] for config in configs} == settings["agent"].keys()
 
 
-@pytest.mark.parametrize(("version", "name"), [(each, name) for each in RELEASES for name in names_in(each, "runs")])
+@each_in("runs", *RELEASES)
 def test_a_run_opens_whole_replays_its_record_and_resumes_to_the_releases_weights(version, name, tmp_path):
     folder = copied(version, f"runs/{name}", tmp_path)
     before, last_stored = clrl.load_run(folder), max((folder / "weights").iterdir())
@@ -111,9 +130,9 @@ def test_a_run_opens_whole_replays_its_record_and_resumes_to_the_releases_weight
     check_reaches(expected, folder, last_stored, bool(corrections(before.config, 1)))
 
 
-@pytest.mark.parametrize("name", names_in("0.1", "presets"))
-def test_a_run_of_a_preset_resumes_and_continues(name, tmp_path):
-    folder = copied("0.1", f"presets/{name}", tmp_path)
+@each_in("presets", "0.1")
+def test_a_run_of_a_preset_resumes_and_continues(version, name, tmp_path):
+    folder = copied(version, f"presets/{name}", tmp_path)
     rows = clrl.load_run(folder).results["returns"]
     parent = clrl.resume(folder).results
     assert parent["status"] == "complete" and parent["returns"][: len(rows)] == rows
@@ -121,9 +140,9 @@ def test_a_run_of_a_preset_resumes_and_continues(name, tmp_path):
     assert child["returns"][: len(parent["returns"])] == parent["returns"] and child["steps"] == 2 * parent["steps"]
 
 
-@pytest.mark.parametrize("name", names_in("0.2", "finished"))
-def test_a_finished_run_replays_its_record_and_continues(name, tmp_path, monkeypatch):
-    folder = copied("0.2", f"finished/{name}", tmp_path)
+@each_in("finished", "0.2")
+def test_a_finished_run_replays_its_record_and_continues(version, name, tmp_path, monkeypatch):
+    folder = copied(version, f"finished/{name}", tmp_path)
     monkeypatch.chdir(tmp_path)
     check_replays(folder)
     parent, child = clrl.load_run(folder), clrl.train({"continue_from": folder}, "child")
@@ -133,6 +152,7 @@ def test_a_finished_run_replays_its_record_and_continues(name, tmp_path, monkeyp
 
 
 @pytest.mark.parametrize(("version", "name"), [("0.1", "ppo-anchors"), ("0.1", "ppo-clear"), ("0.2", "dqn-rehearsal")])
+@pytest.mark.slow
 def test_a_run_pools_with_a_new_seed_unless_its_method_was_corrected(version, name, tmp_path):
     folder = copied(version, f"runs/{name}", tmp_path)
     is_corrected = corrections(clrl.resume(folder).config, 1)
@@ -151,6 +171,7 @@ def test_both_releases_work_is_reported_as_it_was_left(cli, tmp_path):
     assert all(name in page for name in ("fine-tuning", "l2", "pseudo_rehearsal", "imm")) and "left out" not in page
 
 
+@pytest.mark.slow
 def test_the_archive_is_reported_with_the_scores_that_its_release_read(cli, tmp_path):
     archive, columns = released("0.2") / "archive", ["variant", "seed", "final_score", "forgetting"]
     then = pd.read_csv(released("0.2") / "archive-metrics.csv")

@@ -60,6 +60,7 @@ def test_a_new_task_joins_the_matrix_and_the_parent_is_neither_changed_nor_neede
     assert cli("report", child.path)[0] == 0
 
 
+@pytest.mark.slow
 def test_more_of_the_same_task_goes_on_exactly_as_a_second_cycle_would(out):
     for agent, boundary in (("ppo", {}), ("dqn", {"replay_buffer": "keep"})):
         config = toy(agent, ["si"], tasks=1, settings={"normalize_rewards": True, "boundary": boundary})
@@ -72,6 +73,7 @@ def test_more_of_the_same_task_goes_on_exactly_as_a_second_cycle_would(out):
 
 
 @pytest.mark.parametrize("optimizer", ["adam", "rmsprop"])
+@pytest.mark.slow
 def test_each_weight_keeps_its_history_in_a_network_with_more_heads(optimizer, out):
     parent = clrl.train(toy(methods=["ewc"], settings={"optimizer": optimizer, "task_gains": True}), out())
     old, new = restore(parent.path)[0].learner, build(child_of(parent)).learner
@@ -141,6 +143,7 @@ def test_a_method_that_the_parent_lacked_acts_in_the_child(name, parent, out):
 
 
 @pytest.mark.parametrize("agent", [{"algorithm": "sac", "learning_starts": 16, "batch_size": 16}, {"algorithm": "pqn"}])
+@pytest.mark.slow
 def test_the_other_agents_continue(agent, out):
     config = toy(methods=["ewc", "l2_init"], tasks=3, env={"continuous": agent["algorithm"] == "sac"})
     *earlier, last = config["sequence"]["tasks"]
@@ -150,6 +153,7 @@ def test_the_other_agents_continue(agent, out):
     assert child["costs"][2]["updates"] > child["costs"][1]["updates"] == parent.results["costs"][1]["updates"]
 
 
+@pytest.mark.slow
 def test_a_smaller_task_is_padded_for_an_agent_that_is_not_told_its_task(out):
     parent = clrl.train(toy(methods=["ewc"], settings={"task_identity": "none"}), out())
     child = clrl.train(child_of(parent, TASKS[2] | {"kwargs": {"size": 2, "actions": 2}}), out())
@@ -157,7 +161,7 @@ def test_a_smaller_task_is_padded_for_an_agent_that_is_not_told_its_task(out):
     assert (env.observation_space.shape, env.action_space.n, len(child.results["returns"])) == ((4,), 3, 4)
 
 
-@pytest.mark.parametrize("checkpoint", [True, False])
+@pytest.mark.parametrize("checkpoint", [True, pytest.param(False, marks=pytest.mark.slow)])
 def test_a_child_resumes_exactly(checkpoint, parent, out):
     config = child_of(parent, TASKS[2], TASKS[0])
     unbroken = outcome(clrl.train(config, out()).path)
@@ -169,6 +173,7 @@ def test_a_child_resumes_exactly(checkpoint, parent, out):
     assert unbroken[0]["order"] == [[0], [1], [2], [0]]
 
 
+@pytest.mark.slow
 def test_children_of_different_seeds_are_reported_as_one_variant(tmp_path, out):
     for seed in (0, 1):
         clrl.train(child_of(clrl.train(toy(seed=seed), out())), tmp_path / "children" / str(seed))
@@ -239,6 +244,7 @@ def test_each_visit_is_ended_once_whether_or_not_a_method_skips_the_last(out):
 
 
 @pytest.mark.parametrize("name", ["imm", "dmc", "repr", "progress_compress"])
+@pytest.mark.slow
 def test_the_network_that_played_last_is_not_consolidated_again(name, out):
     parent = clrl.train(toy(methods=[name]), out())
     train_until(child_of(parent), child := out(), 0)

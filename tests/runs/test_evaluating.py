@@ -8,7 +8,7 @@ import torch
 import clrl
 from clrl.common.yaml_files import dump_yaml
 from clrl.evaluation.blind import ActionLog
-from tests.helpers import AGENTS, toy
+from tests.helpers import AGENTS, build, toy
 
 pytestmark = pytest.mark.usefixtures("no_pictures")
 SIMULATORS = {
@@ -37,7 +37,8 @@ def run(tmp_path_factory):
     return clrl.train(config, tmp_path_factory.mktemp("run"))
 
 
-@pytest.mark.parametrize("name", ["ant", pytest.param("atari", marks=pytest.mark.slow)])
+@pytest.mark.parametrize("name", ["ant", "atari"])
+@pytest.mark.slow
 def test_a_loaded_policy_earns_the_recorded_returns(name, tmp_path):
     agent = AGENTS["ppo"] | {"net_arch": [16], "normalize_observations": True}
     config = toy() | {"sequence": {"steps_per_task": 64} | SIMULATORS[name]}
@@ -49,7 +50,11 @@ def test_a_loaded_policy_earns_the_recorded_returns(name, tmp_path):
         assert clrl.evaluate(tmp_path, boundary, [task])["tasks"][task]["returns"] == pytest.approx(expected, rel=1e-12)
 
 
-@pytest.mark.parametrize("methods", [[], ["gdumb"], ["packnet"]], ids=str)
+@pytest.mark.parametrize(
+    "methods",
+    [["gdumb"], pytest.param([], marks=pytest.mark.slow), pytest.param(["packnet"], marks=pytest.mark.slow)],
+    ids=str,
+)
 def test_each_boundary_evaluates_to_its_row_of_the_matrix(methods, tmp_path):
     results = clrl.train(toy("dqn", methods, steps=150, evaluation={"episodes": 8}), tmp_path).results
     for boundary, row in enumerate(results["returns"]):
@@ -103,7 +108,7 @@ def test_a_policy_refuses_an_observation_that_is_not_its_envs(run):
         run.policy("t0")(np.zeros(4))
 
 
-@pytest.mark.parametrize("identity", ["head", "input"])
+@pytest.mark.parametrize("identity", ["head", pytest.param("input", marks=pytest.mark.slow)])
 def test_init_from_gives_each_task_what_belonged_to_its_name(identity, out):
     settings = {"task_identity": identity, "task_gains": True, "normalize_observations": True}
     config = toy(methods=["ewc"], steps=400, settings=settings, evaluation={"episodes": 8})
@@ -114,6 +119,7 @@ def test_init_from_gives_each_task_what_belonged_to_its_name(identity, out):
     assert any("what ewc remembered of the earlier tasks is dropped" in warning for warning in child["warnings"])
 
 
+@pytest.mark.slow
 def test_a_blind_agent_earns_only_what_needs_no_sight(tmp_path, cli):
     # One of the two actions pays in each state, so any blind policy earns half of the steps.
     run = clrl.train(toy(tasks=1, steps=5000, env={"actions": 2}, evaluation={"episodes": 100}), tmp_path)
@@ -124,15 +130,24 @@ def test_a_blind_agent_earns_only_what_needs_no_sight(tmp_path, cli):
     assert f"{blind['return']:.2f}" in cli("evaluate", tmp_path, "--blind")[1]
 
 
+def test_a_blind_agent_obeys_the_mask(out):
+    run = clrl.train(toy(sequence={"tasks": ["tests.envs.odd_envs:Jobs-v0"]}, steps=32), out())
+    (played,) = clrl.evaluate(run.path, episodes=10, blind=True)["tasks"].values()
+    assert len(played["returns"]) == 10 and min(played["returns"]) >= 1
+
+
 def test_a_blind_agent_takes_whole_actions_as_often_as_the_sighted_one_did():
     log, rng = ActionLog(lambda observations, _: observations), np.random.default_rng(0)
     log(np.array([[1.0, 2.0]] * 3), [])
     log(np.array([[3.0, 4.0]]), [])
-    actions, counts = np.unique(log.blind_policy()(None, [rng] * 4000), axis=0, return_counts=True)
+    actions, counts = np.unique(
+        log.blind_policy(build(toy()).sequence.tasks[0])(None, [rng] * 4000), axis=0, return_counts=True
+    )
     assert actions.tolist() == [[1, 2], [3, 4]]
     assert counts == pytest.approx([3000, 1000], rel=0.1)
 
 
+@pytest.mark.slow
 def test_a_long_sequence_stores_each_boundarys_changes_and_gives_back_the_whole(out):
     config = toy(tasks=6, steps=32, settings={"normalize_observations": True})
     whole, sparse = (clrl.train(config, out(), overrides=[f"evaluation.tasks={each}"]) for each in ("all", "current"))

@@ -3,6 +3,7 @@ import json
 import os
 import shutil
 import signal
+import subprocess
 import sys
 import time
 import tracemalloc
@@ -17,9 +18,9 @@ from tensorboard.backend.event_processing.event_accumulator import EventAccumula
 
 import clrl
 from clrl.common.yaml_files import dump_yaml
-from clrl.runs.storage.checkpoints import Checkpoints
+from clrl.runs.storage.checkpoints import Checkpoints, read_checkpoint
 from clrl.runs.storage.folder import RunFolder
-from tests.helpers import AGENTS, outcome, small, started, toy, train_until
+from tests.helpers import AGENTS, ROOT, outcome, small, started, toy, train_until
 
 pytestmark = pytest.mark.usefixtures("no_pictures")
 CONFIG = toy("dqn", ["ewc"], checkpoint={"every": 16}, log_every=8, evaluation={"every": 40})
@@ -100,6 +101,41 @@ def test_a_killed_simulator_run_resumes_exactly_and_leaves_no_worker(name, agent
         assert served_steps(broken, "sequence/friction") == expected
 
 
+JOBS = {"env": "tests.envs.odd_envs:Jobs-v0", "low": 0, "high": 4}
+BATCHED = {"env": "CartPole-v1", "vector": True, "low": 0, "high": 30}
+# It freezes at a step that the test names, so that the kill lands there on any machine.
+FREEZING = """
+import os, signal, sys, clrl
+def freeze(step, total, activity):
+    if step >= int(sys.argv[3]):
+        os.kill(os.getpid(), signal.SIGSTOP)
+clrl.train(sys.argv[1], sys.argv[2], on_progress=freeze)
+"""
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(("task", "recurrent"), [(JOBS, "lstm"), (BATCHED, None)], ids=["masked", "vector"])
+def test_a_run_that_is_killed_within_an_episode_of_an_until_visit_resumes_exactly(task, recurrent, out, tmp_path):
+    order = [{"task": "a", "steps": 56}, {"task": "b", "steps": 5000, "until": 0.9}, {"task": "a", "steps": 56}]
+    sequence = {"tasks": [task | {"name": name} for name in "ab"], "order": order}
+    # Rounds of seven steps end in the middle of episodes.
+    settings = {"recurrent": recurrent, "n_steps": 7, "batch_size": 28, "learning_rate": 1e-2}
+    config = toy(methods=["ewc"], sequence=sequence, settings=settings, checkpoint={"every": 70}, log_every=8)
+    whole, broken = clrl.train(config, out()), out()
+    arguments = [sys.executable, "-c", FREEZING, as_file(config, tmp_path), broken, "196"]
+    with subprocess.Popen(arguments, cwd=ROOT) as process:
+        try:
+            wait_for(lambda: psutil.Process(process.pid).status() == psutil.STATUS_STOPPED, process)
+        finally:
+            process.kill()
+    assert process.returncode == -signal.SIGKILL and newest(broken).name.endswith("step-140")
+    assert 196 < whole.results["boundaries"][1] < 5056
+    assert read_checkpoint(newest(broken))["envs"][0]["lengths"].any()
+    assert not clrl.resume(broken).results["restarted_episodes"] and outcome(broken) == outcome(whole.path)
+    stored, expected = ([each.read_bytes() for each in sorted(run.glob("weights/*"))] for run in (broken, whole.path))
+    assert len(stored) == 4 and stored == expected
+
+
 @pytest.mark.parametrize("number", [signal.SIGINT, signal.SIGTERM])
 @pytest.mark.slow
 def test_a_signal_checkpoints_and_prints_the_resume_command(number, tmp_path):
@@ -116,6 +152,7 @@ def test_a_signal_checkpoints_and_prints_the_resume_command(number, tmp_path):
     assert newest(folder).name.endswith(f"step-{results['steps']}") and results["steps"] > 0
 
 
+@pytest.mark.slow
 def test_a_signal_during_an_evaluation_loses_nothing(unbroken, out):
     def stop(step, total, activity):
         if step == 70 and activity == "evaluating t1":
@@ -126,7 +163,10 @@ def test_a_signal_during_an_evaluation_loses_nothing(unbroken, out):
     assert outcome(clrl.resume(folder).path) == unbroken
 
 
-@pytest.mark.parametrize("damage", ["cut", "flipped", "state", "manifest", "missing"])
+@pytest.mark.parametrize(
+    "damage",
+    ["cut", *(pytest.param(each, marks=pytest.mark.slow) for each in ("flipped", "state", "manifest", "missing"))],
+)
 def test_a_damaged_checkpoint_falls_back_to_the_one_before(damage, unbroken, out, caplog):
     train_until(CONFIG, folder := out(), 100)
     target = newest(folder) / {"state": "state.json", "manifest": "manifest.json"}.get(damage, "arrays.safetensors")
@@ -268,7 +308,7 @@ def test_a_run_whose_folder_was_replaced_stops_without_writing(out):
 
 
 @pytest.mark.parametrize("more", [{}, {"task_inference": {"method": "forget_me_not"}}], ids=["told", "inferred"])
-def test_no_checkpoint_keeps_a_real_state_once_its_task_is_consolidated(more, out, own_registries):
+def test_no_checkpoint_keeps_a_real_state_once_its_task_is_consolidated(more, out, own_registries, monkeypatch):
     states, folder = [], out()
     clrl.register_method(
         "witness", type("Witness", (clrl.Method,), {"observe": lambda _, e: states.extend(e.observations)})
@@ -279,6 +319,11 @@ def test_no_checkpoint_keeps_a_real_state_once_its_task_is_consolidated(more, ou
         return any(state.tobytes() in stored for state in states)
 
     train_until(toy("dqn", ["pseudo_rehearsal", "witness"], checkpoint={"every": 16}, **more), folder, 100)
+    with monkeypatch.context() as patch:
+        patch.setattr(Checkpoints, "keep_only", lambda *_: None)
+        clrl.resume(folder)
+    # As a kill just after the last checkpoint leaves it.
+    (folder / "results.json").unlink()
     assert holds_states()
     clrl.resume(folder)
     assert not holds_states() and len(list((folder / "checkpoints").iterdir())) == 2

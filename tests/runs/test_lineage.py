@@ -48,6 +48,7 @@ def test_an_override_names_the_parent_that_is_inherited_from(parent, out):
     assert (config.seed, list(config.methods)) == (3, ["l2"])
 
 
+@pytest.mark.slow
 def test_children_pool_only_if_their_parents_do_and_another_seed_is_warned_of(out):
     plain = clrl.train(toy(), out())
     primed = clrl.train(toy(seed=1, init_from=str(plain.path)), out())

@@ -14,6 +14,7 @@ def warned(run, text):
     return sum(text in warning for warning in run.results["warnings"])
 
 
+@pytest.mark.slow
 def test_a_blown_up_kl_is_said_once(out, caplog):
     sick = clrl.train(toy(steps=200, settings={"learning_rate": 0.5}, evaluation=PROBED, log_every=32), out())
     assert warned(sick, "approximate KL") == 1
@@ -45,7 +46,9 @@ def test_a_probe_is_logged_and_cannot_change_the_run(out):
     assert run.results["weights_sha256"] == digest(toy(), out())
 
 
-@pytest.mark.parametrize(("every", "step"), [(0, 70), (30, 32)], ids=["boundary", "periodic"])
+@pytest.mark.parametrize(
+    ("every", "step"), [(0, 70), pytest.param(30, 32, marks=pytest.mark.slow)], ids=["boundary", "periodic"]
+)
 def test_a_failed_evaluation_loses_no_training(every, step, out):
     calls = []
 

@@ -157,6 +157,7 @@ def test_every_agent_setting_is_read(agent, out):
     assert unlisted <= {"share_features_extractor"}
 
 
+@pytest.mark.slow
 def test_continuous_actions_are_clipped_only_when_asked(out):
     config = toy(env={"continuous": True}, settings={"log_std_init": 2})
     assert (
@@ -261,6 +262,7 @@ def test_the_stored_config_repeats_the_run(out):
     assert outcome(second) == outcome(first.path)
 
 
+@pytest.mark.slow
 def test_evaluate_repeats_the_last_row_and_changes_nothing(out):
     run = clrl.train(toy("ppo", ["repr"]), out())
     before = outcome(run.path)
@@ -270,6 +272,7 @@ def test_evaluate_repeats_the_last_row_and_changes_nothing(out):
 
 
 @pytest.mark.parametrize("source", [".", "weights/segment-002.safetensors", "checkpoints/000002-step-140"])
+@pytest.mark.slow
 def test_a_run_can_start_from_anothers_weights(source, out):
     first = clrl.train(toy(), out())
     start = str(first.path / source)
@@ -278,6 +281,7 @@ def test_a_run_can_start_from_anothers_weights(source, out):
         build(toy(init_from=start, settings={"net_arch": [8, 8]}))
 
 
+@pytest.mark.slow
 def test_a_network_of_the_users_own_trains_with_methods(out):
     config = toy("dqn", ["ewc"], settings={"network": "tests.toy_network:Linear"})
     assert digest(config, out()) != digest(config | {"methods": {}}, out())

@@ -35,6 +35,7 @@ def test_a_visit_ends_once_it_reaches_its_score_and_not_otherwise(out):
 
 
 @pytest.mark.parametrize("step", [32, 96])
+@pytest.mark.slow
 def test_a_kill_within_or_after_an_until_visit_changes_nothing(step, out):
     order = {"task": "a", "until": 0.9}, {"task": "b", "agent": {"n_steps": 4}}, {"task": "a", "until": 0.9}
     config = ordered(*order, methods=["ewc"], checkpoint={"every": 16})
@@ -48,6 +49,7 @@ def test_a_kill_within_or_after_an_until_visit_changes_nothing(step, out):
     assert clrl.resume(killed).results["boundaries"] == [64, 192, 256] and outcome(killed) == outcome(whole)
 
 
+@pytest.mark.slow
 def test_a_continued_run_starts_where_an_early_end_left_its_parent(out):
     parent = clrl.train(ordered("b", {"task": "a", "until": 0.9}), out())
     child = clrl.train({"continue_from": parent.path, "threads": 1}, out())
@@ -69,6 +71,7 @@ def test_a_visits_settings_hold_for_that_visit_alone(out):
 
 
 @pytest.mark.parametrize("changes", [{"max_grad_norm": 1e-3}, {"weight_decay": 0.5}, {"ent_coef": 1}])
+@pytest.mark.slow
 def test_a_visits_setting_acts_as_the_agents_own_would(changes, out):
     in_visit, in_agent = (
         toy(tasks=1, sequence={"order": [{"task": "t0", "agent": changes}]}),

@@ -31,7 +31,7 @@ def resources_while_training(config, folder):
     return seen
 
 
-@pytest.mark.parametrize(("threads", "workers"), [(1, 0), (2, 1)])
+@pytest.mark.parametrize(("threads", "workers"), [(1, 0), pytest.param(2, 1, marks=pytest.mark.slow)])
 def test_a_run_takes_just_the_cores_that_it_is_given(threads, workers, tmp_path):
     config = toy(settings={"net_arch": [256, 256], "batch_size": 64}, threads=threads)
     config["sequence"]["tasks"] = [{"env": "Hopper-v5", "low": 0, "max_episode_steps": 5}]
@@ -74,6 +74,7 @@ def batches(monkeypatch):
 
 
 @pytest.mark.parametrize("agent", ["ppo", "dqn"])
+@pytest.mark.slow
 def test_frames_reach_the_network_as_bytes(agent, batches, tmp_path):
     clrl.train(toy(agent, ["ewc", "rehearsal"], env=IMAGE), tmp_path)
     assert {dtype for dtype, _ in batches} == {torch.uint8}
