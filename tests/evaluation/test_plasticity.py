@@ -138,3 +138,13 @@ def test_the_warning_names_the_layer_and_advises_no_method_that_is_on(methods, a
     (warning,) = [each for each in run.results["warnings"] if "plasticity" in each]
     assert "layer critic.dense2" in warning and warning.endswith(f"add {advice}.")
     assert not any(method in warning for method in methods)
+
+
+@pytest.mark.slow
+def test_a_worn_network_shows_its_loss_and_continual_backprop_lowers_it(out):
+    worn, figures = ["sequence.tasks.0.repeat=4", "agent.learning_rate=2e-2", "threads=1", "seed=100"], []
+    for methods in ("[]", "{continual_backprop: {replacement_rate: 2e-3}}"):
+        table = losses(clrl.train("lifelong", out(), overrides=[*worn, f"methods={methods}"])).query("step > 0")
+        figures.append([table[table["tag"].str.contains(f"/{kind}")]["value"].mean() for kind in ("dormant", "fit")])
+    without, with_it = np.array(figures)
+    assert (without > 0.3).all() and (with_it < without - 0.1).all()
