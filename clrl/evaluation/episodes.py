@@ -125,7 +125,7 @@ def _play(
     results: dict[int, Episode] = {}
     playing: dict[int, tuple[int, np.random.Generator]] = {}
     totals, lengths = np.zeros(envs.size), np.zeros(envs.size, np.int64)
-    free, ended = list(range(envs.size)), []
+    free, ended = list(range(envs.size)), list[int]()
     same_start = None
     while True:
         if same_start is not None and (envs.buffers.observations[ended] != same_start).any():

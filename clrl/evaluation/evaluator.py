@@ -142,4 +142,5 @@ class Evaluator:
 
 def _outcomes(episodes: list[Episode]) -> np.ndarray:
     """A classifier's one episode is its whole test set, in which each example is a trial."""
-    return np.nan_to_num(np.array(episodes[0].hits or [episode.measured for episode in episodes], float))
+    measured = [episode.measured for episode in episodes]
+    return np.nan_to_num(np.array(episodes[0].hits or measured, float))

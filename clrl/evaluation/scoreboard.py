@@ -121,7 +121,8 @@ class Scoreboard:
         if (verdict := self.verdicts.get((row, task))) is None or (mean := _entry(self.returns[row], task)) is None:
             return False
         gain, error = training.mean - verdict.baseline, math.hypot(training.error, _entry(self._errors[row], task) or 0)
-        return mean - verdict.baseline < gain / 4 and training.mean - mean > max(4 * error, self.span(task) / 20)
+        has_gained = gain > max(4 * training.error, self.span(task) / 20)
+        return has_gained and mean - verdict.baseline < gain / 4 and training.mean - mean > 4 * error
 
     def retention(self, task: int, mean: float) -> float | None:
         """Against the latest visit so far that learned the task."""

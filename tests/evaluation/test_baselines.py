@@ -177,7 +177,7 @@ def test_at_a_learning_rate_of_0_nothing_is_learned(name, out, capsys):
     run = clrl.train(STILL[name], out(), overrides=["agent.learning_rate=0"])
     results = run.results
     assert not any(results["learned"]) and set(results["retention"]) == {None}
-    assert not run.scalars["tag"].str.startswith("retention/").any()
+    assert not run.scalars["tag"].str.startswith("retention/").any() and "drifts" not in str(results["warnings"])
     if name == "a ramp":
         assert results["low"] == results["random"] and abs(results["scores"][-1][0]) < 0.25
     elif name != "one life":
