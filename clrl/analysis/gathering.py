@@ -163,8 +163,9 @@ class _StudyReader:
             self.notes.append(f"The first evaluations are shown, since some runs have yet to play {episodes} episodes.")
             return {}
         self.notes.append(
-            f"The stored weights were evaluated again, with {episodes} episodes. Evaluations within a visit, at a "
-            "boundary that kept no weights, and of a random policy are the first ones."
+            f"The stored weights of {self.manifest['name']} were evaluated and judged again, with {episodes} episodes. "
+            "The first episodes still give each measured low, the random reference, and the points without weights, "
+            "such as those within a visit."
         )
         return {name: Run(each.path, runs[name].config, read_json(each.results)) for name, each in folders.items()}
 
@@ -172,7 +173,7 @@ class _StudyReader:
         return [
             Variant(
                 name=entry["name"],
-                config=entry["config"],
+                config=self._as_scored(entry["config"]),
                 trials=[self._trial(trial, entry) for trial in entry["trials"]],
                 origin=self.manifest["name"],
                 is_baseline=entry["baseline"],
@@ -185,6 +186,12 @@ class _StudyReader:
             )
             for entry in self.manifest["variants"]
         ]
+
+    def _as_scored(self, config: State) -> State:
+        """Forgetting is a drop from a best score, which fewer episodes inflate. So other counts are not pooled."""
+        if not self._reevaluated:
+            return config
+        return config | {"evaluation": config["evaluation"] | {"episodes": self.manifest["episodes"]}}
 
     def _trial(self, entry: State, variant: State | None) -> Trial:
         run = self._run(entry.get("run"))

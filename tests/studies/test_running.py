@@ -4,6 +4,7 @@ import pytest
 
 import clrl
 from clrl.analysis.archive import write_archive
+from clrl.analysis.gathering import gather
 from clrl.analysis.study import load_study
 from clrl.common.errors import ConfigError
 from clrl.studies.executors import local
@@ -12,6 +13,7 @@ from clrl.studies.executors.slurm import Requeueable, SlurmExecutor
 from clrl.studies.folder import StudyFolder
 from clrl.studies.jobs import run_job
 from clrl.studies.runner import plan_study, reevaluate_study, run_study
+from tests.evaluation.test_baselines import config, cue
 from tests.studies.tiny import EXPERIMENT, Inline, run, run_paths, troubled, write_tiny
 
 pytestmark = pytest.mark.usefixtures("no_pictures")
@@ -78,8 +80,22 @@ def test_a_study_is_evaluated_again_and_keeps_its_first_episodes(tmp_path):
             expected.evaluations.query("boundary")["return"]
         )
         assert study.evaluations.query("not boundary")["episode"].max() == 1
+    run(source, tmp_path / "other", "seeds=[2]", "references=[]")
+    assert load_study(out, tmp_path / "other").runs["variant"].nunique() == 2
     assert run(source, out, "seeds=2") == ["tiny, seed 1", "joint, seed 1"] * 2
     assert load_study(out).evaluations.groupby("seed")["episode"].max().tolist() == [6, 6]
+
+
+def test_evaluating_again_judges_what_was_learned_by_the_new_episodes(tmp_path):
+    experiment = config(cue("a"), cue("b", -1), steps=320)
+    source, out = write_tiny(tmp_path, **experiment | {"evaluation": {"episodes": 2}}), tmp_path / "out"
+    run(source, out)
+    assert reevaluate_study(StudyFolder(out), 60, Inline()) == {}
+    expected = clrl.train(experiment, tmp_path / "sixty", overrides=["evaluation.episodes=60", "threads=1"]).record
+    (trial,) = gather([out]).variants[0].trials
+    assert trial.run.record.learned != expected.learned
+    for name in ("learned", "baseline", "retention", "warnings"):
+        assert getattr(trial.results, name) == getattr(expected, name)
 
 
 def test_a_tuned_variant_is_reported_on_other_seeds_with_the_best_setting(tmp_path):
