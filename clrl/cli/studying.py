@@ -149,9 +149,8 @@ def _print_report(written: "Report") -> None:
         for text in (*section.notes, *section.film_notes):
             print(printable(text))
     print()
-    for section in written.sections:
-        for line in section.findings:
-            print(printable(line))
+    for line in written.findings:
+        print(printable(line))
     print(printable(f"Report: {written.path}"))
 
 

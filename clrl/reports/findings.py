@@ -32,11 +32,15 @@ def _of_task(runs: list[Results], task: int) -> str:
 
 
 def _of_all(runs: list[Results]) -> str:
-    learned = np.mean([run.learned.count(True) for run in runs])
+    learned, trained = np.mean([run.learned.count(True) for run in runs]), len(runs[0].last_rows)
+    if not (judged := max(len(run.learned) - run.learned.count(None) for run in runs)):
+        return f"none of the {trained} tasks was judged"
     shares = [run.retention[task] for run in runs for task, row in enumerate(run.learned_at) if row != len(run.order)]
-    return f"learned {learned:.3g} of {len(runs[0].last_rows)} tasks{_kept(shares)}"
+    return f"learned {round(learned, 1):g} of {judged} {'judged ' * (judged < trained)}tasks{_kept(shares)}"
 
 
 def _kept(shares: list[float | None]) -> str:
-    known = [share for share in shares if share is not None]
-    return f" and kept {number(100 * float(np.mean(known)), 0)}% of the gain" if known else ""
+    if not (known := [share for share in shares if share is not None]):
+        return ""
+    percent = round(100 * float(np.mean(known)))
+    return f" and kept {f'{percent}%' if percent > 0 else 'none'} of the gain"

@@ -37,6 +37,12 @@ class Report:
     tables: dict[str, pd.DataFrame] = field(repr=False)
     sections: list[Section] = field(repr=False)
 
+    @property
+    def findings(self) -> list[str]:
+        """What each variant learned and kept. With several sequences, each sentence names its own."""
+        is_named = len(self.sections) > 1
+        return [f"On {each.title}, " * is_named + line for each in self.sections for line in each.findings]
+
 
 def report(
     paths: str | Path | Iterable[str | Path],

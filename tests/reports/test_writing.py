@@ -129,6 +129,7 @@ def test_sequences_get_their_own_sections_and_a_new_report_leaves_no_stale_file(
     write_run(tmp_path / "runs" / "two", config_of(["c"]), [[0], [5]], status="running")
     report = clrl.report([tmp_path / "runs"], tmp_path / "out")
     assert [section.title for section in report.sections] == ["a, b", "c"]
+    assert [line.partition(":")[0] for line in report.findings] == ["On a, b, fine-tuning"]
     assert all(words in Page(report.path).text for words in ("not comparable", "raw returns", "(1 running)"))
     (tmp_path / "out" / "sequence-1" / "mine.txt").touch()
     shutil.rmtree(tmp_path / "runs")
@@ -366,3 +367,17 @@ def test_a_finding_speaks_of_retention_only_where_a_run_judged_the_task_learned(
         "fine-tuning: learned a in 1 of 2 seeds (return 100) and kept 25% of the gain; b was not learned; "
         "learned c (return 70.00)."
     ]
+
+
+@pytest.mark.parametrize(
+    ("baseline", "learned_at", "finding"),
+    [
+        ([None] * 4, [None] * 4, "none of the 4 tasks was judged"),
+        ([50, 50, None, None], [1, None, None, None], "learned 1 of 2 judged tasks and kept none of the gain"),
+        ([0] * 4, [1, 2, None, 4], "learned 3 of 4 tasks and kept 40% of the gain"),
+    ],
+)
+def test_a_finding_on_many_tasks_counts_only_those_that_were_judged(baseline, learned_at, finding, tmp_path):
+    returns = [[0] * 4, *[[100] * 4] * 3, [40] * 4]
+    write_run(tmp_path / "0", config_of([*"abcd"]), returns, learned_at=learned_at, baseline=baseline, format_version=2)
+    assert findings_of(compare(gather([tmp_path]))[0]) == [f"fine-tuning: {finding}."]
