@@ -33,8 +33,9 @@ def reevaluate(path: Path, episodes: int) -> None:
     recorder = Recorder(out, player.sequence, scoreboard, player.seed, is_sparse=False)
     recorder.warnings = [each for each in run.record.warnings if " never learned" not in each]
     kept = run.record.model_dump(exclude_unset=True, exclude={"warnings", *scoreboard.results()})
-    metrics = {name: value for name, value in run.metrics.items() if name not in NEEDS}
-    recorder.write_results(**kept | {"metrics": metrics, "episode_rows": len(table)})
+    kept["metrics"] = {name: value for name, value in run.metrics.items() if name not in NEEDS}
+    kept["episode_rows"] = len(table)
+    recorder.write_results(**kept)
 
 
 def _evaluate(player: Player) -> dict[int, Evaluation]:
