@@ -44,7 +44,7 @@ def check_part(part: Any, base: type, starts_trained: bool = False) -> None:
     if not own:
         return
     members = {name: member for kind in reversed(own) for name, member in vars(kind).items()}
-    functions = [node for kind in own for node in _functions(kind)]
+    functions = [node for kind in own for node in _functions(*vars(kind).values())]
     inherited = next(filter(is_own, type(part).__mro__))
     for fault in (
         *_misnamed(members, _attributes(*functions), inherited),
@@ -61,10 +61,10 @@ def _classes(value: object) -> list[type]:
     return [kind for kind in type(value).__mro__ if kind.__module__.partition(".")[0] not in libraries]
 
 
-def _functions(kind: type) -> Functions:
+def _functions(*members: Any) -> Functions:
     """There is no source for a class that was typed at a prompt."""
     found = []
-    for member in vars(kind).values():
+    for member in members:
         if inspect.isfunction(function := getattr(member, "fget", getattr(member, "__func__", member))):
             with suppress(OSError, SyntaxError):
                 found += ast.parse(textwrap.dedent(inspect.getsource(function))).body
@@ -203,7 +203,7 @@ def _mutates(call: ast.Attribute, values: dict[str, Any]) -> bool:
     if call.attr in _MUTATORS or (call.attr.endswith("_") and not call.attr.endswith("__")):
         return True
     kinds = _classes(values.get(getattr(call.value, "attr", "")))
-    return any(any(_changed_by(each, {})) for kind in kinds for each in _functions(kind) if each.name == call.attr)
+    return any(any(_changed_by(each, {})) for each in _functions(*(vars(kind).get(call.attr) for kind in kinds)))
 
 
 def _nodes(*code: ast.AST) -> Iterator[ast.AST]:
