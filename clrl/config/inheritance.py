@@ -19,11 +19,11 @@ def parent_config(folder: str | Path) -> State:
     with located("continue_from"):
         if not (path := Path(folder) / "config.yaml").is_file():
             raise ConfigError(f"{folder} holds no run. Name a run's folder, or give weights to init_from.")
-        if "sb3" in (config := read_yaml(path)):
+        if "sb3" in (config := with_defaults(read_yaml(path))):
             raise ConfigError(f"{folder} was trained by stable-baselines3, so only its own saved model can continue it")
-        if config.get("task_inference"):
+        if config["task_inference"]:
             raise ConfigError(f"{folder} inferred its tasks, so its heads and memories cannot be matched by name")
-    run, config = Path(folder), with_defaults(config)
+    run = Path(folder)
     # The parent may have been trained from another working directory, or have moved with its project.
     places = (moved_with(run, reference) for reference in config["imports"])
     imports = [str(next((path for path in paths if path.is_file()), paths[-1])) for paths in places]
@@ -58,5 +58,5 @@ def with_history(data: dict[str, Any]) -> dict[str, Any]:
 def earlier_runs(folder: str | Path) -> list[State]:
     """The parent and its own forebears, oldest first. With these, a run needs none of their folders again."""
     parent = parent_config(folder)
-    own = {"folder": str(folder), "keeps_episodes": True} | {key: parent.get(key) for key in _HISTORY}
+    own = {"folder": str(folder), "keeps_episodes": True} | {key: parent[key] for key in _HISTORY}
     return [*parent["earlier_runs"], own]

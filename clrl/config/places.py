@@ -10,7 +10,7 @@ from typing import Any
 from clrl.migrations.runs import recorded_places
 
 
-def with_files_from(homes: Iterable[Path], data: Any, is_argument: bool = False) -> Any:
+def with_files_from(homes: Iterable[Path | None], data: Any, is_argument: bool = False) -> Any:
     """Each relative path among the `kwargs` in `data` that exists in one of `homes`, as the working directory sees it.
 
     They stay relative, so that a project can move. The leading dot keeps gymnasium from looking among its own assets.
@@ -24,7 +24,7 @@ def with_files_from(homes: Iterable[Path], data: Any, is_argument: bool = False)
         return type(data)(with_files_from(homes, each, is_argument) for each in data)
     if is_argument and isinstance(data, str) and {".", "/"} & set(data.strip(".")) and not data.startswith("/"):
         # Not pathlib, which raises for text that is too long to be a file's name.
-        for path in filter(os.path.exists, (home / data for home in homes)):
+        for path in filter(os.path.exists, (home / data for home in homes if home)):
             return f"./{os.path.relpath(path)}"
     return data
 

@@ -49,7 +49,7 @@ def resolve_config(source: ConfigSource, overrides: Overrides = (), beside: Path
             if key in data:
                 with located(key):
                     preset = expand(kind, data[key])
-                data[key], files[key] = with_files_from(_folders(preset.path), preset.data), preset.path
+                data[key], files[key] = with_files_from([_folder_of(preset.path)], preset.data), preset.path
                 plugins += preset.imports
         _check_task_defaults(data.get("sequence", {}))
         homes = [beside or _folder_of(source), *(path.parent for path in files.values() if path)]
@@ -85,7 +85,7 @@ def check_fits_file(config: ExperimentConfig) -> None:
         check_storable(config.to_dict())
 
 
-def _folder_of(source: ConfigSource) -> Path | None:
+def _folder_of(source: ConfigSource | None) -> Path | None:
     return Path(source).parent if isinstance(source, str | Path) and Path(source).is_file() else None
 
 
@@ -121,10 +121,6 @@ def import_modules(data: Mapping[str, Any]) -> None:
 
 def _is_users(path: Path | None) -> bool:
     return path is not None and not is_shipped(path)
-
-
-def _folders(path: Path | None) -> list[Path]:
-    return [path.parent] if path else []
 
 
 def _read(source: ConfigSource, beside: Path | None, continued: object, depth: int = 0) -> dict[str, Any]:
@@ -165,7 +161,7 @@ def _anchored(data: dict[str, Any], beside: Path | None) -> dict[str, Any]:
         imports = imports if isinstance(imports, list | tuple) else [imports]
         data["imports"] = [locate_module(str(reference), beside) for reference in imports]
     for key in PRESET_SECTIONS.keys() & data.keys():
-        section = data[key] = with_files_from([beside] if beside else [], as_section(data[key]))
+        section = data[key] = with_files_from([beside], as_section(data[key]))
         reference = section.get("preset") if isinstance(section, dict) else None
         if beside and isinstance(reference, str) and (beside / reference).is_file():
             section["preset"] = str((beside / reference).resolve())

@@ -31,8 +31,6 @@ from clrl.runs.storage.logs import slugs
 from clrl.tasks.config import SequenceConfig
 from clrl.tasks.sequence import Sequence, Task
 
-LAST = -1
-
 
 class Player:
     """A run's agent at one boundary, or else at its newest checkpoint."""
@@ -111,7 +109,7 @@ class Player:
     def adopt(self, reference: Any) -> Sequence:
         """Another sequence, with each task shown as the run's own are, under the identity of one of those."""
         preset = expand("envs", reference)
-        config = SequenceConfig.parse(with_files_from([preset.path.parent] if preset.path else [], preset.data))
+        config = SequenceConfig.parse(with_files_from([preset.path and preset.path.parent], preset.data))
         borrowed = [entry.evaluate_as for entry in config.tasks for _ in range(entry.repeat)]
         # Nothing is trained, and `evaluate_as` may name a task that only the run has.
         entries = [entry.model_copy(update={"eval_only": False, "evaluate_as": None}) for entry in config.tasks]

@@ -30,9 +30,9 @@ class Run(RunContents):
         return self._player(boundary).network()
 
     def _player(self, boundary: int | None) -> "Player":
-        from clrl.runs.player import LAST, Player
+        from clrl.runs.player import Player
 
-        return Player(self.path, LAST if boundary is None else boundary, {"device": "cpu"})
+        return Player(self.path, -1 if boundary is None else boundary, {"device": "cpu"})
 
 
 def load_run(path: str | Path) -> Run:
