@@ -107,8 +107,7 @@ def _never_stepped(part: Any, functions: Functions) -> Iterator[str]:
 
 def _own_weights(part: Any, functions: Functions) -> list[str]:
     """The attributes that `functions` make, with weights that take gradients and that the agent does not train."""
-    made = {node.attr for node in _mentions(*functions) if isinstance(node.ctx, ast.Store)}
-    trained = set(part.learner.parameters.order)
+    made, trained = _assigned(functions), set(part.learner.parameters.order)
 
     def has_some(value: Any) -> bool:
         if isinstance(value, dict | list | tuple):
@@ -124,8 +123,9 @@ def _not_kept(part: Stateful, members: dict[str, Any], functions: Functions, sta
     if "state_dict" in members and "load_state_dict" not in members and part.state_dict():
         yield "it has a state_dict and no load_state_dict, so a resumed run would lose that state"
     saving = [each for each in functions if each.name.endswith("state_dict")]
-    saved = {*members.get("caches", ()), *_saved_elsewhere(part), *(node.attr for node in _mentions(*saving))}
     training = _without(functions, _REBUILDING | _REPORTING)
+    saved = {"settings", "learners", *members.get("caches", ()), *(node.attr for node in _mentions(*saving))}
+    saved |= _aliases(part) - _assigned(training)
     targets = {node for function in _without(functions, _REBUILDING) for node in _changed_by(function, vars(part))}
     changed = {node.attr for node in targets} | {*_own_weights(part, functions)}
     changed |= {name for name, value in vars(part).items() if isinstance(value, _CHANGED_BY_USE)}
@@ -143,13 +143,12 @@ def _not_kept(part: Stateful, members: dict[str, Any], functions: Functions, sta
         )
 
 
-def _saved_elsewhere(part: Any) -> set[str]:
-    """What every checkpoint holds, under whichever name the part has for it."""
+def _aliases(part: Any) -> set[str]:
+    """The part's names for what every checkpoint holds."""
     shared = [part.rng]
     for learner in getattr(part, "learners", [part.learner]):
         shared += [learner, learner.network, learner.optimizer, learner.parameters, learner.parameters.values]
-    aliases = {name for name, value in vars(part).items() if any(value is each for each in shared)}
-    return {"settings", "learners", *aliases}
+    return {name for name, value in vars(part).items() if any(value is each for each in shared)}
 
 
 def _without(functions: Functions, names: Collection[str]) -> Functions:
@@ -216,6 +215,10 @@ def _attributes(*code: ast.AST) -> set[str]:
 
 def _mentions(*code: ast.AST) -> list[ast.Attribute]:
     return [node for node in _nodes(*code) if isinstance(node, ast.Attribute) and _is_self(node.value)]
+
+
+def _assigned(functions: Functions) -> set[str]:
+    return {node.attr for node in _mentions(*functions) if isinstance(node.ctx, ast.Store)}
 
 
 def _is_self(node: ast.expr) -> bool:

@@ -95,6 +95,12 @@ class Counting(clrl.Method):
         return {"rounds": self.rounds}
 
 
+class Aliased(Anchored):
+    def __init__(self, *arguments):
+        super().__init__(*arguments)
+        self.anchor = self.learner.parameters.values
+
+
 class Hookless(clrl.Method):
     def regularize(self):
         return self.learner.parameters.values.square().sum()
@@ -234,6 +240,7 @@ def using(method, **more):
         (HalfSaved, r"self\.anchor"),
         (OnlySaving, "no load_state_dict"),
         (Projected, r"nothing steps the weights of self\.projector"),
+        (Aliased, r"kept = \('anchor',\)"),
         (Hookless, "never uses 'regularize'"),
         (CountingSteps, r"nothing steps the weights of self\.projector"),
         (ListOfHeads, r"nothing steps the weights of self\.heads"),
