@@ -22,7 +22,7 @@ from clrl.learning.model import Model
 from clrl.learning.objective import Objective
 from clrl.learning.optimizers.base import Optimizer, OptimizerSettings
 from clrl.learning.optimizers.fused import FusedOptimizer
-from clrl.learning.optimizers.stock import StockOptimizer, stock_factory, try_optimizer
+from clrl.learning.optimizers.stock import StockOptimizer
 from clrl.learning.stateful import is_own
 from clrl.nets.blueprint import Blueprint
 from clrl.nets.masks import obey_masks
@@ -91,9 +91,7 @@ class Learner(Model):
     def _build_optimizer(self, settings: OptimizerSettings) -> Optimizer:
         if FusedOptimizer.fits(settings):
             return FusedOptimizer(settings, self.parameters, self._spans)
-        build, blocks = stock_factory(settings), list(self.blocks.values())
-        reset_fault = try_optimizer(build)
-        return StockOptimizer(build(self.parameters.order), self.parameters, blocks, reset_fault)
+        return StockOptimizer.built(settings, self.parameters, list(self.blocks.values()))
 
     def change_settings(self, settings: OptimizerSettings) -> None:
         """For a visit that has its own. The optimizer keeps its kind and its history."""

@@ -6,7 +6,7 @@ On a small network, autograd and module calls cost several times more than the a
 from operator import attrgetter
 from typing import Any
 
-from torch import Tensor
+from torch import Tensor, nn
 
 from clrl.nets.encoders import is_module
 from clrl.nets.kernels import NumpyKernels, TorchKernels
@@ -37,7 +37,7 @@ class _Dense:
             self.kind = layer.kind
             self.log_std, self.log_std_gradient = views(layer.log_std)
         else:
-            self.name, self.relu, self.task_scale = layer.name, layer.activation == "relu", layer.task_scale
+            self.name, self.relu, self.task_scale = layer.name, type(layer.function) is nn.ReLU, layer.task_scale
             self.task_bias, self.task_bias_gradient = views(layer.task_biases[task] if layer.task_biases else None)
 
     def accumulate(self, inputs: Any, gradient: Any) -> Any:
@@ -100,7 +100,7 @@ class DirectPass:
         return (
             type(network) is StandardNetwork
             and not any(layer.stride for layer in network.hidden_layers())
-            and network.blueprint.settings.activation_fn in ("relu", "tanh")
+            and type(network.hidden_layers()[0].function) in (nn.ReLU, nn.Tanh)
             and not is_module(network.blueprint.settings.encoder)
             and not network.blueprint.settings.layer_norm
             and not network.blueprint.settings.task_gains

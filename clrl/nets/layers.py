@@ -124,7 +124,7 @@ class Hidden(Affine):
             summed = summed * by_channel(self.task_gains[task], summed)
         if self.norm is not None:
             summed = self.norm(summed)
-        return summed.relu_() if self.activation == "relu" else self.function(summed)
+        return summed.relu_() if type(self.function) is nn.ReLU else self.function(summed)
 
     def of_task(self, task: int) -> list[Tensor]:
         """The parameters that `task` uses."""

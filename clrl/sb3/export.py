@@ -20,7 +20,7 @@ from torch import Tensor
 from clrl.common.errors import ConfigError, RunError, unknown
 from clrl.config.experiment import ExperimentConfig
 from clrl.nets.normalizer import CLIP
-from clrl.nets.sb3_layout import STOCK_ACTIVATIONS, Route, routes
+from clrl.nets.sb3.layout import STOCK_ACTIVATIONS, Route, routes
 from clrl.nets.standard import StandardNetwork
 from clrl.runs.start.restoring import restore
 from clrl.runs.storage.folder import RunFolder

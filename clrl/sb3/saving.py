@@ -3,7 +3,7 @@
 from pathlib import Path
 from typing import Any
 
-from clrl.nets.sb3_import import STATISTICS
+from clrl.nets.sb3.zips import STATISTICS
 
 
 def save(model: Any, path: str | Path) -> None:

@@ -106,9 +106,9 @@ def test_resumes_exactly(name, out):
 
 
 @pytest.mark.usefixtures("no_pictures", "own_registries")
-def test_a_users_optimizer_may_draw_noise_but_not_take_a_built_in_name(out):
-    with pytest.raises(clrl.ConfigError, match="name of a built-in optimizer"):
-        clrl.register_optimizer("AdamW", Perturbed)
+def test_a_users_optimizer_may_draw_noise_and_wins_over_a_built_in_of_its_name(out):
+    clrl.register_optimizer("AdamW", Perturbed)
+    assert type(build(toy(settings={"optimizer": "AdamW"})).learner.optimizer._stock) is Perturbed
     clrl.register_optimizer("perturbed", Perturbed)
     chosen, whole, broken = toy("dqn", settings={"optimizer": "perturbed"}), out(), out()
     clrl.train(chosen, whole)

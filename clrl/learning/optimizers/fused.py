@@ -9,6 +9,7 @@ from torch.optim.adam import adam
 
 from clrl.learning.flat import FlatParameters
 from clrl.learning.optimizers.base import Moments, Optimizer, OptimizerSettings
+from clrl.learning.optimizers.registry import OPTIMIZERS
 
 # Dead units decay towards denormal numbers, which many processors compute a hundred times more slowly.
 _NEGLIGIBLE = 1e-30
@@ -20,7 +21,9 @@ class FusedOptimizer(Optimizer):
 
     @staticmethod
     def fits(settings: OptimizerSettings) -> bool:
-        return settings.optimizer in ("adam", "adamw", "sgd") and not settings.optimizer_kwargs
+        return (
+            settings.optimizer in {"adam", "adamw", "sgd"} - OPTIMIZERS.users_names() and not settings.optimizer_kwargs
+        )
 
     def __init__(self, settings: OptimizerSettings, parameters: FlatParameters, blocks: Sequence[slice]) -> None:
         self.settings, self.learning_rate = settings, settings.learning_rate

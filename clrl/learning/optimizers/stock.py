@@ -4,7 +4,7 @@ import copy
 import inspect
 from collections.abc import Callable, Sequence
 from functools import partial
-from typing import Any
+from typing import Any, Self
 
 import torch
 from torch import Tensor
@@ -109,6 +109,11 @@ class StockOptimizer(Optimizer):
         self.learning_rate = stock.param_groups[0]["lr"]
         self._initial = copy.deepcopy(stock.state_dict())
         self.match_layout()
+
+    @classmethod
+    def built(cls, settings: OptimizerSettings, parameters: FlatParameters, blocks: Sequence[Sequence[Tensor]]) -> Self:
+        reset_fault = try_optimizer(build := stock_factory(settings))
+        return cls(build(parameters.order), parameters, blocks, reset_fault)
 
     def step(self, blocks: Sequence[int]) -> None:
         # Without a gradient, torch's optimizers leave a parameter and its history alone.

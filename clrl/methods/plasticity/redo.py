@@ -42,7 +42,9 @@ class ReDo(UnitReset[ReDoSettings]):
         self._visit_start = 0
 
     def task_start(self, visit: Visit) -> None:
-        if self.settings.earliest:
+        earliest, passed = self.settings.earliest, self.learner.updates - self._visit_start
+        # Visits that are too short for a look share one clock, or none would ever come.
+        if earliest and passed >= min(self.settings.every, 2 * earliest):
             self._sums, self._visit_start = {}, self.learner.updates
 
     def _updates_left(self) -> int:

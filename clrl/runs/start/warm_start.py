@@ -11,7 +11,7 @@ from clrl.common.errors import ConfigError, located
 from clrl.common.seeding import stream
 from clrl.envs.vector.vector_env import EnvPool
 from clrl.learning.growth import Parts, carried
-from clrl.nets.sb3_import import import_zip
+from clrl.nets.sb3.zips import import_zip
 from clrl.runs.experiment import Experiment
 from clrl.runs.session import Session
 from clrl.runs.start.restoring import last_checkpoint

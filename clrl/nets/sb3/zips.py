@@ -20,7 +20,7 @@ from clrl.common.errors import ConfigError
 from clrl.common.state import State
 from clrl.envs.spaces.formats import needs_scaling
 from clrl.nets.normalizer import CLIP
-from clrl.nets.sb3_layout import Route, routes
+from clrl.nets.sb3.layout import Route, routes
 from clrl.nets.standard import StandardNetwork
 
 STATISTICS = "vec_normalize_statistics"
