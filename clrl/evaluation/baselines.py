@@ -40,7 +40,7 @@ def _is_ahead(gains: np.ndarray, least: float = 0.0) -> bool:
 def _is_clear(gains: np.ndarray) -> bool:
     """By a t test, or by a sign test where a few large episodes would hide a steady gain from that."""
     found, wins, losses = estimate(gains), (gains > 0).sum(), (gains < 0).sum()
-    by_size = found.count > 1 and found.mean > -stdtrit(found.count - 1, _SIGNIFICANCE) * found.error
+    by_size = found.error > 0 and found.mean > -stdtrit(found.count - 1, _SIGNIFICANCE) * found.error
     return bool(by_size or (_is_ahead(gains) and bdtr(losses, wins + losses, 0.5) < _SIGNIFICANCE))
 
 

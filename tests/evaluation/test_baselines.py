@@ -119,8 +119,13 @@ def test_chance_is_seldom_taken_for_learning_and_a_real_gain_seldom_missed(gain,
 
 @pytest.mark.parametrize(("span", "learned"), [(0, True), (19, True), (21, False)])
 def test_a_sure_gain_must_be_a_twentieth_of_the_range(span, learned):
-    verdict = baselines.judge(np.full(5, 3), span, None, lambda _: (np.full(10, 1), np.full(5, 2)))
+    verdict = baselines.judge(np.full(10, 3), span, None, lambda _: (np.full(10, 1), np.full(10, 2)))
     assert verdict == (1, 2, 2, learned)
+
+
+def test_two_equal_gains_are_no_certainty():
+    verdict = baselines.judge(np.ones(2), 1, np.zeros, lambda count: (np.zeros(count), np.zeros(count)))
+    assert not verdict.learned
 
 
 @pytest.fixture(scope="module")
