@@ -21,10 +21,10 @@ class ActionLog:
         self._actions.append(actions.copy())
         return actions
 
-    def blind_policy(self, task: Task | None = None) -> Policy:
+    def blind_policy(self, task: Task) -> Policy:
         """It has the wrapped policy's habits, as it draws each action from those kept, but it sees only the mask."""
         actions = np.concatenate(self._actions)
-        if task is None or not task.observations.mask:
+        if not task.observations.mask:
             return lambda _, rngs: actions[[rng.integers(len(actions)) for rng in rngs]]
         counts = np.array(choice_counts(task.actions))
         entries = actions.reshape(len(actions), -1) + counts.cumsum() - counts - counts.sum()

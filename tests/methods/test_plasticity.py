@@ -216,17 +216,18 @@ def test_redo_resets_the_saturated_units_that_the_probe_counts_and_keeps_the_out
     torch.testing.assert_close(outputs(learner, states), before)
 
 
-def test_redo_looks_sooner_at_the_start_of_each_visit():
+@pytest.mark.parametrize(("before", "first"), [(207, 125), (7, 118)], ids=["after a look", "after none"])
+def test_redo_looks_sooner_at_the_start_of_each_visit(before, first):
     learner = build(toy("dqn", {"redo": {}})).learner
     method, prediction = learner.methods["redo"], learner.infer(random_states(learner, 256), 0)
     prediction.activations["trunk.dense1"][:, 0] = 0
-    learner.step, learner.updates = Step([(0, prediction)]), 7
+    learner.step, learner.updates = Step([(0, prediction)]), before
     method.task_start(Visit(0, 1, is_last=False))
     due = []
     for update in range(1, 3100):
         learner.updates += 1
         due += [update] if method.after_step(learner.step) else []
-    assert due == [125, 250, 500, 1000, 2000, 3000]
+    assert due == [first + later for later in (0, 125, 375, 875, 1875, 2875)]
 
 
 def test_a_reset_survives_a_shrink_in_the_same_update_and_renews_the_units_age():
