@@ -135,7 +135,7 @@ def test_the_api_page_lists_exactly_the_public_names():
     "path", [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))], ids=lambda path: path.name
 )
 def test_links_lead_somewhere(path):
-    for target, anchor in re.findall(r"\]\((?!http)([^)#]*)#?([^)]*)\)", path.read_text()):
+    for target, anchor in re.findall(r"\]\((?!http)([^)# ]*)#?([^) ]*)[^)]*\)", path.read_text()):
         linked = path.parent / target if target else path
         assert linked.exists(), target
         if anchor:

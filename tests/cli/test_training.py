@@ -14,7 +14,7 @@ from tests.helpers import METHODS, command, small, toy
 SHORT = [
     *("evaluation={episodes: 1, every: 0, max_episode_steps: 20, probe_states: 20}", "threads=1"),
     *("methods.ewc.states=16", "methods.pseudo_rehearsal={generator_steps: 2, pool_size: 16, batch_size: 8}"),
-    "methods.continual_backprop={maturity: 1, replacement_rate: 0.1}",
+    "methods.continual_backprop={maturity: 1, replacement_rate: 0.1, max_utility: null}",
 ]
 ATARI = ["atari-quick", "sequence.steps_per_task=48"]
 
@@ -23,9 +23,9 @@ ATARI = ["atari-quick", "sequence.steps_per_task=48"]
 @pytest.mark.parametrize(
     ("arguments", "task"),
     [
-        ([*ATARI, "agent.n_envs=2"], "gopher"),
-        ([*ATARI, "agent=dqn-atari-fast", "agent.n_envs=2", "agent.learning_starts=36"], "gopher"),
-        (["ant-quick", "sequence.steps_per_task=64"], "ant-2"),
+        ([*ATARI, "agent.n_envs=2"], "breakout"),
+        ([*ATARI, "agent=dqn-atari-fast", "agent.n_envs=2", "agent.learning_starts=36"], "breakout"),
+        (["ant-quick", "sequence.steps_per_task=64"], "friction-1.5"),
     ],
     ids=["atari-ppo", "atari-dqn", "ant"],
 )
@@ -36,7 +36,7 @@ def test_the_main_job_with_all_three_methods(arguments, task, cli, out):
     events = EventAccumulator(str(folder)).Reload()
     scalars, results = events.Tags()["scalars"], clrl.load_run(folder).results
     assert {"loss/ewc", "loss/pseudo_rehearsal", "sequence/task"} <= set(scalars)
-    assert ("sequence/friction" in scalars) == (task == "ant-2")
+    assert ("sequence/friction" in scalars) == (task == "friction-1.5")
     steps = [0, *results["boundaries"]]
     for prefix in (f"eval/{task}/return", "plasticity/dormant/", "plasticity/stable_rank/"):
         tag = next(tag for tag in scalars if tag.startswith(prefix))

@@ -43,7 +43,9 @@ def test_an_update_with_methods_is_one_graph_that_equals_the_eager_one(agent, en
 
     monkeypatch.setattr("clrl.learning.compiled.compile_graph", partial(torch.compile, fullgraph=True, backend=backend))
     monkeypatch.setattr("clrl.agents.compiling._has_compiler", lambda: True)
-    config = toy(agent, methods, env=env, settings={"learning_rate_end_factor": 0.5, "adam_eps": 1e-4})
+    config = toy(
+        agent, methods, env=env, settings={"optimizer": "adam", "learning_rate_end_factor": 0.5, "adam_eps": 1e-4}
+    )
     (eager, eager_costs), (compiled, costs) = (trained(config | {"compile": on}, out()) for on in (False, True))
     assert len(graphs) == 2, "one for each visit"
     torch.testing.assert_close(compiled, eager, atol=1e-4, rtol=1e-3)
