@@ -1,6 +1,6 @@
 """Times clrl and stable-baselines3 in turn, on one core and on two, and prints two Markdown tables.
 
-python benchmarks/against_sb3.py [--pairs 5] [--sbx PYTHON] [WORKLOAD ...]
+python benchmarks/against_sb3.py [--pairs 5] [--cores 2] [--sbx PYTHON] [WORKLOAD ...]
 
 Each timing is a process of its own, pinned to its cores. Run it on an idle Linux machine. `cartpole-lstm` needs
 sb3-contrib.
@@ -22,7 +22,6 @@ from timing import Timing, time_clrl, time_sb3
 from workloads import FAST_ATARI, WORKLOADS, Workload
 
 T = TypeVar("T")
-CORES = (1, 2)
 RATES = (
     *("Workload", "Cores", "clrl, steps/s", "SB3 (vector env, threads)", "Ratio (range)", "SBX", "Ratio (range)"),
     *("Second core (range)", "Floor (reached)", "Peak MB, clrl / SB3"),
@@ -90,26 +89,27 @@ def _peer(timings: Sequence[Timing], threads: int, subprocesses: bool) -> str:
     return f"{_rate(timings)} ({'Subproc' if subprocesses else 'Dummy'}, {threads})"
 
 
-def compare(name: str, pairs: int, sbx_python: str | None) -> tuple[list[str], list[str]]:
+def compare(name: str, pairs: int, counts: range, sbx_python: str | None) -> tuple[list[str], list[str]]:
     """The workload's rows of both tables."""
     workload = WORKLOADS[name]
-    setups = {} if workload is FAST_ATARI else {cores: best_sb3_setup(workload, cores) for cores in CORES}
-    ours: dict[int, list[Timing]] = {cores: [] for cores in CORES}
-    theirs: dict[int, list[Timing]] = {cores: [] for cores in CORES}
-    sbx: dict[int, list[Timing]] = {cores: [] for cores in CORES}
+    setups = {} if workload is FAST_ATARI else {cores: best_sb3_setup(workload, cores) for cores in counts}
+    ours: dict[int, list[Timing]] = {cores: [] for cores in counts}
+    theirs: dict[int, list[Timing]] = {cores: [] for cores in counts}
+    sbx: dict[int, list[Timing]] = {cores: [] for cores in counts}
     floors = []
     for _ in range(pairs):
         # The machine's speed drifts, so the two timings of every ratio are neighbours.
         theirs[1] += [measure(1, time_sb3, workload, *setups[1])] if setups else []
-        ours[1].append(measure(1, time_clrl, workload, 1))
-        ours[2].append(measure(2, time_clrl, workload, 2))
-        theirs[2] += [measure(2, time_sb3, workload, *setups[2])] if setups else []
-        for cores in CORES if sbx_python and not workload.is_atari else ():
+        for cores in counts:
+            ours[cores].append(measure(cores, time_clrl, workload, cores))
+        if setups and 2 in counts:
+            theirs[2].append(measure(2, time_sb3, workload, *setups[2]))
+        for cores in counts if sbx_python and not workload.is_atari else ():
             sbx[cores].append(measure(cores, _sbx, sbx_python, name))
         floors.append(measure(1, _floor, workload))
     simulator, arithmetic = map(median, zip(*floors, strict=True))
     rates, profile = [], []
-    for cores in CORES:
+    for cores in counts:
         rate, floor = median(timing.rate for timing in ours[cores]), cores / (simulator + arithmetic)
         cells = (
             f"{rate:,.0f}",
@@ -130,16 +130,17 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("workloads", nargs="*", default=list(WORKLOADS), help=f"any of {', '.join(WORKLOADS)}")
     parser.add_argument("--pairs", type=int, default=5)
+    parser.add_argument("--cores", type=int, choices=(1, 2), default=2, help="the most that are tried")
     parser.add_argument("--sbx", metavar="PYTHON", help="of an environment with sbx-rl, gymnasium[mujoco] and psutil")
     options = parser.parse_args()
     if unknown := [name for name in options.workloads if name not in WORKLOADS]:
         parser.error(f"no workload is called {unknown[0]!r}")
-    if options.pairs < 1 or len(os.sched_getaffinity(0)) < max(CORES):
-        parser.error("it needs two cores and at least one pair")
+    if options.pairs < 1 or len(os.sched_getaffinity(0)) < options.cores:
+        parser.error("it needs that many cores and at least one pair")
     print(header(RATES))
     profile = []
     for name in options.workloads:
-        rates, parts = compare(name, options.pairs, options.sbx)
+        rates, parts = compare(name, options.pairs, range(1, options.cores + 1), options.sbx)
         print(*rates, sep="\n", flush=True)
         profile += parts
     print("\nMicroseconds of one clrl step:\n", header(PROFILE), *profile, sep="\n")
