@@ -102,7 +102,7 @@ def baseline(tmp_path_factory):
 @pytest.mark.parametrize("name", METHODS)
 def test_every_method_acts_on_inferred_tasks(name, baseline, out):
     config = unlabelled(methods=small(name), steps=96)
-    if name in ("packnet", "hat", "vcl", "pathnet", "den"):
+    if name in ("packnet", "hat", "pathnet", "den"):
         with pytest.raises(clrl.ConfigError, match=r"give task_inference\.expected_steps"):
             clrl.train(config, out())
         config["task_inference"] = config["task_inference"] | {"expected_steps": 96}

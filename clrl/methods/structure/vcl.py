@@ -160,6 +160,10 @@ class VCL(Method[VCLSettings]):
     def observe(self, experience: Experience) -> None:
         self._set_acting(False)
 
+    def round_end(self) -> None:
+        # Nothing observes the round in which an inferred task changes.
+        self._set_acting(False)
+
     def _set_acting(self, is_acting: bool) -> None:
         for layer in self._drawn:
             layer.is_acting = is_acting
