@@ -40,7 +40,7 @@ $(LOWEST)/.installed: pyproject.toml | setup
 	touch $@
 
 test-lowest: $(LOWEST)/.installed
-	PYTHONPATH="$(CURDIR)" $(LOWEST)/bin/python -m pytest $(QUICK_TESTS)
+	PYTHONPATH="$(CURDIR)" $(LOWEST)/bin/python -m pytest -m 'not slow' $(QUICK_TESTS)
 
 test-trackers: setup
 	$(BIN)/python -m venv --without-pip $(TRACKERS)

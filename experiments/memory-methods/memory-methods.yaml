@@ -1,4 +1,4 @@
-description: Three tasks that need memory, without one, with one, and with pseudo-rehearsal too (about ten core-minutes)
+description: Three tasks that need memory, without one, with one, and with pseudo-rehearsal too (about 12 core-minutes)
 preset: memory
 evaluation: {episodes: 100, every: 0}
 variants:
