@@ -102,6 +102,8 @@ def test_yaml_examples_load():
     assert all(build(parse_yaml(block)).learner.blueprint.memory for block in blocks("agents", "yaml")[1:])
     for other in others:
         SequenceConfig.parse(parse_yaml(other))
+    first, *changes = map(parse_yaml, blocks("core-methods", "yaml"))
+    assert all(build(first | change).learner.methods.keys() == change["methods"].keys() for change in changes)
 
 
 @pytest.mark.parametrize(

@@ -1,7 +1,7 @@
 import numpy as np
 import pytest
 import torch
-from torch.distributions import Categorical, kl_divergence
+from torch.distributions import kl_divergence
 
 import clrl
 from clrl.envs.spaces.formats import ObservationFormat
@@ -24,27 +24,9 @@ from tests.helpers import (
     toy,
     train_until,
 )
+from tests.methods.rehearsing import policy, rows_among, visit
 
 pytestmark = pytest.mark.usefixtures("no_pictures")
-
-
-def visit(learner, task, steps=32, end=True):
-    experience = random_experience(learner, steps, task, seed=task)
-    learner.start_visit(Visit(task, steps, is_last=False))
-    for method in learner.methods.values():
-        method.observe(experience)
-    scramble(learner, 0.2, seed=task)
-    if end:
-        learner.end_visit(Visit(task, steps, is_last=False))
-    return experience
-
-
-def policy(model, states, task, temperature=1):
-    return Categorical(logits=model.network(states, task).outputs["policy"].raw / temperature)
-
-
-def rows_among(rows, states):
-    return {row.tobytes() for row in np.asarray(rows)} <= {row.tobytes() for row in states}
 
 
 @pytest.mark.parametrize("name", ["lwf", "rehearsal", "pseudo_rehearsal"])
