@@ -22,7 +22,7 @@ def should_compile(agent: Agent, wanted: bool | Literal["auto"], steps_per_visit
         raise ConfigError(f"compile: is true, but {reason}. Set it to auto or false.")
     if wanted == "auto":
         is_long = steps_per_visit * agent.updates_per_step >= _UPDATES_WORTH_COMPILING
-        # Convolutions spend their time in the same kernels either way, and a GPU's graphs are unmeasured.
+        # The gain has been measured only for dense layers on a CPU.
         is_small = len(agent.learner.blueprint.inputs.encoder_shape) == 1 and agent.learner.device.type == "cpu"
         wanted = is_long and is_small and not reason
     if wanted and not _has_compiler():

@@ -65,7 +65,6 @@ class CompiledUpdate:
         names: dict[Tensor, str] = {each: name for name, each in self._losses.named_parameters()}
         self._layout = [(names[each], learner.parameters.span(each), each.shape) for each in learner.parameters.order]
         self._rate = torch.zeros((), device=learner.device)
-        self._rate_set = 0.0
         self._graph: Callable[..., Any] | None = None
         self.seconds = 0.0
         """Spent on the first update of each graph, which compiles it or loads it from torch's cache."""
@@ -77,9 +76,7 @@ class CompiledUpdate:
 
     def __call__(self, objective: Objective) -> None:
         learner = self._learner
-        if self._rate_set != learner.optimizer.learning_rate:
-            self._rate_set = learner.optimizer.learning_rate
-            self._rate.fill_(self._rate_set)
+        self._rate.fill_(learner.optimizer.learning_rate)
         metrics, costs = learner.metrics, learner.costs
         try:
             step, figures, rows = self._run(objective)

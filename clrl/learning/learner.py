@@ -190,7 +190,7 @@ class Learner(Model):
         """One update on a plain loss of the network's outputs, with every attached method taking part."""
 
         def recorded(outputs: Outputs) -> Tensor:
-            self.metrics.record("loss/agent", (value := loss(outputs)).detach())
+            self.metrics.record("loss/agent", value := loss(outputs))
             return value
 
         self.update([Objective(task, observations, recorded)], reads_weights=True)
