@@ -30,9 +30,11 @@ class DQNSettings(ReplaySettings, ExplorationSettings):
     learning_rate: NonNegative = 1e-4
     batch_size: Count = 32
     double_q: bool = True
+    """The online network picks the action that the target network values."""
     target_update_interval: Count = 1000
-    """In env steps."""
+    """Steps between updates of the target, which is also synchronised as each visit starts."""
     tau: Annotated[Positive, Field(le=1)] = 1.0
+    """How far the target moves each time."""
     max_grad_norm: Positive | None = 10.0
     boundary: DQNBoundary = DQNBoundary()
 

@@ -23,16 +23,17 @@ _ONE_FOR_ALL = -1
 
 class ReplayBoundary(Boundary):
     replay_buffer: Literal["clear", "keep", "per_task"] = "clear"
+    """For DQN and SAC. `keep` rehearses old tasks from one buffer, and `per_task` gives each task its own."""
 
 
 class ReplaySettings(AgentSettings):
     n_envs: Annotated[Count, Field(le=4096)] = 1
-    """As in stable-baselines3. `train_freq` counts each env's steps, so more envs make fewer updates."""
     buffer_size: Count = 100_000
+    """Slots. A transition takes one, and so does the last frame of a truncated episode."""
     learning_starts: Whole = 1000
-    """Transitions that a buffer must have taken before updates start."""
+    """Transitions that a new or cleared buffer takes before updates start. SAC acts at random until then."""
     train_freq: Count = 1
-    """Steps of each env between rounds of updates."""
+    """Steps of each env between rounds, so more envs make fewer updates."""
     gradient_steps: Count = 1
     """Updates in a round."""
     n_steps: Annotated[Count, Field(le=1000)] = 1

@@ -20,8 +20,9 @@ class RolloutSettings(AgentSettings):
     n_steps: Count = 128
     """Steps of each env in a rollout."""
     n_epochs: Count = 4
+    """Passes over a rollout."""
     bptt_steps: Count = 16
-    """Under `recurrent`, how many steps a gradient reaches back through the memory."""
+    """The most steps that a gradient reaches back through a memory."""
 
 
 S = TypeVar("S", bound=RolloutSettings)

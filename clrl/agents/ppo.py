@@ -23,14 +23,19 @@ def _scope(value: object) -> object:
 
 class PPOSettings(RolloutSettings):
     gae_lambda: Share = 0.95
+    """The λ of the advantages."""
     clip_range: Positive = 0.2
+    """How far the probability ratio may leave 1."""
     ent_coef: NonNegative = 0.0
+    """The entropy's weight."""
     vf_coef: NonNegative = 0.5
+    """The value loss's weight."""
     target_kl: Positive | None = None
     """A rollout's updates stop at the first minibatch whose approximate KL passes 1.5 times this."""
     normalize_advantage: Annotated[Literal["minibatch", "rollout", "none"], BeforeValidator(_scope)] = "minibatch"
+    """Or `rollout` or `none`."""
     clip_actions: bool = True
-    """Clip continuous actions to the env's bounds before they are played."""
+    """Clip continuous actions to the env's bounds."""
     adam_eps: Positive = 1e-5
     max_grad_norm: Positive | None = 0.5
 

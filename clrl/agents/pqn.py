@@ -24,6 +24,7 @@ class PQNSettings(ExplorationSettings, RolloutSettings):
     n_steps: Count = 32
     batch_size: Count = 128
     q_lambda: Share = 0.95
+    """The λ of PQN's Q(λ) return."""
     layer_norm: bool | Literal["dense"] = True
     init: Init = "lecun_uniform"
     optimizer: OptimizerName = "radam"

@@ -38,8 +38,8 @@ class SACSettings(ReplaySettings):
     init: Init = "torch"
     buffer_size: Count = 1_000_000
     learning_starts: Whole = 100
-    """Transitions that a buffer must have taken before updates start. Until then, actions are uniformly random."""
     tau: Annotated[Positive, Field(le=1)] = 0.005
+    """How far the target critics move at each update."""
     ent_coef: Literal["auto"] | NonNegative = "auto"
     """The entropy's weight. `auto` learns one for each task, starting from 1."""
     target_entropy: Literal["auto"] | Real = "auto"

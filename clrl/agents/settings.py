@@ -18,10 +18,11 @@ class Boundary(Settings):
     """What happens when the task changes."""
 
     optimizer: Literal["keep", "reset", "reset_unless_trac"] = "keep"
-    """TRAC tunes itself across tasks, so the presets leave it running."""
+    """`reset` drops its history. `reset_unless_trac` spares `trac`, which tunes itself across tasks."""
     learning_rate: Clock = "restart"
+    """The schedule runs over each visit, over all of a task's visits (`per_task`) or over the run (`continue`)."""
     normalizers: Literal["per_task", "shared"] = "per_task"
-    """An agent that is not told the task always shares them."""
+    """Or `shared`, as they always are if the agent is not told the task."""
 
 
 class AgentSettings(NetworkSettings, OptimizerSettings):
@@ -29,16 +30,21 @@ class AgentSettings(NetworkSettings, OptimizerSettings):
 
     allows_memory: ClassVar[bool] = False
     algorithm: str
+    """`ppo`, `dqn`, `pqn`, `sac`, `supervised` or [your own](extending.md#an-agent)."""
     description: str = ""
+    """A line that `clrl list` shows."""
     n_envs: Annotated[Count, Field(le=4096)] = 8
+    """Envs that are stepped together."""
     batch_size: Count = 256
+    """States in an update."""
     gamma: Share = 0.99
+    """The discount."""
     learning_rate_end_factor: Share = 1.0
     """The rate falls linearly to this share of itself."""
     normalize_rewards: bool = False
     """Divide rewards by the running spread of the discounted return."""
     bootstrap_time_limits: bool = True
-    """If false, a time limit counts as the end of the world."""
+    """If false, a time limit counts as terminal."""
     boundary: Boundary = Boundary()
 
     @property
@@ -57,14 +63,18 @@ class AgentSettings(NetworkSettings, OptimizerSettings):
 
 class ExplorationBoundary(Boundary):
     epsilon: Clock = "restart"
+    """The same choice for the exploration of DQN and PQN."""
 
 
 class ExplorationSettings(AgentSettings):
     """ε-greedy exploration, which falls linearly."""
 
     exploration_fraction: Share = 0.1
+    """The share of a visit, or of what `boundary.epsilon` names, over which ε falls."""
     exploration_initial_eps: Share = 1.0
+    """The first ε."""
     exploration_final_eps: Share = 0.05
+    """The last ε."""
     boundary: ExplorationBoundary = ExplorationBoundary()
 
     def epsilon_at(self, progress: Mapping[Clock, float]) -> float:

@@ -22,7 +22,7 @@ from clrl.nets.outputs import Outputs
 class SupervisedSettings(AgentSettings):
     batch_size: Count = 128
     n_steps: Count = 1
-    """Batches that are fetched at a time. Each is one update."""
+    """Batches that are fetched at a time, each for one update. Raise it to save time on small batches."""
     learning_rate: NonNegative = 1e-3
     init: Init = "torch"
 

@@ -26,7 +26,7 @@ class CheckpointSettings(Settings):
     every: Whole = 100_000
     """Steps between checkpoints, beside those at the boundaries. 0 is never."""
     keep: Annotated[Count, Field(ge=2)] = 3
-    """How many of the newest are kept. A damaged one needs another to fall back on."""
+    """How many are kept: at least 2, so that a damaged one has a fallback."""
 
 
 def _check_device(name: str) -> str:
@@ -57,37 +57,43 @@ class EarlierRun(Settings):
 
 class ExperimentConfig(Settings):
     description: str = ""
+    """A line that `clrl list` shows."""
     imports: list[str] = Field(default_factory=list)
-    """Modules that register envs, sequences or methods."""
+    """Modules or `.py` files that register your parts."""
     sequence: SequenceConfig
+    """The [tasks](sequences.md)."""
     agent: SerializeAsAny[AgentSettings]
+    """The [agent](agents.md)."""
     methods: dict[str, SerializeAsAny[Settings]] = Field(default_factory=dict)
+    """The [methods](choosing.md), in any order."""
     task_inference: SerializeAsAny[InferenceSettings] | None = None
-    """The agent infers its task and the boundaries from its observations, and is told neither."""
+    """The agent [infers its task](inference.md)."""
     evaluation: EvaluationSettings = EvaluationSettings()
     checkpoint: CheckpointSettings = CheckpointSettings()
     log_every: Count | None = None
-    """Steps between points of the training curves. By default 1,000, or a 2,000th of a longer run."""
+    """Steps between points of the training curves: by default 1,000, or a 2,000th of a longer run."""
     init_from: str | None = None
-    """Start from the weights of a run, a checkpoint, a boundary's file or a stable-baselines3 zip."""
+    """Start from [stored weights](after-training.md#start-from-stored-weights)."""
     continue_from: str | None = None
-    """Go on from a finished run, with its weights, its optimizer, its methods' memories and its matrix."""
+    """Go on from [a finished run](after-training.md#continue-a-run)."""
     earlier_runs: list[EarlierRun] = Field(default_factory=list)
     """Filled in from `continue_from`, oldest first."""
     shared_visits: Whole = 0
-    """Methods act only after this many visits, so that a study can train those once for all its variants."""
+    """Methods act only after this many visits, which [a study trains once](studies.md#sharing-the-first-visits)."""
     seed: Whole = 0
+    """Seeds everything that is drawn."""
     threads: Annotated[
         Count, BeforeValidator(lambda value: available_cores() if value == "auto" else value), Field(le=1024)
     ] = Field(default_factory=available_cores)
-    """All the cores that the run may use."""
+    """The most cores that the run may use: by default, all."""
     env_workers: Annotated[int | Literal["auto"], BeforeValidator(_workers)] = "auto"
     """Processes that step envs, counting the main one. `auto` is `threads` for Atari and MuJoCo, else 1."""
     env_timeout: Annotated[Positive, Field(le=1e6)] = 300.0
     """Seconds after which a silent env counts as hung."""
     device: Annotated[str, AfterValidator(_check_device)] = "auto"
+    """Or `cpu`, `cuda` or `cuda:N`."""
     compile: bool | Literal["auto"] = "auto"
-    """Whether updates run as one compiled graph. It changes only their rounding."""
+    """Whether updates are [compiled](performance.md#compiling), which changes only their rounding."""
 
     @model_validator(mode="after")
     def _check_start(self) -> Self:

@@ -98,13 +98,13 @@ class PhysicsConfig(Settings):
     """Changes to a MuJoCo model. Each is a number, a range or a ramp."""
 
     friction: Constant | None = None
-    """The sliding friction of every geom."""
+    """The sliding friction of every geom, since a contact takes the larger of its two."""
     gravity: Constant | None = None
     """The downward acceleration, in m/s²."""
     mass: Constant | None = None
     """A factor on every body's mass and inertia."""
     scale: dict[Annotated[str, Field(pattern=r"^\w{1,100}$")], Parameter] = Field(default_factory=dict)
-    """A factor on any array of the model, by its name."""
+    """A factor on any of the model's arrays, such as `jnt_stiffness`."""
 
     def by_name(self) -> dict[str, Draw | Ramp]:
         named = {name: value for name, value in self if isinstance(value, Draw | Ramp)}
@@ -158,18 +158,20 @@ class ObservationsConfig(Settings):
     """Overrules how the env's boxes are read."""
 
     layout: Literal["auto", "vector", "channels_first", "channels_last"] = "auto"
+    """`vector` flattens every box. `channels_first` and `channels_last` make images of all with two or more axes."""
     divide_by: Positive | None = None
-    """By default, an image of bytes is divided by its upper bound, and nothing else is scaled."""
+    """Divides every box. Bytes are then stored as floats, in four times the memory."""
 
 
 class ViewConfig(Settings):
     """A change of the observations that is drawn for each task, by the run's seed and the task's name."""
 
     kind: Literal["permutation", "linear"]
+    """`permutation` shuffles entries or pixels. `linear` gives A·x + b for n entries, with A drawn from N(0, 1/n)."""
     size: Annotated[Count, Field(le=100_000)] | None = None
-    """The length of a linear view. By default, that of the observations."""
+    """The length of a linear view: by default, n."""
     offset: NonNegative = 1.0
-    """The standard deviation of a linear view's constant term."""
+    """The standard deviation of b."""
 
     @model_validator(mode="after")
     def _check(self) -> Self:
@@ -192,21 +194,26 @@ Adaptation = Literal[
 
 class EnvConfig(Settings):
     env: str
-    """A gymnasium id, `module:Id`, an Atari game or a data set."""
+    """A gymnasium id, `module:Id`, an [Atari game](sequences.md#atari) or a [data set](supervised.md)."""
     vector: bool = False
-    """`env` gives a gymnasium vector env: it is `module:function`, or an id with a vector entry point."""
+    """`env` gives a [vector env](sequences.md#vector-envs)."""
     kwargs: Arguments = Field(default_factory=dict)
+    """Passed to the env. A list becomes a tuple where the signature asks for one. To force a tuple elsewhere, write
+    `{$tuple: [1, 2]}`."""
     reset_options: Arguments = Field(default_factory=dict)
+    """Passed to every `reset`."""
     wrappers: list[Annotated[WrapperConfig, short_for("name")]] = Field(default_factory=list)
+    """Each is a `name` or `{name, kwargs}`: a class of `gymnasium.wrappers`, one of clrl's, or `module:Class`."""
     physics: PhysicsConfig = PhysicsConfig()
     parameters: dict[Annotated[str, Field(pattern=r"^\w{1,100}$")], Parameter] = Field(default_factory=dict)
-    """Attributes of the env or of its wrappers. Each is a number, a range or a ramp."""
+    """Sets attributes of the env or of its wrappers. What a constructor derives from them follows."""
     observations: ObservationsConfig = ObservationsConfig()
     view: Annotated[ViewConfig, short_for("kind")] | None = None
+    """A [change of the observations](sequences.md#families-of-tasks) that is drawn for each task."""
     max_episode_steps: Count | None = None
-    """A time limit in place of the env's own."""
+    """Replaces the time limit. It cannot lengthen the episodes of an env that counts its own steps."""
     without: list[Adaptation] = Field(default_factory=list)
-    """What clrl would do for this env by itself, and is not to."""
+    """[Adaptations to turn off](sequences.md#the-trial-before-training)."""
 
     @model_validator(mode="after")
     def _check_names(self) -> Self:

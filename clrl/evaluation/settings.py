@@ -17,19 +17,20 @@ def _interval(value: object) -> object:
 
 class EvaluationSettings(Settings):
     episodes: Annotated[Count, Field(le=100_000)] = 10
-    """Of each task, at each evaluation."""
+    """Episodes of each task."""
     every: Annotated[int | Literal["auto"], BeforeValidator(_interval)] = "auto"
     """Steps between evaluations, beside those at the boundaries. `auto` is half a visit; 0 is never."""
     tasks: Literal["all", "seen", "current"] = "all"
-    """What an evaluation plays: every task, those trained so far, or the one in training."""
+    """`seen` plays the tasks trained so far, and `current` the one in training."""
     full_every: Whole = 0
-    """Boundaries between evaluations that play every task all the same, as the first and the last do. 0 is never."""
+    """Boundaries between evaluations that [play every task anyway](long-sequences.md). 0 is never."""
     max_episode_steps: Count = 27_000
-    """An episode that lasts this long is stopped, and marked as capped."""
+    """A longer episode is stopped, and marked as `capped`."""
     greedy: bool = False
-    """Always take the best action. Otherwise PPO samples, and DQN explores with `epsilon`."""
+    """Always take the best action. Otherwise PPO samples."""
     epsilon: Share = 0.01
+    """The share of random actions under DQN and PQN."""
     probe_states: Whole = 1000
     """States for the plasticity probes. 0 turns them off."""
     probes: list[str] = Field(default_factory=list)
-    """Your own probes, each by its registered name or as `module:function`."""
+    """[Your own probes](extending.md#an-encoder-and-a-probe), by name or as `module:function`."""

@@ -19,31 +19,36 @@ HeadKind = Literal["policy", "squashed_policy", "value", "q"]
 
 class NetworkSettings(Settings):
     network: str | None = None
-    """Your own subclass of `clrl.Network`, as `module:Class`, in place of the standard one."""
+    """[Your own network](extending.md#a-network), as `module:Class`."""
     encoder: str = "auto"
-    """`auto` picks by the observations: an MLP for vectors, else a CNN that fits the image."""
+    """`auto` is `mlp` for vectors, `nature_cnn` from 36 pixels a side, and otherwise `minatar_cnn`."""
     encoder_kwargs: dict[str, JsonValue] = Field(default_factory=dict)
-    """Further arguments of an encoder that is your own module."""
+    """Further arguments of [your own encoder](extending.md#an-encoder-and-a-probe)."""
     recurrent: Literal["gru", "lstm"] | None = None
-    """A memory between the hidden layers and the heads, as wide as the last of those layers."""
+    """`gru` or `lstm`, for a [memory](agents.md#memory)."""
     net_arch: Annotated[list[Count], Field(max_length=64)] | None = None
-    """The widths of the dense layers, after any convolutions. By default, the encoder's own."""
+    """The widths of the dense layers, in place of the encoder's."""
     activation_fn: Annotated[str, BeforeValidator(activation_name)] = "relu"
+    """Or `tanh`, `leaky_relu`, `elu`, `gelu`, `silu`, `crelu`, another of `torch.nn`, or `module:Class`."""
     layer_norm: bool | Literal["dense"] = False
-    """Normalise each hidden layer, or each dense one, before its activation."""
+    """Normalise all of a layer's outputs before its activation, with a gain and a bias for each unit. `dense` leaves
+    the convolutions out."""
     init: Init = "orthogonal"
+    """`torch` is uniform in ±√(1/fan-in), and `lecun_uniform` in ±√(3/fan-in). Biases start at 0."""
     first_fan_in: Count | None = None
     """Draw the first layer's weights as if it had this many inputs."""
     share_features_extractor: bool | None = None
-    """One trunk for actor and critic. By default, for images only."""
+    """One trunk for PPO's actor and critic: by default, for images only."""
     log_std_init: Real = 0.0
+    """A continuous policy's initial log standard deviation."""
     task_identity: Annotated[Identity, BeforeValidator(lambda name: "none" if name is None else name)] = "head"
-    """How the agent uses the task's identity, where the sequence reveals it."""
+    """Or `input` or `none`: how the agent [uses its task's identity](concepts.md#what-the-agent-is-told)."""
     identity_scale: Positive = 1.0
-    """The value of the one-hot entry when the identity is an input."""
+    """The height of the one-hot input."""
     task_gains: bool = False
     """A gain and a bias for each task in every hidden layer (Kirkpatrick et al. 2017)."""
     normalize_observations: bool = False
+    """Standardise with [running statistics](agents.md#standardised-observations)."""
 
 
 @dataclass(frozen=True)

@@ -59,9 +59,11 @@ Reference = Literal["random", "scratch", "joint"]
 
 class TuningSettings(Settings):
     seeds: Seeds = Field(default_factory=lambda: [100, 101, 102])
+    """They may not overlap the study's `seeds`."""
     metric: Annotated[str, AfterValidator(_of_one_run)] = "final_score"
+    """Any metric that needs no other run. One that the runs would lack is refused before training."""
     goal: Goal | None = None
-    """Whether the candidate with the highest or the lowest mean is chosen. By default, the metric's own."""
+    """`highest` or `lowest`, where neither is plainly better, as for a probe of your own."""
 
     @model_validator(mode="after")
     def _check_goal(self) -> Self:
@@ -72,20 +74,24 @@ class TuningSettings(Settings):
 
 class StudySettings(Settings):
     description: str = ""
+    """A line that `clrl list` shows."""
     variants: dict[str, Any] = Field(default_factory=dict)
-    """Each variant's changes to the experiment. It may have a `grid` and a `tune` of its own."""
+    """Names, each with its changes to the experiment. By default there is one, named after the file."""
     grid: dict[str, Any] = Field(default_factory=dict)
     """Keys with lists of values. Every combination is reported."""
     tune: dict[str, Any] = Field(default_factory=dict)
-    """Keys with lists of values. Only the combination that is best on the tuning seeds is reported."""
+    """The same, but only the combination that is best on the tuning seeds is reported."""
     tuning: TuningSettings = TuningSettings()
     seeds: Annotated[Seeds, BeforeValidator(_counted)] = Field(default_factory=lambda: [0, 1, 2])
+    """A list, or a count: `5` is seeds 0 to 4."""
     references: Annotated[list[Reference], BeforeValidator(_listed)] = Field(default_factory=list)
+    """Any of `random`, `scratch` and `joint`."""
     baseline: Annotated[str, BeforeValidator(str)] | None = None
-    """The variant that the others are compared with. By default, the first."""
+    """The variant that the others are compared with, at the most similar point of its grid: by default, the first."""
     statistic: Statistic = "mean"
+    """Or [`iqm`](reports.md#intervals)."""
     slurm: dict[str, JsonValue] = Field(default_factory=dict)
-    """Parameters of submitit's SlurmExecutor."""
+    """Parameters of submitit's `SlurmExecutor`."""
 
 
 @dataclass(frozen=True)

@@ -11,23 +11,25 @@ from clrl.envs.config import EnvConfig, Ramp, short_for
 
 class TaskConfig(EnvConfig):
     name: Annotated[str, Field(min_length=1, max_length=200)] | None = None
+    """By default the env's, with a number if several tasks share it."""
     steps: Count | None = None
-    """This task's budget in each cycle, in place of `steps_per_task`."""
+    """In place of `steps_per_task`."""
     repeat: Annotated[Count, Field(le=10_000)] = 1
-    """Make this many tasks, each with its own draw of the physics, the parameters and the view."""
+    """Make this many numbered tasks, each with its own draws."""
     eval_only: bool = False
+    """The task is never trained, and is left out of the metrics."""
     evaluate_as: str | None = None
-    """For an evaluation-only task: the trained task whose identity the agent is told."""
+    """Whose identity the agent is then told: by default, that of the first trained task with the same env."""
     reward_scale: Positive = 1.0
-    """Scales rewards for learning. Scores are always raw."""
+    """Scales rewards for learning only."""
     clip_rewards: bool | None = None
     """Learn from the sign of each reward. By default, on Atari only."""
     measure: Literal["return", "success", "training_reward"] = "return"
-    """What the task is scored by. `low` and `high` are in its units."""
+    """Or `success` or `training_reward`: [what the task is scored by](sequences.md#measures)."""
     low: Real | None = None
-    """The return that scores 0. By default, a random policy's."""
+    """The measure that [scores](metrics.md#scores) 0."""
     high: Real | None = None
-    """The return that scores 1."""
+    """The measure that scores 1."""
 
     @model_validator(mode="after")
     def _check(self) -> Self:
@@ -49,31 +51,37 @@ class VisitConfig(Settings):
     """An entry of `order`."""
 
     task: str
+    """The task's name."""
     steps: Count | None = None
-    """In place of the task's own budget."""
+    """In place of the task's budget."""
     until: Real | None = None
-    """End early once the training score reaches this."""
+    """End once the training score reaches this, which needs a `high`. Schedules and ramps still run over the whole
+    budget."""
     agent: dict[str, Any] = Field(default_factory=dict)
-    """The agent's settings that differ during this visit."""
+    """Settings for this visit. Those that shape the network, the envs or the replay are refused."""
 
 
 class SequenceConfig(Settings):
     description: str = ""
+    """A line that `clrl list` shows."""
     steps_per_task: Count = 100_000
+    """The budget of a visit."""
     cycles: Annotated[Count, Field(le=10_000)] = 1
+    """There may be 100,000 visits in all."""
     order: list[Annotated[VisitConfig, short_for("task")]] = Field(default_factory=list)
-    """The visits of one cycle. By default, one to each task."""
+    """[The visits of a cycle](sequences.md#order): by default, one to each task."""
     shuffle: bool = False
-    """Play each cycle in a new order, drawn by the run's seed."""
+    """The seed reorders each cycle."""
     joint: bool = False
-    """Train on all tasks at once, for the same total budget. This is a reference, not a sequence."""
+    """Train on all tasks at once, with equal shares of the envs, for the same total steps."""
     hide_identity: bool = False
-    """Never tell the agent which task it is in, whatever its `task_identity`."""
+    """Never tell the agent its task."""
     hide_boundaries: bool = False
     """Never tell the methods that a task has ended."""
     task_defaults: dict[str, Any] = Field(default_factory=dict, exclude=True)
-    """Task keys that apply wherever a task does not set its own."""
+    """Task keys that apply wherever a task sets none."""
     tasks: Annotated[list[Annotated[TaskConfig, short_for("env")]], Field(min_length=1)]
+    """A task may be just its `env`."""
 
     @model_validator(mode="before")
     @classmethod

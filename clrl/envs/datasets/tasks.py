@@ -24,9 +24,10 @@ class DataOptions(Settings):
     """The `kwargs` of a task on a data set."""
 
     classes: Annotated[list[Whole], Field(min_length=1)] | Count | None = None
-    """The task's classes, or how many to draw by the run's seed. By default, all."""
+    """A list, or a number to draw by the run's seed; by default, all. No two tasks draw the same class, even in a
+    continued run."""
     labels: Literal["original", "within_task"] = "original"
-    """The data set's own labels, or each class's place among those of the task."""
+    """The data set's own, with an output for every class. `within_task` numbers the task's classes from 0."""
 
 
 def find_dataset(name: str) -> EnvSpec | None:

@@ -32,21 +32,31 @@ class AtariOptions(Settings):
     """A game's `kwargs`, under ALE's and gymnasium's names."""
 
     mode: Whole | None = None
+    """By default, the game's own."""
     difficulty: Whole | None = None
+    """By default, the game's own."""
     repeat_action_probability: Share = 0.25
+    """Sticky actions, for each frame."""
     frameskip: Count | tuple[Count, Count] = 4
-    """A pair draws each step's from that range, without its upper end."""
+    """`[2, 5]` draws 2, 3 or 4."""
     noop_max: Whole = 30
+    """An episode starts with 1 to this many no-ops."""
     max_num_frames_per_episode: Count = MOST_FRAMES
+    """The time limit."""
     obs_type: Literal["grayscale", "ram"] = "grayscale"
+    """`ram` gives 128 bytes. Use `agent.normalize_observations` with it."""
     screen_size: Annotated[Count, Field(ge=8, le=210)] = 84
+    """From 8 to 210 pixels."""
     full_action_space: bool = True
+    """All 18 actions."""
     terminal_on_life_loss: bool = False
-    """For learning only. The game goes on, and its score stays whole."""
+    """A lost life ends the return for learning, and the game goes on."""
     fire_reset: bool = False
+    """Press FIRE after the no-ops."""
     continuous: bool = False
-    """An action is the joystick's radius and angle, and the pressure on its button."""
+    """An action is the joystick's radius, its angle and fire."""
     continuous_action_threshold: Share = 0.5
+    """The deflection or pressure that counts as a press."""
 
     @model_validator(mode="after")
     def _check(self) -> Self:

@@ -34,14 +34,19 @@ OptimizerName = Annotated[str, BeforeValidator(_optimizer_name)]
 
 class OptimizerSettings(Settings):
     optimizer: OptimizerName = "adam"
+    """Or `adamw`, `rmsprop`, `sgd`, `trac`, another class of `torch.optim`, or `module:Class`."""
     optimizer_kwargs: dict[str, JsonValue] = Field(default_factory=dict)
-    """Further arguments of the optimizer's class."""
+    """Further arguments of its class, such as `{momentum: 0.9}`."""
     learning_rate: NonNegative = 3e-4
+    """The initial rate."""
     betas: tuple[Beta, Beta] = (0.9, 0.999)
+    """Adam's, which replace the defaults of any optimizer that takes `betas`."""
     adam_eps: Positive = 1e-8
+    """The ε that goes with them."""
     weight_decay: NonNegative = 0.0
     """Applied after clipping, as the optimizer's class in torch applies it."""
     max_grad_norm: Positive | None = None
+    """Clips the agent's and the methods' gradients together, unless it is `null`."""
 
 
 class Optimizer(Stateful):

@@ -30,16 +30,17 @@ _SMALLEST_SCREEN = 36
 
 class GeneratorSettings(Settings):
     generator: Kind = "vae"
-    """`curl` is a copy of the mixture that `task_inference: curl` keeps anyway."""
     conditional: bool = False
-    """One generator for all tasks. Storage stays constant, but its errors compound."""
+    """One VAE or GAN serves all tasks, and is retrained on its own samples. Storage is constant, but errors
+    compound."""
     generator_states: Count = 4096
-    """Real states of the current task that are held until its end, to fit the generator."""
+    """The size of the sample that a generator is fitted to."""
     generator_steps: Count = 1000
+    """Updates that fit a VAE or a GAN."""
     latent_size: Width | None = None
     """By default 32, or the size of a smaller observation."""
     generator_distillation: NonNegative = 0.0
-    """Above 0, a conditional GAN imitates its predecessor with this weight, rather than retraining on its samples."""
+    """Above 0, a conditional `gan` imitates its predecessor in L1, as Lifelong GAN does (Zhai et al. 2019). Try 5."""
 
     @model_validator(mode="after")
     def _check_generator(self) -> Self:

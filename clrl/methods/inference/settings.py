@@ -14,13 +14,15 @@ _MOST_TASKS = 20_000
 
 class InferenceSettings(Settings):
     max_tasks: Annotated[Count, Field(le=_MOST_TASKS)] = 8
-    """The network has room for this many. By default, at least twice as many as the sequence has."""
+    """The network's room: by default, at least twice the sequence's tasks. Beyond it, a new task is taken for the
+    nearest old one, with a warning. Keep it tight for methods that share out capacity."""
     patience: Count = 3
-    """Another task must win at this many time steps in a row before it takes over."""
+    """Time steps in a row that another task must win."""
     warm_up: Whole = 2000
-    """Steps for which a task that has just been opened cannot be left, since its model is still poor."""
+    """Steps for which a new task cannot be left, since its model is still poor."""
     expected_steps: Count | None = None
-    """How long the agent believes a visit to last. Without it, its schedules run once over the whole run."""
+    """How long the agent believes a visit to last. `packnet`, `hat`, `pathnet` and `den` need it, and so does `vcl`
+    under `divide_by_steps`."""
 
     def with_room_for(self, tasks: int) -> Self:
         """Half of the default room is for false alarms."""
@@ -32,22 +34,25 @@ class InferenceSettings(Settings):
 class ForgetMeNotSettings(InferenceSettings):
     method: Literal["forget_me_not"] = "forget_me_not"
     window: Annotated[Count, Field(le=64)] = 4
-    """Observations that are judged together."""
+    """The latest observations, for which the tasks compete."""
     prior: Positive = 0.05
-    """The Dirichlet prior's count for each level of each entry."""
+    """The Dirichlet count of each level."""
 
 
 class CURLSettings(InferenceSettings):
     method: Literal["curl"] = "curl"
     latent_size: Width = 16
+    """The size of the VAE's code."""
     hidden_size: Width = 128
+    """The width of its hidden layers."""
     learning_rate: Positive = 1e-3
+    """The VAE's rate."""
     novelty: Positive = 3.0
-    """A state is poorly explained if its loss is this many times the worst running mean of any task."""
+    """A state is poorly explained if its loss is this many times the highest running mean of any task."""
     buffer_size: Count = 100
     """This many poorly explained states open a new task."""
     opening_updates: Count = 100
-    """Updates that fit a new component to those states."""
+    """Updates that fit a clone of the nearest component to them."""
 
 
 _KINDS: dict[str, type[InferenceSettings]] = {"forget_me_not": ForgetMeNotSettings, "curl": CURLSettings}

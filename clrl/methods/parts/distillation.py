@@ -21,15 +21,18 @@ _EXPONENTS = {"fixed": 0, "root": 0.5, "per_task": 1}
 
 class DistillationSettings(Settings):
     strength: NonNegative = 1.0
+    """The weight of the old tasks."""
     temperature: Positive = 1.0
+    """Softens a discrete policy's KL."""
     value_weight: NonNegative = 0.01
-    """The weight of the squared error on values or Q-values, beside the policy's KL."""
+    """The weight of the values' squared error."""
     batch_size: Count = 64
-    """States for each rehearsed task in an update."""
+    """States of each rehearsed task in an update."""
     tasks_per_update: Count = 2
     """With more old tasks than this, each update draws some, so that its cost stays flat."""
     weighting: Weighting = "fixed"
-    """n old tasks together weigh `strength` times 1, √n, or n as in van de Ven et al. 2022."""
+    """n old tasks together weigh `strength` times 1 (`fixed`), √n (`root`) or n (`per_task`, as in van de Ven et al.
+    2022)."""
 
 
 S = TypeVar("S", bound=DistillationSettings)

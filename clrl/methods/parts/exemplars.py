@@ -25,10 +25,13 @@ class ExemplarSettings(Settings):
     memory_size: Count = 2048
     """States, for all tasks together."""
     selection: Literal["reservoir", "herding", "gradient_matching"] = "reservoir"
+    """Uniform over all experience. `herding` (Rebuffi et al. 2017) keeps the mean of the last hidden layer, and
+    `gradient_matching` (Killamsetty et al. 2021) the sum of the last layer's gradients, with weighted states. Those two
+    need boundaries, and give tasks equal shares."""
     candidates: Count = 4096
-    """The states of a visit that herding and gradient matching choose from."""
+    """The states that they choose from."""
     targets: Literal["outputs", "labels"] = "outputs"
-    """What is stored with each state: the network's outputs, or a data set's label."""
+    """`labels` stores a data set's true labels instead."""
 
     def selection_needs(self) -> frozenset[Need]:
         needs: set[Need] = set() if self.selection == "reservoir" else {"boundaries", "units"}

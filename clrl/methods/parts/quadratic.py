@@ -16,11 +16,13 @@ Normalization = Literal["percent", "tensors"] | bool
 
 class PenaltySettings(Settings):
     strength: NonNegative
+    """The penalty's weight."""
 
 
 class ImportanceSettings(PenaltySettings):
     normalize: Normalization = "percent"
-    """How each task's importances are scaled: to a sum of 100, to an L2 norm of 1 in each tensor, or to a mean of 1."""
+    """Each task's importances sum to 100. `tensors` gives each tensor an L2 norm of 1, as CORA does, `true` gives the
+    weights that are reached a mean of 1, and `false` leaves them raw, as in the papers."""
 
 
 def normalized(importance: Tensor, rule: Normalization, parameters: FlatParameters) -> Tensor:

@@ -24,7 +24,7 @@ class SampledPenaltySettings(ImportanceSettings):
     states: Count = 1024
     """How many states the importances are measured on."""
     value_weight: NonNegative = 0.0
-    """The weight of a value head's importances beside the policy's."""
+    """The weight of the values beside the policy."""
 
 
 S = TypeVar("S", bound=SampledPenaltySettings)

@@ -20,16 +20,18 @@ from clrl.nets.outputs import Outputs
 
 class FitSettings(Settings):
     transfer_steps: Count = 1000
-    """Updates of the deployed network at each boundary."""
+    """Updates of the second network at each boundary."""
     learning_rate: Positive = 2e-3
-    """It falls linearly to 0 over those updates."""
+    """It falls linearly to 0 over those."""
     batch_size: Count = 64
     """States of each task in an update."""
 
 
 class TransferSettings(FitSettings):
     temperature: Positive = 1.0
+    """Softens a discrete policy's KL, except under `dmc`."""
     value_weight: NonNegative = 0.01
+    """The weight of the values' squared error."""
 
 
 def transfer(

@@ -20,14 +20,17 @@ Pieces = list[tuple[Tensor, Tensor]]
 
 class UnitResetSettings(Settings):
     only: Literal["actor", "critic"] | None = None
+    """`actor` or `critic`, under SAC or a PPO that shares no layer."""
     protect: Share = 0.5
-    """The share of each layer that is never reset: the units that other methods find most important."""
+    """Beside a penalty, spare the share of each layer that it finds most important. The penalty lets go of any unit
+    that is reset."""
     count_rehearsed: bool = True
-    """Judge a unit on the states that other methods rehearse too, not only on the current task's."""
+    """Judge a unit on rehearsed states too, since an old task may need one that the new task does not."""
     moments: Moments = "typical"
-    """What becomes of the optimizer's history of a unit's weights."""
+    """`typical` zeroes Adam's first moment and gives its second the tensor's mean, so a new unit's first steps are of
+    normal size. Dopamine's ReDo uses `zero`, and the PPO of Dohare et al. uses `keep`."""
     reset_targets: bool = True
-    """Make each reset in the target networks too."""
+    """Make the same reset in a target network. Teachers and frozen weights are never reset."""
 
 
 S = TypeVar("S", bound=UnitResetSettings)

@@ -22,11 +22,13 @@ _USUAL_STRENGTHS = {"q": 0.01, "policy": 0.05, "squashed_policy": 5e-4}
 
 class CChainSettings(Settings):
     strength: NonNegative | None = None
-    """The penalty's size, as a share of the agent's loss. The default follows the kind of the acting output."""
+    """The penalty's size as a share of the agent's absolute loss: by default 0.01 for Q-values, 0.05 for a policy, and
+    5e-4 under SAC, whose actor's loss is as large as the Q-values."""
     cross_entropy_scale: Positive | None = 10_000.0
-    """Unless `strength` is given, a discrete policy's weight is max(this · |policy loss| / cross-entropy, 1)."""
+    """Without `strength`, PPO on discrete actions takes the authors' weight: max(this · |policy loss| / cross-entropy,
+    1), or 1 in a visit's first ten rounds."""
     states: Count = 2048
-    """The second batch is drawn from this many of the latest states."""
+    """The latest states, from which the batch is drawn."""
 
 
 def churn(now: Output, before: Output) -> Tensor:

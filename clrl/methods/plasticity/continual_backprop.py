@@ -16,15 +16,16 @@ from clrl.nets.network import Units
 
 class ContinualBackpropSettings(UnitResetSettings):
     replacement_rate: Share = 1e-4
-    """The share of a layer's mature units that is replaced in each update."""
+    """The share of a layer's mature units that falls due in each update."""
     maturity: Whole = 100
     """Updates for which a new unit is safe."""
     decay: Annotated[Real, Field(ge=0, lt=1)] = 0.99
-    """Of a unit's running utility, and of its running mean."""
+    """The decay of the running means."""
     max_utility: Positive | None = 0.25
-    """A unit is spared if its utility is above this share of its layer's mean."""
+    """A unit is spared if its utility is above this share of its layer's mean, since in a small layer even the least
+    useful may carry part of the policy. `null` is the paper's rule."""
     fold_mean: bool = True
-    """Add what a replaced unit contributed on average to the next layer's bias."""
+    """The next layer's bias takes over what the unit contributed on average, as in the authors' code."""
 
 
 class ContinualBackprop(UnitReset[ContinualBackpropSettings]):

@@ -12,7 +12,7 @@ from clrl.learning.method import Edit, Method, Step
 
 class NormalizeProjectSettings(Settings):
     every: Count = 10
-    """In updates."""
+    """Updates between projections."""
 
 
 class NormalizeProject(Method[NormalizeProjectSettings]):

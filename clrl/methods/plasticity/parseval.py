@@ -14,9 +14,9 @@ _REFERENCE_WIDTH = 64
 
 class ParsevalSettings(Settings):
     strength: NonNegative = 1e-3
-    """At a width of 64. It falls with the square of a layer's width."""
+    """The weight at a width of 64. It falls with the square of the width."""
     scale: Positive = 2.0
-    """A row's squared length. The orthogonal initialisation gives 2."""
+    """A row's squared length. 2 suits `init: orthogonal`."""
 
 
 class Parseval(Method[ParsevalSettings]):

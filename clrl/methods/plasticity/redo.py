@@ -18,15 +18,17 @@ _RARELY = 0.01
 
 class ReDoSettings(UnitResetSettings):
     tau: Share = 0.1
-    """A unit is dormant if its mean |activation| is at most this share of its layer's."""
+    """A unit is dormant if its mean |h| is at most this share of its layer's."""
     unresponsive: bool = True
-    """So is one that hardly ever follows its input. A saturated tanh or ELU has a large |activation|."""
+    """So is one that the probe `dormant` counts, such as a saturated tanh, whose |h| is large. Its mean goes to the
+    next bias. `false` is the paper's rule."""
     every: Count = 1000
-    """In updates."""
+    """Updates between resets."""
     earliest: Count | None = 100
-    """Early in a visit, the interval is halved until it nears this, so that a short visit has resets too."""
+    """Early in a visit the interval is halved until it nears this, so that a short visit has resets too. `null` is the
+    paper's rule."""
     states: Count = 256
-    """Units are judged on as many of the latest batches as it takes to hold this many states."""
+    """Units are judged on enough of the latest batches to hold this many."""
     moments: Moments = "zero"
     reset_targets: bool = False
 

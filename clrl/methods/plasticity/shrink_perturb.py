@@ -6,9 +6,11 @@ from clrl.learning.method import Edit, Method, Step
 
 class ShrinkAndPerturbSettings(Settings):
     shrink: Share = 0.98
+    """The factor on the current task's θ."""
     perturb: NonNegative = 0.02
+    """The factor on a fresh initialisation, which is added."""
     every: Count = 100
-    """In updates, so that no task boundary is needed."""
+    """Updates between perturbations."""
 
 
 class ShrinkAndPerturb(Method[ShrinkAndPerturbSettings]):

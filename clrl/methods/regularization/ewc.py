@@ -19,13 +19,17 @@ _GREEDY_FACTOR = 5
 class EWCSettings(SampledPenaltySettings):
     strength: NonNegative = 5.0
     online: bool = False
-    """Keep one anchor, at the latest boundary, rather than one for each task."""
+    """Keep one anchor, at the latest weights (Schwarz et al. 2018)."""
     decay: Share = 0.95
-    """Online only: the factor on the old Fisher at each boundary."""
+    """Under `online`, F ← `decay` · F + F_new."""
     fisher: Variant = "exact"
+    """The expectation over actions. `sample` draws one, `empirical` takes the one played, and `batched` squares each
+    batch's mean gradient, as some other code does (van de Ven 2025)."""
     q_values: QReading = "gaps"
+    """Q-values are read as a softmax, in units of their typical spread across actions. `values` adds the Fishers of a
+    plain softmax and of a unit Gaussian around each value."""
     batch_size: Count = 64
-    """Changes the result of the `batched` Fisher only."""
+    """Matters only to the `batched` Fisher."""
     min_steps: Whole = 0
     """Protect a task only once it has been played this long."""
 

@@ -20,16 +20,17 @@ _JITTER = 1e-6
 
 class FROMPSettings(Settings):
     strength: NonNegative = 1e-7
-    """The paper's τ. A policy's states are much alike, so its inverse kernels are huge."""
+    """A policy's states are much alike, so the inverse kernel is huge. Split MNIST takes 0.01 to 1,000."""
     memory_size: Count = 1000
     """States, for all tasks together."""
     candidates: Count = 4096
-    """The last states of a visit, which the memory is chosen from and the Fisher is measured on."""
+    """The last states of a visit, from which the memory is chosen."""
     batch_size: Count = 128
-    """States in an update, for all old tasks together."""
+    """States in an update."""
     prior_precision: Positive = 1e-3
+    """Added to the Fisher in the kernel."""
     max_grad_norm: Positive = 1.0
-    """The inverse kernels can be huge, so the whole gradient is clipped."""
+    """Clips the whole gradient."""
 
 
 class Anchor(TypedDict):

@@ -21,9 +21,11 @@ _FISHER_FLOOR = 1e-8
 
 class IMMSettings(Settings):
     merge: Literal["mean", "mode"] = "mode"
-    """Σθ / visits, or ΣFθ / ΣF with each visit's diagonal Fisher."""
+    """`mode` weighs each visit's weights by their Fisher, and `mean` averages them."""
     states: Count = 1024
+    """States for the Fisher."""
     value_weight: NonNegative = 0.0
+    """The values' weight in the Fisher."""
 
 
 class IMM(Method[IMMSettings]):

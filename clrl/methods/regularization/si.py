@@ -11,7 +11,6 @@ from clrl.methods.parts.quadratic import ImportanceSettings, QuadraticPenalty, n
 
 class SISettings(ImportanceSettings):
     strength: NonNegative = 3.0
-    """The paper's c."""
     damping: Positive = 0.1
     """The paper's ξ, which bounds the importance of a weight that barely moved."""
 

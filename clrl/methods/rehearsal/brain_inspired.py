@@ -28,18 +28,21 @@ from clrl.nets.network import Prediction, top_layers
 
 class BrainInspiredSettings(Settings):
     strength: NonNegative = 1.0
-    """The weight of each old task beside the new one."""
+    """The weight of each old task."""
     temperature: Positive = 2.0
+    """Softens the replayed labels."""
     batch_size: Count = 128
-    """Generated states in an update, for all old tasks together."""
+    """Generated states in an update."""
     latent_size: Width = 100
+    """The decoder's inputs."""
     gated: Annotated[Real, Field(ge=0, lt=1)] = 0.1
-    """The share of each of the decoder's layers that a class or a task does not use."""
+    """The share of the decoder's units that each class silences."""
     gate_by: Literal["class", "task"] = "class"
+    """Or `task`, as tasks that share their labels need."""
     replay: Literal["observations", "features"] = "observations"
-    """What is generated. `features` is the paper's internal replay, and freezes the encoder after the first task."""
+    """`features` is the paper's internal replay, and freezes the encoder after the first task."""
     learning_rate: Positive = 1e-3
-    """Adam's, for the parts of the VAE that are not the classifier."""
+    """For the parts of the VAE that are not the classifier."""
 
 
 class BrainInspiredReplay(Method[BrainInspiredSettings]):

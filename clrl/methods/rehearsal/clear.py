@@ -17,13 +17,15 @@ _TRANSITION = ("observations", "actions", "rewards", "next_observations", "termi
 
 class ClearSettings(Settings):
     strength: NonNegative = 1.0
-    """The weight of the replayed half beside the new half."""
+    """The weight of the replayed half."""
     policy_cloning: NonNegative = 0.01
+    """The paper's weight. If old tasks still slip, raise it towards 1."""
     value_cloning: NonNegative = 0.005
+    """The paper's weight."""
     memory_size: Count = 8192
     """Transitions, for all tasks together."""
     unroll_length: Count = 8
-    """Successive transitions that are stored and replayed together."""
+    """Successive transitions that are stored together."""
 
 
 class Clear(Method[ClearSettings]):

@@ -16,9 +16,11 @@ from clrl.nets.outputs import Categorical, Output, Outputs
 
 class DMCSettings(FitSettings):
     noise_share: Share = 0.5
-    """Of the states that both teachers label. The rest are those of the task that has just ended."""
+    """The share of those states that noise replaces."""
     states: Count = 4096
+    """States of the latest task."""
     value_weight: NonNegative = 0.01
+    """The weight of the values' squared error."""
 
 
 def centred(output: Output) -> Tensor:

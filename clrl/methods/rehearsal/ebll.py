@@ -23,12 +23,13 @@ _LEARNING_RATE = 3e-3
 
 class EBLLSettings(LwFSettings):
     code_weight: NonNegative = 0.01
-    """The paper's α."""
+    """Twice the weight of the code's squared drift."""
     code_share: Annotated[Positive, Field(le=1)] = 0.25
-    """The code's size, as a share of the features'."""
+    """The code's size, as a share of the layer's."""
     reconstruction_weight: NonNegative = 0.001
-    """The paper's λ: the weight of the features' squared error in fitting an autoencoder, beside the policy's KL."""
+    """The autoencoder's loss is the policy's KL, plus this times the features' squared error."""
     autoencoder_steps: Count = 500
+    """Updates that fit the autoencoder."""
 
 
 class EBLL(LearningWithoutForgetting):

@@ -26,8 +26,9 @@ _UNSEEN = -1e9
 
 class ICaRLSettings(Settings):
     exemplars_per_class: Count = 100
+    """Examples that are kept of each class."""
     candidates: Count = 16_384
-    """The most examples of a visit that the exemplars are chosen from."""
+    """The most examples that they are herded from."""
 
 
 class ICaRL(Method[ICaRLSettings]):

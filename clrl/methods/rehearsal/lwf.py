@@ -12,7 +12,7 @@ from clrl.methods.parts.teacher import TeacherDistillation
 class LwFSettings(DistillationSettings):
     temperature: Positive = 2.0
     states: Count = 1024
-    """How many of the current task's states are held for the teacher to label."""
+    """The size of the sample. For a data set, set it near the set's size."""
 
 
 class LearningWithoutForgetting(TeacherDistillation[LwFSettings]):

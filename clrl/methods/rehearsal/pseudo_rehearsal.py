@@ -24,21 +24,26 @@ from clrl.nets.standard import head_numbers
 
 class PseudoRehearsalSettings(GeneratorSettings, DistillationSettings):
     strength: NonNegative | Literal["auto"] = "auto"  # type: ignore[assignment]
-    """`auto` is 1 where tasks share a head, which the new one overwrites, and 0.15 where only the features drift."""
+    """`auto` is 0.15 if each task has its own head, and 1 otherwise."""
     weighting: Weighting = "root"
     batch_size: Count = 32
     tasks_per_update: Count = 8
     generator: Kind = "auto"
+    """`auto` takes the first [generator](core-methods.md#generators) that fits, or `vae` under `conditional` or
+    `feature_weight`."""
     replay: Literal["observations", "features"] = "observations"
-    """What is generated. `features` freezes the encoder after the first task."""
+    """`features` generates the activations above the convolutions, or above an MLP's first layer, which freeze after
+    the first task (van de Ven et al. 2020). It is refused with shared normalisers, action masks or memory."""
     pool_size: Count = 4096
-    """States are generated and labelled this many at a time for each task."""
+    """Generated states of each task. Only their seed and their labels are stored."""
     relabel: bool = False
-    """Have the latest teacher label new pools. Its errors add up, so by default only a shared generator does this."""
+    """The latest boundary's network labels new pools, so its errors add up. A generator that all tasks share turns this
+    on."""
     pool_reuse: Count = 8
-    """Under `relabel`, how often a generated state is rehearsed, on average, before the pool is replaced."""
+    """Under `relabel`, about how often each state is used before its pool is replaced."""
     feature_weight: NonNegative = 0.0
-    """The weight of the agent's last hidden layer in the VAE's error, beside the states themselves."""
+    """The VAE must also reproduce the agent's last hidden layer (Atkinson et al. 2019). At 1, missing all the features
+    costs as much as missing the whole state. Try 0.3."""
 
     @model_validator(mode="before")
     @classmethod

@@ -16,6 +16,7 @@ from clrl.methods.parts.transfer import TransferSettings, transfer
 
 class RePRSettings(GeneratorSettings, TransferSettings):
     generator: Literal["vae", "gan", "noise"] = "gan"
+    """Or `vae` or `noise`."""
     conditional: bool = True
     alpha: Share = 0.55
     """The weight of the new task. The old ones share the rest."""

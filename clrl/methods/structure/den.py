@@ -26,15 +26,15 @@ _ENDS = {HEAD: 0.1, RETRAIN: 0.3, GROW: 0.7}
 
 class DENSettings(Settings):
     sparsity: NonNegative = 1e-5
-    """Of the L1 loss on the first task's weights, and on a new head."""
+    """The L1 loss on the first task's weights, and on a new head."""
     stiffness: NonNegative = 0.01
-    """Of the squared distance by which retraining moves old units."""
+    """The weight of the selected units' squared drift."""
     group_sparsity: NonNegative = 1e-4
-    """Of the group lasso on new units."""
+    """The weight of the group lasso."""
     cutoff: Share = 0.1
     """A weight or a unit counts as zero below this share of the largest in its layer."""
     max_drift: NonNegative = 0.05
-    """A unit is split if retraining moves its incoming weights further than this."""
+    """A unit that drifts further goes back, and the task reads a copy."""
     sufficient_return: Real | None = None
     """No units are added if retraining reaches this estimated return."""
 

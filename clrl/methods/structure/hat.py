@@ -25,10 +25,11 @@ _COSH_LIMIT = 50.0
 
 class HATSettings(Settings):
     sparsity: NonNegative = 0.01
-    """The weight of the loss on newly claimed units: the paper's c."""
+    """The weight of newly claimed units."""
     max_sharpness: Annotated[Real, Field(ge=1)] = 400.0
+    """The final s."""
     anneal: Annotated[Positive, Field(le=1)] = 0.5
-    """The share of a task's first visit over which its gates sharpen."""
+    """The share of a first visit over which s rises."""
 
 
 def compensation(embedding: Tensor, sharpness: Tensor, max_sharpness: float) -> Tensor:

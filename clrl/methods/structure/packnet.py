@@ -24,9 +24,9 @@ Fraction = Annotated[Real, Field(ge=0, lt=1)]
 
 class PackNetSettings(Settings):
     prune: Fraction | None = None
-    """The share of the free weights that each task hands on. By default, every task keeps an equal share."""
+    """The share of the free weights that is pruned. By default, each task keeps an equal part."""
     retrain: Fraction = 0.4
-    """The share of a task's first visit that comes after the pruning."""
+    """The share of a first visit that follows the pruning."""
 
     def kept(self, free: int, tasks_left: int) -> int:
         return free // tasks_left if self.prune is None else round(free * (1 - self.prune))

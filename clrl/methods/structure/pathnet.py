@@ -22,13 +22,15 @@ from clrl.nets.standard import StandardNetwork
 
 class PathNetSettings(Settings):
     modules: Annotated[Count, Field(le=100)] = 10
-    """In each layer. Each is as wide as the agent's layer."""
+    """Modules in each layer, each as wide as the agent's."""
     path_width: Count = 3
-    """The most modules of a layer that a path uses."""
+    """The most that a path uses in a layer."""
     population: Annotated[Count, Field(ge=2, le=10_000)] = 4
+    """Paths that compete."""
     tournaments: Count = 6
+    """About how many tournaments are held."""
     search: Annotated[Positive, Field(le=1)] = 0.3
-    """The share of a task's first visit that the tournaments take. The last winner trains for the rest."""
+    """The share of a first visit that they take, since they share one agent's steps."""
 
     @model_validator(mode="after")
     def _check_path_width(self) -> Self:

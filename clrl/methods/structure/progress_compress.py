@@ -28,11 +28,14 @@ from clrl.nets.standard import Head, StandardNetwork
 
 class ProgressCompressSettings(TransferSettings):
     strength: NonNegative = 50.0
-    """Of the online EWC that holds the base while it absorbs a task."""
+    """The weight of the online EWC."""
     decay: Share = 0.95
+    """The decay of its Fisher."""
     normalize: Normalization = "percent"
-    """So that all tasks count alike."""
+    """Makes all tasks' Fishers count alike. CORA's `tensors` kept less on `classic-mix` at every strength that let the
+    last task be learned."""
     states: Count = 2048
+    """States that the base learns from."""
 
 
 class LinkedLayer(Hidden):

@@ -27,15 +27,18 @@ class VCLSettings(Settings):
     strength: NonNegative = 1.0
     """The weight of the KL."""
     divide_by_steps: bool = False
-    """Spread the KL over the visit's steps, as the paper spreads it over a data set."""
+    """Divide the KL by the visit's steps, as the paper divides it by a data set's size."""
     first_task_kl: bool = False
-    """Hold a weight that has no posterior yet to a prior of `prior_std` around zero."""
+    """Hold a weight that has no posterior yet to a prior around zero."""
     prior_std: Positive = 1.0
+    """That prior's spread."""
     initial_std: Positive = 0.05
+    """A weight's initial spread."""
     covers: Literal["actor", "weights", "all"] = "actor"
-    """The weights and biases behind the acting output, heads included; all hidden weights; or their biases too."""
+    """The weights and biases behind the acting output, with its heads. `weights` is every hidden weight, and `all` adds
+    their biases. Where biases are covered, norms freeze after the first task."""
     acts_with: Literal["draw", "mean"] = "draw"
-    """In training. Evaluation uses the means."""
+    """One draw for each round of play, or `mean`. Each update has a draw of its own."""
 
 
 def gaussian_kl(mean: Tensor, log_std: Tensor, prior_mean: Tensor, prior_log_std: Tensor) -> Tensor:

@@ -20,7 +20,7 @@ from clrl.nets.network import Network
 
 class XdGSettings(Settings):
     gated: Annotated[Real, Field(ge=0, lt=1)] = 0.8
-    """The share of each layer that a task does not use."""
+    """The share of each layer that a task silences."""
 
 
 class GatedLayer(Hidden):
