@@ -38,7 +38,7 @@ class GeneratorSettings(Settings):
     generator_steps: Count = 1000
     """Updates that fit a VAE or a GAN."""
     latent_size: Width | None = None
-    """By default 32, or the size of a smaller observation."""
+    """The code of a VAE or a GAN: by default 32, or the size of a smaller observation."""
     generator_distillation: NonNegative = 0.0
     """Above 0, a conditional `gan` imitates its predecessor in L1, as Lifelong GAN does (Zhai et al. 2019). Try 5."""
 

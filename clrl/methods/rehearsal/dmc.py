@@ -16,7 +16,7 @@ from clrl.nets.outputs import Categorical, Output, Outputs
 
 class DMCSettings(FitSettings):
     noise_share: Share = 0.5
-    """The share of those states that noise replaces."""
+    """The share of the teachers' inputs that is noise."""
     states: Count = 4096
     """States of the latest task."""
     value_weight: NonNegative = 0.01
