@@ -4,22 +4,16 @@ import importlib
 import re
 import runpy
 import shlex
+import shutil
+import subprocess
 import sys
 
 import pytest
 
 import clrl
-from clrl.agents.dqn import DQNBoundary
-from clrl.agents.registry import AGENTS
 from clrl.common.presets import SHIPPED
 from clrl.common.yaml_files import parse_yaml
-from clrl.config.experiment import ExperimentConfig
-from clrl.envs.config import ObservationsConfig, PhysicsConfig, ViewConfig
-from clrl.envs.suites.atari import AtariOptions
-from clrl.evaluation.settings import EvaluationSettings
-from clrl.methods.inference.settings import CURLSettings, ForgetMeNotSettings
-from clrl.methods.registry import find_method
-from clrl.tasks.config import SequenceConfig, TaskConfig
+from clrl.tasks.config import SequenceConfig
 from tests.helpers import METHODS, NEED_LABELS, ROOT, build, digest, outcome, small, toy, train_until
 
 
@@ -106,20 +100,16 @@ def test_yaml_examples_load():
     assert all(build(first | change).learner.methods.keys() == change["methods"].keys() for change in changes)
 
 
-@pytest.mark.parametrize(
-    ("name", "sections"),
-    [
-        ("configuration", [ExperimentConfig]),
-        ("configuration+metrics", [EvaluationSettings]),
-        ("agents", [DQNBoundary, *(AGENTS.find(name).settings_type for name in AGENTS.built_in)]),
-        ("sequences", [SequenceConfig, TaskConfig, PhysicsConfig, ObservationsConfig, ViewConfig, AtariOptions]),
-        ("inference", [ForgetMeNotSettings, CURLSettings]),
-        ("core-methods+methods", [find_method(name).settings_type for name in METHODS + NEED_LABELS]),
-    ],
-)
-def test_every_setting_is_described(name, sections):
-    keys = {key for section in sections for key in section.model_fields} - {"description"}
-    assert [key for key in keys if not re.search(rf"`(\w+\.)?{key}`", page(name))] == []
+def test_the_tables_of_settings_are_fresh_and_complete(tmp_path):
+    """The script finds the two faults that are planted in a copy of the manual, and no other."""
+    docs = shutil.copytree(ROOT / "docs", tmp_path / "docs", ignore=shutil.ignore_patterns("images"))
+    table = "<!-- settings: LwFSettings -->\n\n| old |\n"
+    (docs / "stale.md").write_text(table)
+    (docs / "methods.md").write_text(page("methods").replace("<!-- settings: ICaRLSettings -->", ""))
+    done = subprocess.run([sys.executable, docs / "setting_tables.py", "--check"], capture_output=True, text=True)
+    problems = [line.split()[0] for line in done.stderr.splitlines()]
+    assert problems == ["stale.md", "ICaRLSettings.exemplars_per_class", "ICaRLSettings.candidates"], done.stderr
+    assert done.returncode == 1 and (docs / "stale.md").read_text() == table
 
 
 def test_every_preset_and_method_is_described():
