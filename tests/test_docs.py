@@ -96,19 +96,18 @@ def test_yaml_examples_load():
     assert all(build(parse_yaml(block)).learner.blueprint.memory for block in blocks("agents", "yaml")[1:])
     for other in others:
         SequenceConfig.parse(parse_yaml(other))
-    first, *changes = map(parse_yaml, blocks("core-methods", "yaml"))
-    assert all(build(first | change).learner.methods.keys() == change["methods"].keys() for change in changes)
+    assert list(build(parse_yaml(*blocks("core-methods", "yaml"))).learner.methods) == ["continual_backprop", "ewc"]
 
 
 def test_the_tables_of_settings_are_fresh_and_complete(tmp_path):
-    """The script finds the two faults that are planted in a copy of the manual, and no other."""
+    """In a copy of the manual, the script finds a stale table and a dropped one, and nothing else."""
     docs = shutil.copytree(ROOT / "docs", tmp_path / "docs", ignore=shutil.ignore_patterns("images"))
     table = "<!-- settings: LwFSettings -->\n\n| old |\n"
     (docs / "stale.md").write_text(table)
-    (docs / "methods.md").write_text(page("methods").replace("<!-- settings: ICaRLSettings -->", ""))
+    (docs / "supervised.md").write_text(page("supervised").replace("<!-- settings: SupervisedSettings -->", ""))
     done = subprocess.run([sys.executable, docs / "setting_tables.py", "--check"], capture_output=True, text=True)
     problems = [line.split()[0] for line in done.stderr.splitlines()]
-    assert problems == ["stale.md", "ICaRLSettings.exemplars_per_class", "ICaRLSettings.candidates"], done.stderr
+    assert problems == ["stale.md", "SupervisedSettings.n_steps"], done.stderr
     assert done.returncode == 1 and (docs / "stale.md").read_text() == table
 
 
