@@ -2,7 +2,6 @@
 
 from collections import defaultdict
 from collections.abc import Callable, Mapping, Sequence
-from functools import partial
 from typing import Any, ClassVar, Generic, TypeVar
 
 import numpy as np
@@ -62,7 +61,7 @@ class Agent(Stateful, Generic[S]):
     def act(self, observations: Tensor, task: int) -> tuple[np.ndarray, Notes]:
         """The actions to train with, and whatever `learn` must know of how they were chosen."""
         acting = self.learner.blueprint.outputs[0]
-        outputs = self.learner.infer(observations, task, only=acting).outputs
+        outputs = self.learner.acting_outputs(observations, task)
         return outputs[acting].sample(self.rng), outputs
 
     def learn(self, experiences: Sequence[Experience]) -> None:
@@ -147,13 +146,13 @@ class BatchAgent(Agent[S]):
     def update(self, batches: Sequence[Batch]) -> None:
         """One step down `loss`, with the methods. Each batch holds one task, and counts by its size."""
         rows = sum(map(len, batches))
-        objectives = [
-            Objective(each.task, each.observations, partial(self._share, len(each) / rows, each), length=each.length)
-            for each in batches
-        ]
+        objectives = [self._objective(each, len(each) / rows) for each in batches]
         # Only clrl's own losses are known to use nothing but the outputs.
         self.learner.update(objectives, reads_weights=not is_own(type(self)))
 
-    def _share(self, share: float, batch: Batch, outputs: Outputs) -> Tensor:
-        loss = self.loss(batch, outputs)
-        return loss if share == 1 else share * loss
+    def _objective(self, batch: Batch, share: float) -> Objective:
+        def loss(outputs: Outputs) -> Tensor:
+            whole = self.loss(batch, outputs)
+            return whole if share == 1 else share * whole
+
+        return Objective(batch.task, batch.observations, loss, None, batch.length, [*batch.columns.values()])

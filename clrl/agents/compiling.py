@@ -8,26 +8,42 @@ from typing import Literal
 
 from clrl.agents.agent import Agent
 from clrl.common.errors import ConfigError
-from clrl.learning.compiled import obstacle
+from clrl.learning.compiled import CompiledActing, CompiledUpdate, Compiling, obstacle
 from clrl.learning.method import opts_in
+from clrl.nets.direct import DirectPass
+from clrl.tasks.sequence import Sequence
 
 # Each visit has its own graph. Compiling one takes about as long as this many compiled updates save.
 _UPDATES_WORTH_COMPILING = 50_000
 
 
-def should_compile(agent: Agent, wanted: bool | Literal["auto"], steps_per_visit: int) -> tuple[bool, str | None]:
+def should_compile(agent: Agent, wanted: bool | Literal["auto"], sequence: Sequence) -> tuple[bool, str | None]:
     """The choice, and a note if the machine stood in its way."""
-    reason = obstacle(agent.learner) if opts_in(agent) else f"{type(agent).__name__} runs only eagerly"
+    obstacles = filter(None, map(obstacle, agent.learners))
+    reason = next(obstacles, None) if opts_in(agent) else f"{type(agent).__name__} runs only eagerly"
+    if len(sequence.segments[0].tasks) > 1:
+        reason = "a joint sequence's batches change in shape"
     if wanted is True and reason:
         raise ConfigError(f"compile: is true, but {reason}. Set it to auto or false.")
     if wanted == "auto":
+        steps_per_visit = sequence.total_steps / len(sequence.segments)
         is_long = steps_per_visit * agent.updates_per_step >= _UPDATES_WORTH_COMPILING
         # The gain has been measured only for dense layers on a CPU.
         is_small = len(agent.learner.blueprint.inputs.encoder_shape) == 1 and agent.learner.device.type == "cpu"
         wanted = is_long and is_small and not reason
     if wanted and not _has_compiler():
-        return False, "Updates run eagerly, since torch.compile needs a C++ compiler and Python's headers."
+        return False, "Updates run eagerly, since compiling needs a C++ compiler and Python's headers."
     return wanted is True, None
+
+
+def compile_visit(agent: Agent, task: int, compiling: Compiling) -> None:
+    """Give the agent graphs for a visit to one task. Each is compiled when it is first needed."""
+    settings, acting = agent.settings, agent.learner
+    for learner in agent.learners:
+        learner.compiled = CompiledUpdate(learner, agent.learners, task, settings.batch_size, compiling)
+    # On a CPU, NumPy runs a plain MLP as fast as a graph does.
+    if acting.device.type != "cpu" or not DirectPass.fits(acting.network):
+        acting.compiled_acting = CompiledActing(acting, settings.n_envs, compiling)
 
 
 def _has_compiler() -> bool:

@@ -57,7 +57,7 @@ class DQN(OffPolicyAgent[DQNSettings]):
         self._since_target_update = 0
 
     def act(self, observations: Tensor, task: int) -> tuple[np.ndarray, Notes]:
-        q_values: Any = self.learner.infer(observations, task).outputs["q"]
+        q_values: Any = self.learner.acting_outputs(observations, task)["q"]
         return q_values.epsilon_greedy(self.epsilon, self.rng), {}
 
     def learn(self, experiences: Sequence[Experience]) -> None:

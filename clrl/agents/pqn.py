@@ -45,7 +45,7 @@ class PQN(OnPolicyAgent[PQNSettings]):
     epsilon = 1.0
 
     def act(self, observations: Tensor, task: int) -> tuple[np.ndarray, Notes]:
-        outputs: Any = self.learner.infer(observations, task).outputs
+        outputs: Any = self.learner.acting_outputs(observations, task)
         return outputs["q"].epsilon_greedy(self.epsilon, self.rng), outputs
 
     def loss(self, batch: Batch, outputs: Outputs) -> Tensor:

@@ -67,10 +67,18 @@ def _lower(values: Outputs) -> Tensor:
     return torch.minimum(*(values[name].raw[:, 0] for name in _CRITICS))
 
 
+def _squashed(policy: Any, noise: Tensor) -> tuple[Tensor, Tensor]:
+    """Actions in (−1, 1) that gradients pass through, and their log probabilities."""
+    drawn = policy.mean + policy.log_std.exp() * noise
+    actions = drawn.tanh()
+    return actions, policy.log_prob(drawn) - (1 - actions.square() + _EDGE).log().sum(1)
+
+
 class SAC(OffPolicyAgent[SACSettings]):
     settings_type = SACSettings
     outputs = {"policy": "squashed_policy"}
     kept = ("target", "log_ent_coefs", "_entropy_optimizer", "_sources")
+    compiles = True
 
     def __init__(self, settings: SACSettings, learner: Learner, rng: np.random.Generator) -> None:
         super().__init__(settings, learner, rng)
@@ -113,7 +121,7 @@ class SAC(OffPolicyAgent[SACSettings]):
 
     def _critic_objective(self, batch: Batch, rows: int) -> Objective:
         task, following = batch.task, batch.next_observations
-        next_actions, log_probs = self._squashed(self.learner.infer(following, task).outputs["policy"])
+        next_actions, log_probs = _squashed(self.learner.infer(following, task).outputs["policy"], self._noise(batch))
         soft_values = _lower(self.target.infer(self._inputs(following, next_actions), task).outputs)
         soft_values -= self._ent_coef(task) * log_probs
         targets = (batch.rewards + batch.discounts * soft_values)[:, None]
@@ -123,38 +131,37 @@ class SAC(OffPolicyAgent[SACSettings]):
             self.learner.metrics.record("loss/td", error.detach().mean())
             return error.sum() / rows
 
-        return Objective(task, self._inputs(batch.observations, batch.actions.tanh()), loss)
+        pairs = self._inputs(batch.observations, batch.actions.tanh())
+        return Objective(task, pairs, loss, inputs=(pairs, targets))
 
     def _actor_objective(self, batch: Batch, rows: int) -> Objective:
-        task, observations = batch.task, batch.observations
+        task, observations, noise = batch.task, batch.observations, self._noise(batch)
+        self.log_ent_coefs[task].grad = excess_entropy = observations.new_zeros((), dtype=torch.float32)
 
         def loss(outputs: Outputs) -> Tensor:
-            actions, log_probs = self._squashed(outputs["policy"])
+            actions, log_probs = _squashed(outputs["policy"], noise)
             values = _lower(self.critic.through(self._inputs(observations, actions), task).outputs)
             regret = self._ent_coef(task) * log_probs - values
             self.learner.metrics.record("loss/policy", regret.detach().mean())
-            self._weigh_entropy(task, -log_probs.detach().mean(), actions.shape[1])
+            excess_entropy.copy_(self._above_target(task, -log_probs.detach().mean(), actions.shape[1]))
             return regret.sum() / rows
 
-        return Objective(task, observations, loss)
+        return Objective(task, observations, loss, inputs=(observations, noise, excess_entropy))
 
-    def _weigh_entropy(self, task: int, entropy: Tensor, dimensions: int) -> None:
-        """The weight falls while the entropy is above its target."""
+    def _above_target(self, task: int, entropy: Tensor, dimensions: int) -> Tensor:
+        """The gradient of the entropy's weight, which so falls while the entropy is above its target."""
         target = -dimensions if self.settings.target_entropy == "auto" else self.settings.target_entropy
-        self.log_ent_coefs[task].grad = entropy - target
         self.learner.metrics.record("train/entropy", entropy)
         self.learner.metrics.record("train/ent_coef", self._ent_coef(task))
+        return entropy - target
 
     def _ent_coef(self, task: int) -> Tensor:
         learned = self.log_ent_coefs[task].exp()
         return learned if self.settings.ent_coef == "auto" else torch.full_like(learned, self.settings.ent_coef)
 
-    def _squashed(self, policy: Any) -> tuple[Tensor, Tensor]:
-        """Actions in (−1, 1) that gradients pass through, and their log probabilities."""
-        noise = self.learner.tensor(self.rng.standard_normal(policy.mean.shape, np.float32))
-        drawn = policy.mean + policy.log_std.exp() * noise
-        actions = drawn.tanh()
-        return actions, policy.log_prob(drawn) - (1 - actions.square() + _EDGE).log().sum(1)
+    def _noise(self, batch: Batch) -> Tensor:
+        shape = (len(batch), action_size(self.learner.blueprint.actions[batch.task]))
+        return self.learner.tensor(self.rng.standard_normal(shape, np.float32))
 
     def _inputs(self, observations: Tensor, actions: Tensor) -> Tensor:
         padding = actions.new_zeros(len(actions), self.action_width - actions.shape[1])

@@ -45,6 +45,8 @@ class AgentSettings(NetworkSettings, OptimizerSettings):
     """Divide rewards by the running spread of the discounted return."""
     bootstrap_time_limits: bool = True
     """If false, a time limit counts as terminal."""
+    precision: Literal["auto", "float32", "bfloat16"] = "auto"
+    """Or `float32` or `bfloat16`: the [arithmetic](performance.md#precision) of the hidden layers in an update."""
     boundary: Boundary = Boundary()
 
     @property

@@ -23,7 +23,7 @@ class Activity:
         before = gradient.clone() if name in self._has_changed else None
         hook(gradient)
         if before is not None:
-            self._has_changed[name].logical_or_(gradient.ne(before).any())
+            self._has_changed[name].logical_or_(before.sub_(gradient).dot(before) > 0)
 
     def seen(self) -> set[str]:
         return self._known | {name for name, has_changed in self._has_changed.items() if has_changed}

@@ -1,6 +1,5 @@
 """Limiting the norm of the flat gradient, as torch's `clip_grad_norm_` does."""
 
-import torch
 from torch import Tensor
 
 
@@ -12,10 +11,6 @@ def clip_norm(gradient: Tensor, limit: float | None, exempt: Tensor | None = Non
         gradient[exempt] = kept
         return norm
     norm = gradient.dot(gradient).sqrt_()
-    if limit is None:
-        return norm
-    if torch.compiler.is_compiling() or not gradient.is_cpu:
-        gradient.mul_((limit / (norm + 1e-6)).clamp_(max=1))
-    elif (factor := limit / (norm.item() + 1e-6)) < 1:
-        gradient.mul_(factor)
+    if limit is not None:
+        gradient.mul_(norm.add(1e-6).div_(limit).reciprocal_().clamp_(max=1))
     return norm

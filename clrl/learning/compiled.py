@@ -1,44 +1,32 @@
 """An update as one graph: the losses, the backward pass, the penalties, the clip and the step."""
 
-import time
-from collections.abc import Callable, Sequence
-from types import FunctionType
-from typing import Any
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import AbstractContextManager
 
 import torch
 from torch import Tensor, nn
 
-from clrl.learning.costs import TRAINING_PASSES, Costs
-from clrl.learning.flat import flattened, shaped
+from clrl.learning.flat import flattened
+from clrl.learning.graph import Graph
 from clrl.learning.learner import Learner
+from clrl.learning.learners import Learners
 from clrl.learning.method import Step, opts_in
-from clrl.learning.metrics import UpdateMetrics
 from clrl.learning.objective import Objective
 from clrl.learning.optimizers.fused import FusedOptimizer
 from clrl.nets.network import Prediction, has_modes
+from clrl.nets.outputs import Outputs
 from clrl.nets.standard import StandardNetwork
 
-_UNCHANGING = (".network", "._losses", "._layout", "._index")
+Compiling = Callable[[], AbstractContextManager[None]]
+"""Entered while a graph is compiled, or loaded from torch's cache."""
 
 
 def obstacle(learner: Learner) -> str | None:
     """Why this learner's updates cannot be compiled, if they cannot."""
     if not isinstance(learner.network, StandardNetwork) or has_modes(learner.network) or learner.frozen:
         return "the network has parts that are not clrl's own"
-    if not isinstance(learner.optimizer, FusedOptimizer):
-        return "the optimizer is not adam, adamw or sgd without further arguments"
     eager = [name for name, method in learner.methods.items() if not opts_in(method)]
     return f"the method {eager[0]} runs only eagerly" if eager else None
-
-
-def compile_graph(function: Callable[..., Any]) -> Callable[..., Any]:
-    options: Any = {"cpp_wrapper": True, "guard_filter_fn": _worth_guarding}
-    return torch.compile(function, fullgraph=True, dynamic=False, options=options)
-
-
-def _worth_guarding(guards: Sequence[Any]) -> list[bool]:
-    """Neither the code nor the network's form changes within a visit, and checking them takes as long as the update."""
-    return [not (guard.is_global or any(part in guard.name for part in _UNCHANGING)) for guard in guards]
 
 
 class _Losses(nn.Module):
@@ -56,70 +44,94 @@ class _Losses(nn.Module):
         return sum((loss for loss in map(learner.method_loss, learner.methods) if loss is not None), total)
 
 
-class CompiledUpdate:
-    """Takes a learner's updates on one full batch. The others, such as a rollout's short last one, stay eager."""
+def _tensors_of(prediction: Prediction) -> list[Tensor]:
+    return [
+        each.detach() for each in (*(out.raw for out in prediction.outputs.values()), *prediction.activations.values())
+    ]
 
-    def __init__(self, learner: Learner, rows: int, on_compile: Callable[[], None] = lambda: None) -> None:
-        self._learner, self._rows, self._on_compile = learner, rows, on_compile
-        self._losses = _Losses(learner)
-        names: dict[Tensor, str] = {each: name for name, each in self._losses.named_parameters()}
-        self._layout = [(names[each], learner.parameters.span(each), each.shape) for each in learner.parameters.order]
+
+def _refilled(prediction: Prediction, tensors: Iterator[Tensor]) -> Prediction:
+    outputs = {name: output.like(next(tensors)) for name, output in prediction.outputs.items()}
+    return Prediction(outputs, {name: next(tensors) for name in prediction.activations})
+
+
+class CompiledUpdate:
+    """Takes a visit's updates on one full batch of its task. Others, such as a rollout's short last one, stay eager."""
+
+    def __init__(self, learner: Learner, learners: Learners, task: int, rows: int, compiling: Compiling) -> None:
+        self._learner, self._learners, self._task, self._rows, self._compiling = (
+            learner,
+            learners,
+            task,
+            rows,
+            compiling,
+        )
         self._rate = torch.zeros((), device=learner.device)
-        self._graph: Callable[..., Any] | None = None
-        self.seconds = 0.0
-        """Spent on the first update of each graph, which compiles it or loads it from torch's cache."""
+        self._graph: Graph | None = None
 
     def takes(self, objectives: Sequence[Objective]) -> bool:
-        methods = self._learner.methods.values()
-        is_full = len(objectives) == 1 and objectives[0].observations.shape[0] == self._rows
-        return is_full and all(opts_in(method) and method.has_fixed_shapes() for method in methods)
+        first = objectives[0]
+        is_full = len(objectives) == 1 and (first.task, first.observations.shape[0]) == (self._task, self._rows)
+        return is_full and all(opts_in(each) and each.has_fixed_shapes() for each in self._learner.methods.values())
 
-    def __call__(self, objective: Objective) -> None:
+    def __call__(self, objective: Objective, mobility: Tensor | None) -> None:
         learner = self._learner
+        inputs = [*objective.inputs, *(drawn for method in learner.methods.values() for drawn in method.drawn())]
+        inputs += [] if mobility is None else [mobility]
+        if self._graph is None:
+            self._learners.settle()
+            with self._compiling():
+                self._graph = Graph(lambda: self._trace(objective), inputs)
         self._rate.fill_(learner.optimizer.learning_rate)
-        metrics, costs = learner.metrics, learner.costs
-        try:
-            step, figures, rows = self._run(objective)
-        finally:
-            learner.metrics, learner.costs = metrics, costs
-        learner.step = step
-        metrics.record_all(figures)
-        costs.add(rows * costs.forward)
+        results = iter(self._graph(inputs))
+        for metrics, name in self._figures:
+            metrics.record(name, next(results))
+        learner.costs.add(self._operations)
+        predictions = [(task, _refilled(prediction, results)) for task, prediction in self._predictions]
+        learner.step = Step(predictions[:1], predictions[1:])
+        if not isinstance(learner.optimizer, FusedOptimizer):
+            learner.optimizer.step(self._blocks)
 
-    def _run(self, objective: Objective) -> Any:
-        if self._graph is not None:
-            return self._graph(self, objective)
-        self._on_compile()
-        started = time.perf_counter()
-        # Dynamo gives up on a function after eight graphs, and counts them by its code, so each visit gets a copy.
-        own = FunctionType(CompiledUpdate._update.__code__.replace(), globals())
-        self._graph = compile_graph(own)
-        result = self._graph(self, objective)
-        self.seconds += time.perf_counter() - started
-        return result
+    def _trace(self, objective: Objective) -> list[Tensor]:
+        """Notes what a replay must do in Python's place, and returns the tensors that it needs for that."""
+        learner, before = self._learner, self._learner.costs.operations
+        self._update(objective)
+        self._operations, learner.costs.operations = learner.costs.operations - before, before
+        figures = [(each.metrics, *figure) for each in self._learners for figure in each.metrics.withdraw()]
+        self._figures = [(metrics, name) for metrics, name, _ in figures]
+        self._predictions = learner.step.predictions + learner.step.rehearsed if learner.methods else []
+        return [value for *_, value in figures] + [each for _, seen in self._predictions for each in _tensors_of(seen)]
 
-    def _update(self, objective: Objective) -> tuple[Step, dict[str, Tensor], int]:
-        learner, values = self._learner, self._learner.parameters.values
-        seen: list[tuple[int, Prediction]] = []
+    def _update(self, objective: Objective) -> None:
+        learner, parameters, losses = self._learner, self._learner.parameters, _Losses(self._learner)
+        # Made inside the graph, whose arguments must not share memory.
+        weights = {each: parameters.view(parameters.values, each).requires_grad_() for each in parameters.order}
+        named = {name: weights[each] for name, each in losses.named_parameters()}
+        loss = torch.func.functional_call(losses, named, (objective,))
+        gradients = torch.autograd.grad(loss, list(weights.values()), materialize_grads=True)
+        gradient = torch.cat([flattened(each) for each in gradients])
+        self._blocks = learner.shape_gradient(gradient)
+        if isinstance(learner.optimizer, FusedOptimizer):
+            learner.optimizer.step_by(gradient, self._blocks, self._rate)
+        else:
+            parameters.gradient.copy_(gradient)
 
-        def total(weights: dict[str, Tensor]) -> tuple[Tensor, Any]:
-            # Whatever a loss records goes into objects of this graph's own. Longer-lived ones would change its guards.
-            learner.metrics, learner.costs, learner.step = UpdateMetrics(), Costs(1), Step()
-            loss = torch.func.functional_call(self._losses, weights, (objective,))
-            seen.extend((*learner.step.predictions, *learner.step.rehearsed))
-            tensors = [({name: out.raw for name, out in each.outputs.items()}, each.activations) for _, each in seen]
-            return loss, (learner.metrics.latest, tensors)
 
-        weights = {name: shaped(values[span], shape) for name, span, shape in self._layout}
-        gradients, (figures, tensors) = torch.func.grad(total, has_aux=True)(weights)
-        rows = learner.costs.operations + TRAINING_PASSES * self._rows
-        predictions = [
-            (task, Prediction({name: each.outputs[name].like(raw) for name, raw in raws.items()}, activations))
-            for (task, each), (raws, activations) in zip(seen, tensors, strict=True)
-        ]
-        learner.metrics, learner.step = UpdateMetrics(), Step(predictions[:1], predictions[1:])
-        gradient = torch.cat([flattened(gradients[name]) for name, _, _ in self._layout])
-        blocks = learner.shape_gradient(gradient)
-        assert isinstance(learner.optimizer, FusedOptimizer)
-        learner.optimizer.step_by(gradient, blocks, self._rate)
-        return learner.step, figures | learner.metrics.latest, rows
+class CompiledActing:
+    """The forward pass on a step of all a visit's training envs. A budget's last step may be short, and stays eager."""
+
+    def __init__(self, learner: Learner, rows: int, compiling: Compiling) -> None:
+        self._learner, self._rows, self._compiling = learner, rows, compiling
+        self._graph: Graph | None = None
+
+    def __call__(self, observations: Tensor, task: int) -> Outputs:
+        if observations.shape[0] != self._rows:
+            return self._learner.infer(observations, task).outputs
+        if self._graph is None:
+            with self._compiling(), torch.no_grad():
+                self._graph = Graph(lambda: self._trace(observations, task), [observations])
+        return _refilled(self._prediction, iter(self._graph([observations]))).outputs
+
+    def _trace(self, observations: Tensor, task: int) -> list[Tensor]:
+        self._prediction = Prediction(self._learner.network(observations, task).outputs)
+        return _tensors_of(self._prediction)

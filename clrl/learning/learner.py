@@ -1,9 +1,10 @@
 """The one place where the agent's network is updated."""
 
 from collections.abc import Callable, Iterable, Sequence
+from contextlib import AbstractContextManager, nullcontext
 from dataclasses import replace
 from operator import is_not
-from typing import NoReturn, Protocol
+from typing import NoReturn, Protocol, cast
 
 import numpy as np
 import torch
@@ -25,9 +26,11 @@ from clrl.learning.optimizers.fused import FusedOptimizer
 from clrl.learning.optimizers.stock import StockOptimizer
 from clrl.learning.stateful import is_own
 from clrl.nets.blueprint import Blueprint
+from clrl.nets.direct import DirectPass
 from clrl.nets.masks import obey_masks
 from clrl.nets.network import Network, Prediction, has_modes, training_mode
 from clrl.nets.outputs import Outputs
+from clrl.nets.standard import StandardNetwork
 from clrl.nets.tracing import count_multiplications
 
 NetworkFactory = Callable[[np.random.Generator], Network]
@@ -41,7 +44,7 @@ def _not_offered(*_: object) -> NoReturn:
 class Compiled(Protocol):
     def takes(self, objectives: Sequence[Objective]) -> bool: ...
 
-    def __call__(self, objective: Objective) -> None:
+    def __call__(self, objective: Objective, mobility: Tensor | None) -> None:
         """Everything from the losses to the optimizer's step."""
 
 
@@ -87,6 +90,8 @@ class Learner(Model):
         self._before = self.parameters.values
         self._reads_step = False
         self.compiled: Compiled | None = None
+        self.compiled_acting: Callable[[Tensor, int], Outputs] | None = None
+        self.uses_bfloat16 = False
 
     def _build_optimizer(self, settings: OptimizerSettings) -> Optimizer:
         if FusedOptimizer.fits(settings):
@@ -163,11 +168,18 @@ class Learner(Model):
         """How many states the agent's own batch holds, in the update in progress."""
         return sum(len(next(iter(prediction.outputs.values())).raw) for _, prediction in self.step.predictions)
 
+    def acting_outputs(self, observations: Tensor, task: int) -> Outputs:
+        """For a step of the training envs. Outputs other than the one that acts may be left out."""
+        if self.compiled_acting is not None:
+            return self.compiled_acting(observations, task)
+        return self.infer(observations, task, self.blueprint.outputs[0]).outputs
+
     def predict(
         self, observations: Tensor, task: int, forward: Callable[[Tensor, int], Prediction] | None = None
     ) -> Prediction:
         """Predict with gradients, inside a method's `loss`. This update may then move that task's head."""
-        prediction = (forward or self._forward)(observations, task)
+        with self._in_precision():
+            prediction = (forward or self._forward)(observations, task)
         self.step.rehearsed.append((task, prediction))
         self.costs.add_passes(len(observations), TRAINING_PASSES)
         return prediction
@@ -205,7 +217,7 @@ class Learner(Model):
         self.step = Step()
         if self.compiled is not None and self.compiled.takes(objectives):
             self._begin_step([objectives[0].task])
-            self.compiled(objectives[0])
+            self.compiled(objectives[0], self._step_mobility)
         else:
             self.parameters.gradient.zero_()
             predictions = [(each.task, self._backward(each, reads_weights)) for each in objectives]
@@ -228,7 +240,7 @@ class Learner(Model):
         gradient = self.parameters.gradient
         self.step = Step(predictions, list(rehearsed), gradient.clone() if self._reads_step else None)
         self._begin_step(task for task, _ in predictions)
-        direct = self._direct_pass()
+        direct = None if self.uses_bfloat16 else self._direct_pass()
         for name, method in self.methods.items():
             # clrl's own distillation reads nothing but the outputs.
             self._forward = direct.forward_to_leaves if direct and opts_in(method) else self.network
@@ -301,25 +313,25 @@ class Learner(Model):
         return next(filter(None, (method.deployed() for method in self.methods.values())), self)
 
     def _backward(self, objective: Objective, reads_weights: bool) -> Prediction:
-        self.costs.add_passes(objective.observations.shape[0], TRAINING_PASSES)
-        direct = None if reads_weights else self._direct_pass()
-        prediction = (
-            direct.forward_to_leaves(objective.observations, objective.task)
-            if direct
-            else self.training_pass(objective)
-        )
+        direct = None if reads_weights or self.uses_bfloat16 else self._direct_pass()
+        prediction = self.training_pass(objective, direct)
         objective.loss(prediction.outputs).backward()
         if direct:
             direct.backward()
         return prediction
 
-    def training_pass(self, objective: Objective) -> Prediction:
+    def training_pass(self, objective: Objective, direct: DirectPass | None = None) -> Prediction:
         """The only pass in training mode, so nothing else moves a BatchNorm's statistics or meets dropout."""
-        runs = (objective.length,) if objective.length > 1 else ()
-        if not self._has_modes or len(objective.observations) < 2:
+        rows, runs = objective.observations.shape[0], (objective.length,) if objective.length > 1 else ()
+        self.costs.add_passes(rows, TRAINING_PASSES)
+        if direct:
+            return direct.forward_to_leaves(objective.observations, objective.task)
+        mode = training_mode(self.network, self.frozen) if self._has_modes and rows > 1 else nullcontext()
+        with mode, self._in_precision():
             return self.network(objective.observations, objective.task, *runs)
-        with training_mode(self.network, self.frozen):
-            return self.network(objective.observations, objective.task, *runs)
+
+    def _in_precision(self) -> AbstractContextManager[None]:
+        return cast(StandardNetwork, self.network).in_bfloat16() if self.uses_bfloat16 else nullcontext()
 
     def mobility(self) -> Tensor | None:
         product = self._unfrozen

@@ -94,7 +94,8 @@ class Step:
 def opts_in(part: object) -> bool:
     """Whether an agent or a method may be compiled.
 
-    A user's never is: its loss may hold weights or hooks, which `torch.func.grad` would pass over without a word.
+    A user's never is: its loss may hold weights, or read values that change, and a traced graph would
+    pass over those without a word.
     """
     kind = type(part)
     return is_own(kind) and vars(kind).get("compiles", False) and not getattr(part, "reads_step", False)
@@ -162,6 +163,10 @@ class Method(Stateful, Generic[S]):
 
     def draw_batches(self) -> None:
         """Choose this update's batches, on the host. It never runs inside a compiled graph."""
+
+    def drawn(self) -> list[Tensor]:
+        """Every tensor of those batches, which a compiled graph takes anew in each update."""
+        return []
 
     def has_fixed_shapes(self) -> bool:
         """Whether this visit's draws all have the same tasks and shapes. If not, its updates run eagerly."""

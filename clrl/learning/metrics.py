@@ -26,10 +26,11 @@ class UpdateMetrics:
         self._values.append(value)
         self.latest[name] = value
 
-    def record_all(self, figures: dict[str, Tensor]) -> None:
-        self._names += figures
-        self._values += figures.values()
-        self.latest |= figures
+    def withdraw(self) -> list[tuple[str, Tensor]]:
+        """Take back the figures that have not been settled."""
+        figures = list(zip(self._names, self._values, strict=True))
+        self._names, self._values = [], []
+        return figures
 
     def add(self, name: str, value: float) -> None:
         total = self._totals.setdefault(name, [0.0, 0])

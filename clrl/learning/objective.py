@@ -1,6 +1,6 @@
 """What an agent asks the learner to minimise."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 
 from torch import Tensor
@@ -21,6 +21,8 @@ class Objective:
     """The class of each observation, if the agent is supervised."""
     length: int = 1
     """For a recurrent network, the observations are runs of this many successive steps."""
+    inputs: Sequence[Tensor] = ()
+    """For a compiled update: the observations, and every other tensor of this batch that the loss uses."""
 
     def needed_labels(self) -> Tensor:
         if self.labels is None:

@@ -8,7 +8,7 @@ from clrl.migrations.sections import fill, sections
 
 
 def upgrade_config(config: State) -> None:
-    fill(config, "agent", {"encoder_kwargs": {}, "recurrent": None, "first_fan_in": None})
+    fill(config, "agent", {"encoder_kwargs": {}, "recurrent": None, "first_fan_in": None, "precision": "float32"})
     for agent in sections(config, "agent"):
         if agent.get("algorithm") in ("ppo", "pqn"):
             agent.setdefault("bptt_steps", 16)

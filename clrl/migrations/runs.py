@@ -25,7 +25,7 @@ def upgrade_config(config: State) -> None:
 
 def upgrade_checkpoint(state: State) -> None:
     state |= {"agent_rng": state["agent"].pop("rng"), "rewards": state["agent"].pop("rewards"), "lives": {}}
-    state["compiles"] = False
+    state["compiles"], state["precision"] = False, "float32"
     state.setdefault("generators", None)
     methods = state["learners"][0]["methods"]
     if inferrer := methods.get("task_inference", {}).get("state"):

@@ -47,6 +47,12 @@ def per_task(count: int, size: int, value: float) -> nn.ParameterList:
     return nn.ParameterList(torch.full((size,), value) for _ in range(count))
 
 
+def channels_last(images: Tensor) -> Tensor:
+    """The same images, laid out as convolutions run fastest. Bytes are cheaper to rearrange than floats."""
+    # For a few channels, stacking takes half the time of `contiguous`.
+    return images if images.stride(1) == 1 else torch.stack(images.unbind(1), 3).permute(0, 3, 1, 2)
+
+
 class Affine(nn.Module):
     """A matrix, or a convolution if it has a stride, and a bias."""
 
@@ -60,11 +66,11 @@ class Affine(nn.Module):
 
     def affine(self, inputs: Tensor, weight: Tensor, bias: Tensor) -> Tensor:
         if self.stride:
-            # Bytes are the cheaper to rearrange.
-            inputs = inputs.contiguous(memory_format=torch.channels_last)
+            inputs = channels_last(inputs)
         elif inputs.dim() > 2:
             inputs = inputs.flatten(1)
-        inputs = inputs.float() if self.peak == 1 else inputs / self.peak
+        if inputs.dtype != torch.bfloat16:
+            inputs = inputs.float() if self.peak == 1 else inputs / self.peak
         return F.conv2d(inputs, weight, bias, self.stride) if self.stride else F.linear(inputs, weight, bias)
 
     def forward(self, inputs: Tensor) -> Tensor:

@@ -4,9 +4,11 @@ from typing import Any
 
 import numpy as np
 import torch
+import torch.nn.functional as F
 from torch import Tensor, nn
 
 from clrl.envs.spaces.formats import ObservationFormat
+from clrl.nets.layers import channels_last
 
 CLIP = 10.0
 _EPSILON = 1e-8
@@ -75,12 +77,16 @@ class PixelNormalizer(Normalizer):
     def affine(self, task: int) -> tuple[Tensor, Tensor]:
         slot = task % self.slots
         variance = floored_variance(self.variance[slot], self._layout)
-        mean, factor = (part.float().repeat(self._stack, 1, 1) for part in (self.mean[slot], variance.rsqrt()))
-        return mean, factor
+        return self._stacked(self.mean[slot]), self._stacked(variance.rsqrt())
+
+    def _stacked(self, frame: Tensor) -> Tensor:
+        """With the channels innermost, like the frames that it is applied to."""
+        return torch.cat([frame.float().permute(1, 2, 0)] * self._stack, 2).permute(2, 0, 1)
 
     def forward(self, observations: Tensor, task: int) -> Tensor:
         mean, factor = self.affine(task)
-        return observations.to(torch.float32, copy=True).sub_(mean).mul_(factor).clamp(-CLIP, CLIP)
+        centred = channels_last(observations).to(torch.float32, copy=True).sub_(mean)
+        return F.hardtanh(centred.mul_(factor), -CLIP, CLIP, inplace=not centred.requires_grad)
 
     def track(self, observations: np.ndarray, task: int) -> None:
         self.count.clamp_(max=_FRAMES_REMEMBERED)

@@ -1,6 +1,7 @@
 """The network that the agents use unless they are given another."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
 from functools import partial
 from itertools import islice
 from typing import Any, ClassVar
@@ -126,6 +127,7 @@ class StandardNetwork(Network):
 
     layer_type: ClassVar[type[Hidden]] = Hidden
     head_type: ClassVar[type[Head]] = Head
+    _is_in_bfloat16 = False
 
     def __init__(self, blueprint: Blueprint, rng: np.random.Generator) -> None:
         super().__init__()
@@ -171,11 +173,31 @@ class StandardNetwork(Network):
 
     def features(self, tower: Tower, hidden: Tensor, task: int, prediction: Prediction, depth: int = 0) -> Tensor:
         """What a tower's heads read. Each layer's activations go into `prediction`."""
+        if not self._is_in_bfloat16:
+            return self._run_layers(tower, hidden, task, prediction.activations, depth)
+        activations: dict[str, Tensor] = {}
+        with torch.autocast(hidden.device.type, torch.bfloat16, cache_enabled=False):
+            hidden = self._run_layers(tower, hidden, task, activations, depth)
+        prediction.activations.update({name: each.float() for name, each in activations.items()})
+        return hidden.float()
+
+    def _run_layers(
+        self, tower: Tower, hidden: Tensor, task: int, activations: dict[str, Tensor], depth: int
+    ) -> Tensor:
         if tower.encoder is not None:
-            hidden = tower.encoder(hidden, prediction.activations)
+            hidden = tower.encoder(hidden, activations)
         for layer in islice(tower.layers, depth, None):
-            hidden = prediction.activations[layer.name] = self.run_layer(layer, hidden, task)
+            hidden = activations[layer.name] = self.run_layer(layer, hidden, task)
         return hidden
+
+    @contextmanager
+    def in_bfloat16(self) -> Iterator[None]:
+        """For the hidden layers' arithmetic alone. Whatever reads their results gets float32."""
+        self._is_in_bfloat16 = True
+        try:
+            yield
+        finally:
+            self._is_in_bfloat16 = False
 
     def units(self) -> list[Units]:
         return [units for tower in self.towers.values() for units in tower.units()]

@@ -97,7 +97,7 @@ def build(config: ExperimentConfig, state: State | None = None) -> Experiment:
         if fresh and config.continue_from is not None:
             with located("continue_from"):
                 experiment.start = Continuation(experiment)
-    experiment.choose_compiling(state["compiles"] if state else None)
+    experiment.choose_for_machine(state)
     return experiment
 
 

@@ -11,6 +11,7 @@ from torch import Tensor
 
 from clrl.agents.agent import Agent
 from clrl.agents.compiling import should_compile
+from clrl.agents.precision import choose_precision
 from clrl.agents.registry import AGENTS
 from clrl.agents.settings import AgentSettings
 from clrl.common.errors import ConfigError, located
@@ -92,7 +93,7 @@ class Experiment:
         if isinstance(self.schedule, InferredSchedule):
             self.schedule.attach_inferrer(self.learner, config.seed)
         self.start: Start | None = None
-        self.compiles = False
+        self.compiles, self.precision = False, "float32"
 
     def _check_shared_visits(self) -> None:
         shared, visits = self.config.shared_visits, len(self.sequence.segments)
@@ -117,18 +118,24 @@ class Experiment:
             check_part(self.agent, Agent, starts_trained)
         check_users_methods(self.learner, starts_trained)
 
-    def choose_compiling(self, stored: bool | None) -> None:
-        """A resumed run keeps its `stored` choice."""
-        steps = self.sequence.total_steps // len(self.sequence.segments)
-        self.compiles, note = should_compile(self.agent, self.config.compile if stored is None else stored, steps)
-        self.sequence.notes += [note] if note else []
+    def choose_for_machine(self, checkpoint: State | None) -> None:
+        """Whether to compile, and in which precision. A resumed run keeps the choices in its checkpoint."""
+        wanted = checkpoint or {"compiles": self.config.compile, "precision": self.config.agent.precision}
+        self.compiles, on_compiling = should_compile(self.agent, wanted["compiles"], self.sequence)
+        self.precision, on_precision = choose_precision(self.learner, wanted["precision"])
+        for learner in self.agent.learners:
+            learner.uses_bfloat16 = self.precision == "bfloat16"
+        # Notes are shown only at a run's start.
+        (self.sequence.warnings if checkpoint else self.sequence.notes).extend(
+            filter(None, (on_compiling, on_precision))
+        )
 
     def agent_settings(self, segment: Segment) -> AgentSettings:
         return visit_settings(self._settings, segment.agent)
 
     def choices(self) -> State:
         """What the settings that say `auto` have become, by their dotted keys."""
-        return {"compile": self.compiles} | {
+        return {"compile": self.compiles, "agent.precision": self.precision} | {
             f"methods.{name}.{key}": value
             for name, asked in self.config.methods.items()
             for key, value in self.learner.methods[name].settings.model_dump(mode="json").items()
@@ -141,6 +148,7 @@ class Experiment:
             "learners": [learner.state_dict() for learner in self.agent.learners],
             "deployed": None if deployed is self.learner else deployed.network.state_dict(),
             "compiles": self.compiles,
+            "precision": self.precision,
             "agent": self.agent.state_dict(),
             "agent_rng": self.agent.rng.bit_generator.state,
         }

@@ -1,5 +1,6 @@
 """The training loop: a collector plays, the agent learns, and a session keeps the books."""
 
+import time
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager, suppress
 from pathlib import Path
@@ -7,6 +8,7 @@ from pathlib import Path
 import numpy as np
 
 from clrl.agents.collector import Collector, Stop
+from clrl.agents.compiling import compile_visit
 from clrl.common.errors import Interrupted, RunError
 from clrl.common.seeding import derive_seed
 from clrl.common.state import State
@@ -15,7 +17,6 @@ from clrl.envs.datasets.batches import ExampleStream
 from clrl.envs.protocol import Envs
 from clrl.envs.vector.vector_env import EnvError, EnvPool
 from clrl.evaluation.episodes import Policy
-from clrl.learning.compiled import CompiledUpdate
 from clrl.nets.global_rngs import restore_generators, save_generators, seeded_generators
 from clrl.runs.boundaries import Boundaries, InferredBoundaries
 from clrl.runs.deferred import hold_methods, release_methods
@@ -127,10 +128,18 @@ class Trainer:
             self.agent.settings = settings
             for learner in self.agent.learners:
                 learner.change_settings(settings)
+        self.collector.open(segment, self.session.position.step)
         # Shared visits must come out alike in every branch, whether or not it compiles.
         if self.experiment.compiles and segment.index >= self.config.shared_visits:
-            self.learner.compiled = CompiledUpdate(self.learner, settings.batch_size, lambda: self.report("compiling"))
-        self.collector.open(segment, self.session.position.step)
+            compile_visit(self.agent, self.collector.task_envs[0].task, self._compiling)
+
+    @contextmanager
+    def _compiling(self) -> Iterator[None]:
+        self.report("compiling")
+        started, position = time.perf_counter(), self.session.position
+        with self.session.timed(counts=False):
+            yield
+        position.compile_seconds += time.perf_counter() - started
 
     def _start_segment(self) -> None:
         self._open_envs()
@@ -164,10 +173,6 @@ class Trainer:
             self.session.observe(experience)
         self.agent.learn(experiences)
         self.agent.learners.settle()
-        if isinstance(compiled := self.learner.compiled, CompiledUpdate):
-            self.session.position.train_seconds -= compiled.seconds
-            self.session.position.compile_seconds += compiled.seconds
-            compiled.seconds = 0.0
         for experience in experiences:
             # After the update, so that it saw the observations as the policy did when it acted.
             self.learner.network.track(experience.observations, experience.task)

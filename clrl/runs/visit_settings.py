@@ -25,7 +25,7 @@ def _fixed(settings: AgentSettings) -> dict[str, str]:
     read_by = {
         "the network": NetworkSettings.model_fields.keys(),
         "the optimizer": ("optimizer", "optimizer_kwargs"),
-        "the agent": ("algorithm", "n_envs", "boundary", "buffer_size", "normalize_rewards"),
+        "the agent": ("algorithm", "n_envs", "boundary", "buffer_size", "normalize_rewards", "precision"),
         "the scale of the rewards": ("gamma",) if settings.normalize_rewards else (),
         "a replay buffer that is not cleared": ("gamma", "n_steps") if keeps_replay else (),
     }

@@ -1,4 +1,4 @@
-"""The compiled update against the eager one. Only the slow test waits for a C++ compiler."""
+"""The compiled update against the eager one. Only the slow tests wait for a C++ compiler."""
 
 from functools import partial
 
@@ -7,11 +7,13 @@ import torch
 
 import clrl
 from clrl.agents.compiling import should_compile
+from clrl.learning.graph import Graph
 from clrl.runs.start.restoring import restore
 from tests.helpers import IMAGE, build, outcome, toy, train_until
 
 pytestmark = pytest.mark.usefixtures("no_pictures")
 CORE = ["ewc", "pseudo_rehearsal", "continual_backprop"]
+CONTINUOUS = {"continuous": True}
 slow = partial(pytest.param, marks=pytest.mark.slow)
 
 
@@ -19,42 +21,75 @@ class Subclass(clrl.PPO):
     compiles = True
 
 
+@pytest.fixture
+def graphs(monkeypatch):
+    """Each traced graph, which then runs as it is."""
+    traced = []
+
+    def keep(graph, arguments):
+        traced.append(graph)
+        return torch.no_grad()(graph)
+
+    monkeypatch.setattr("clrl.learning.graph.compile_graph", keep)
+    monkeypatch.setattr("clrl.agents.compiling._has_compiler", lambda: True)
+    return traced
+
+
 def trained(config, folder):
     run = clrl.train(config, folder)
-    return restore(run.path)[0].learner.parameters.values, run.results["costs"]
+    weights = [learner.parameters.values for learner in restore(run.path)[0].agent.learners]
+    return torch.cat(weights), run.results["costs"]
+
+
+def choice(config):
+    experiment = build(config)
+    return should_compile(experiment.agent, "auto", experiment.sequence)
+
+
+def test_a_graph_takes_new_inputs_and_reads_and_changes_other_tensors_in_place(graphs):
+    first, factor, total = torch.ones(3), torch.tensor(2.0), torch.zeros(3)
+    graph = Graph(lambda: [total.add_(factor * first).sum()], [first])
+    assert not total.any(), "tracing changes nothing"
+    factor.fill_(3)
+    assert graph([torch.tensor([1.0, 2, 3])])[0] == 18
+    assert total.tolist() == [3, 6, 9]
 
 
 @pytest.mark.parametrize(
-    ("agent", "env", "methods"),
+    ("agent", "env", "methods", "settings", "graphs_a_visit"),
     [
-        ("ppo", {}, CORE),
-        ("dqn", {}, CORE),
-        slow("pqn", {}, ["l2", "mas", "redo"]),
-        slow("ppo", {"continuous": True}, CORE),
-        slow("ppo", IMAGE, CORE),
+        ("ppo", {}, CORE, {}, 1),
+        ("dqn", {}, CORE, {"optimizer": "adamw", "weight_decay": 0.1}, 1),
+        ("sac", CONTINUOUS, CORE, {}, 2),
+        ("pqn", {}, ["l2", "mas", "redo"], {"optimizer": "radam"}, 2),
+        slow("ppo", CONTINUOUS, CORE, {"weight_decay": 0.1, "normalize_observations": True}, 1),
+        slow("ppo", IMAGE, CORE, {"normalize_observations": True}, 2),
+        slow("ppo", {}, ["pseudo_rehearsal"], {"recurrent": "gru"}, 2),
+        slow("ppo", {}, {"pseudo_rehearsal": {"replay": "features"}}, {}, 1),
+        slow("ppo", {}, {"pseudo_rehearsal": {"relabel": True, "pool_size": 32}}, {"task_identity": "none"}, 1),
+        slow("dqn", {}, ["ewc"], {"boundary": {"replay_buffer": "keep"}, "batch_size": 2}, 1),
     ],
 )
-def test_an_update_with_methods_is_one_graph_that_equals_the_eager_one(agent, env, methods, out, monkeypatch):
-    graphs = []
-
-    def backend(graph, inputs):
-        graphs.append(graph)
-        return graph
-
-    monkeypatch.setattr("clrl.learning.compiled.compile_graph", partial(torch.compile, fullgraph=True, backend=backend))
-    monkeypatch.setattr("clrl.agents.compiling._has_compiler", lambda: True)
-    config = toy(
-        agent, methods, env=env, settings={"optimizer": "adam", "learning_rate_end_factor": 0.5, "adam_eps": 1e-4}
-    )
+def test_an_update_with_methods_is_one_graph_that_equals_the_eager_one(
+    agent, env, methods, settings, graphs_a_visit, graphs, out
+):
+    settings = {"optimizer": "adam", "learning_rate_end_factor": 0.5, "adam_eps": 1e-4} | settings
+    config = toy(agent, methods, env=env, settings=settings)
     (eager, eager_costs), (compiled, costs) = (trained(config | {"compile": on}, out()) for on in (False, True))
-    assert len(graphs) == 2, "one for each visit"
+    assert len(graphs) == 2 * graphs_a_visit
     torch.testing.assert_close(compiled, eager, atol=1e-4, rtol=1e-3)
     assert costs == eager_costs
 
 
+def test_a_rate_of_zero_moves_no_weight(graphs, out):
+    config = toy(settings={"learning_rate": 0, "optimizer": "adam"}, compile=True)
+    assert torch.equal(trained(config, out())[0], build(config).learner.parameters.values)
+
+
 @pytest.mark.slow
-def test_a_compiled_run_equals_the_eager_one_and_resumes_exactly(out):
-    config, whole, broken = toy("ppo", CORE, compile=True), out(), out()
+@pytest.mark.parametrize(("agent", "env"), [("ppo", {}), ("sac", CONTINUOUS), ("dqn", IMAGE)])
+def test_a_compiled_run_equals_the_eager_one_and_resumes_exactly(agent, env, out):
+    config, whole, broken = toy(agent, CORE, env=env, settings={"adam_eps": 1e-4}, compile=True), out(), out()
     compiled, eager = trained(config, whole)[0], trained(config | {"compile": False}, out())[0]
     torch.testing.assert_close(compiled, eager, atol=1e-4, rtol=1e-3)
     train_until(config, broken, 100)
@@ -63,26 +98,25 @@ def test_a_compiled_run_equals_the_eager_one_and_resumes_exactly(out):
 
 
 def test_auto_compiles_only_long_visits_and_only_with_a_compiler(monkeypatch):
-    agent = build(toy()).agent
-    assert should_compile(agent, "auto", 10_000) == (False, None)
+    assert choice(toy(steps=10_000)) == (False, None)
     monkeypatch.setenv("CXX", "no-such-compiler")
-    compiles, note = should_compile(agent, "auto", 1_000_000)
+    compiles, note = choice(toy(steps=1_000_000))
     assert not compiles and "C++ compiler" in note
     monkeypatch.setattr("clrl.agents.compiling._has_compiler", lambda: True)
-    assert should_compile(agent, "auto", 1_000_000) == (True, None)
+    assert choice(toy(steps=1_000_000)) == (True, None)
 
 
 @pytest.mark.parametrize(
-    ("config", "cause"),
+    ("methods", "settings", "cause"),
     [
-        (toy("ppo", ["hat"]), "hat runs only eagerly"),
-        (toy("ppo", ["si"]), "si runs only eagerly"),
-        (toy("ppo", ["gem"]), "gem runs only eagerly"),
-        (toy(settings={"optimizer": "rmsprop"}), "the optimizer"),
-        (toy(settings={"algorithm": f"{__name__}:Subclass"}), "Subclass runs only eagerly"),
+        (["hat"], {}, "hat runs only eagerly"),
+        (["si"], {}, "si runs only eagerly"),
+        (["gem"], {}, "gem runs only eagerly"),
+        ([], {"algorithm": f"{__name__}:Subclass"}, "Subclass runs only eagerly"),
     ],
 )
-def test_what_has_not_opted_in_runs_eagerly(config, cause):
-    assert should_compile(build(config).agent, "auto", 10**9) == (False, None)
+def test_what_has_not_opted_in_runs_eagerly(methods, settings, cause):
+    config = toy("ppo", methods, settings=settings, steps=10**8)
+    assert choice(config) == (False, None)
     with pytest.raises(clrl.ConfigError, match=cause):
         build(config | {"compile": True})

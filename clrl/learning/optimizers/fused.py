@@ -39,26 +39,16 @@ class FusedOptimizer(Optimizer):
         return *(vector[self._spans[block]] for vector in vectors), self._counts[block]
 
     def step(self, blocks: Sequence[int]) -> None:
-        self._step([self._views[block] for block in blocks], self.learning_rate, fused=True)
-
-    def step_by(self, gradient: Tensor, blocks: Sequence[int], rate: Tensor) -> None:
-        """The same inside a compiled graph, which has its own gradient and does its own fusing."""
-        self._step([self._views_of(block, gradient) for block in blocks], rate, fused=False)
-
-    def _step(self, blocks: list[tuple[Tensor, ...]], rate: float | Tensor, fused: bool) -> None:
-        settings = self.settings
+        settings, views = self.settings, [self._views[block] for block in blocks]
         if settings.optimizer == "sgd":
-            for value, gradient, *_ in blocks:
-                value.sub_(gradient.add(value, alpha=settings.weight_decay).mul_(rate))
-        elif blocks:
-            values, gradients, means, squares, counts = map(list, zip(*blocks, strict=True))
+            self.step_by(self._parameters.gradient, blocks, self.learning_rate)
+        elif views:
+            values, gradients, means, squares, counts = map(list, zip(*views, strict=True))
             adam(
                 *(values, gradients, means, squares, [], counts),
-                foreach=False,
-                fused=fused,
-                capturable=not fused,
+                fused=True,
                 decoupled_weight_decay=settings.optimizer == "adamw",
-                lr=rate,
+                lr=self.learning_rate,
                 beta1=settings.betas[0],
                 beta2=settings.betas[1],
                 weight_decay=settings.weight_decay,
@@ -66,6 +56,24 @@ class FusedOptimizer(Optimizer):
                 amsgrad=False,
                 maximize=False,
             )
+
+    def step_by(self, gradient: Tensor, blocks: Sequence[int], rate: float | Tensor) -> None:
+        """The same as plain tensor code, for a compiled graph. Torch's own form of that divides by the rate."""
+        settings, (beta1, beta2) = self.settings, self.settings.betas
+        for value, slope, mean, square, count in (self._views_of(block, gradient) for block in blocks):
+            if settings.optimizer == "adamw":
+                value.mul_(1 - rate * settings.weight_decay)
+            else:
+                slope = slope.add(value, alpha=settings.weight_decay)
+            if settings.optimizer == "sgd":
+                value.sub_(rate * slope)
+                continue
+            count += 1
+            mean.lerp_(slope, 1 - beta1)
+            square.lerp_(slope * slope, 1 - beta2)
+            # Stacked, or the compiler would take these powers again for every weight.
+            size, scale = torch.stack((rate / (1 - beta1**count), (1 - beta2**count).rsqrt()))
+            value.sub_(size * mean / (scale * square.sqrt() + settings.adam_eps))
 
     def change_settings(self, settings: OptimizerSettings) -> None:
         self.settings = settings

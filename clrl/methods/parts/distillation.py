@@ -101,6 +101,9 @@ class Distillation(Method[S]):
             tasks = self.rng.choice(tasks, settings.tasks_per_update, replace=False).tolist()
         self.lessons = [(task, self.lesson(task)) for task in tasks]
 
+    def drawn(self) -> list[Tensor]:
+        return [each for _, lesson in self.lessons for each in (lesson.states, *lesson.targets.values())]
+
     def has_fixed_shapes(self) -> bool:
         return len(self.old_tasks()) <= self.settings.tasks_per_update
 

@@ -89,6 +89,11 @@ def _file_of(name: str) -> Path | None:
     return next((Path(file) for file in files if file and Path(file).is_file()), None)
 
 
+def _is_docstring(node: ast.stmt) -> bool:
+    """Of a module, a class, a function or an attribute."""
+    return isinstance(node, ast.Expr) and isinstance(node.value, ast.Constant) and isinstance(node.value.value, str)
+
+
 def _parse(name: str, path: Path) -> Module:
     try:
         tree = ast.parse(path.read_bytes())
@@ -96,8 +101,8 @@ def _parse(name: str, path: Path) -> Module:
         # A compiled extension.
         return Module(name, path, checksum(path), [Statement("", checksum(path), (), ())], [])
     for node in ast.walk(tree):
-        if isinstance(node, ast.Module | ast.ClassDef | ast.FunctionDef) and ast.get_docstring(node) is not None:
-            del node.body[0]
+        if isinstance(node, ast.Module | ast.ClassDef | ast.FunctionDef):
+            node.body = [each for each in node.body if not _is_docstring(each)]
     package = name if path.stem == "__init__" else name.rpartition(".")[0]
     statements, imports = [], list[str]()
     for node in tree.body:
