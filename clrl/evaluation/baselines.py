@@ -3,16 +3,19 @@
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from typing import NamedTuple
+from weakref import WeakKeyDictionary
 
 import numpy as np
 import torch
 from scipy.special import bdtr, stdtrit
-from torch import nn
+from torch import Tensor, nn
 
 from clrl.common.seeding import derive_seed, stream
 from clrl.common.state import State
 from clrl.evaluation.episodes import estimate
+from clrl.learning.flat import flattened
 from clrl.learning.learner import Learner
+from clrl.learning.model import Model
 from clrl.nets.global_rngs import seeded_generators
 
 FEWEST_RANDOM_EPISODES = 10
@@ -70,6 +73,7 @@ class UntrainedWeights:
     def __init__(self, seed: int) -> None:
         self._seed = seed
         self.values: State | None = None
+        self._flats: WeakKeyDictionary[Model, tuple[State, Tensor]] = WeakKeyDictionary()
 
     def take(self, network: nn.Module) -> None:
         self.values = {name: each.detach().to("cpu", copy=True) for name, each in network.named_parameters()}
@@ -84,17 +88,19 @@ class UntrainedWeights:
         self.values = values and {name: each.cpu() for name, each in grow(values).items()}
 
     @contextmanager
-    def loaded_into(self, network: nn.Module) -> Iterator[None]:
-        assert self.values is not None
-        present = {name: each.detach().clone() for name, each in network.named_parameters()}
+    def loaded_into(self, model: Model) -> Iterator[None]:
+        weights = model.parameters.values
+        present = weights.clone()
         try:
-            _load(network, self.values)
+            weights.copy_(self._flat(model))
             yield
         finally:
-            _load(network, present)
+            weights.copy_(present)
 
-
-@torch.no_grad()
-def _load(network: nn.Module, values: State) -> None:
-    for name, parameter in network.named_parameters():
-        parameter.copy_(values[name])
+    def _flat(self, model: Model) -> Tensor:
+        """Kept, since a network with a head for each of a thousand tasks has thousands of parameters."""
+        assert self.values is not None
+        if model not in self._flats or self._flats[model][0] is not self.values:
+            parts = [flattened(self.values[model.names[each][0]]) for each in model.parameters.order]
+            self._flats[model] = self.values, torch.cat(parts)
+        return self._flats[model][1]

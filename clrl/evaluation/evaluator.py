@@ -92,7 +92,7 @@ class Evaluator:
         def play_baselines(count: int) -> tuple[np.ndarray, np.ndarray]:
             random = play(random_policy(task), max(count, baselines.FEWEST_RANDOM_EPISODES))
             # On the agent's own episodes, so that an agent which has not changed earns exactly the same.
-            with self.untrained.loaded_into(learner.deployed_model().network):
+            with self.untrained.loaded_into(learner.deployed_model()):
                 return random, play(policy_for(task), count)
 
         span = self.scoreboard.span(task.index)

@@ -1,13 +1,12 @@
 """Loss of plasticity: the network against its untrained self, on the same states."""
 
-import copy
 import re
 from collections.abc import Iterable, Iterator, Mapping
 from contextlib import contextmanager, nullcontext
 
 import numpy as np
 import torch
-from torch import Tensor, nn
+from torch import Tensor
 
 from clrl.common.seeding import draw_seed
 from clrl.evaluation.baselines import UntrainedWeights
@@ -15,7 +14,7 @@ from clrl.evaluation.probes import probe
 from clrl.learning.flat import FlatParameters
 from clrl.learning.model import Model
 from clrl.nets.global_rngs import seeded_generators
-from clrl.nets.network import Network, top_layers
+from clrl.nets.network import Network, Prediction, top_layers
 
 FIT, DORMANT = "plasticity_loss/fit", "plasticity_loss/dormant/"
 _FIT_STATES, _FIT_TARGETS, _FIT_STEPS = 64, 8, 10
@@ -39,9 +38,9 @@ def measure(
     model: Model, untrained: UntrainedWeights, states: np.ndarray, task: int, rng: np.random.Generator | None
 ) -> dict[str, float]:
     """The raw probes and the losses, by TensorBoard tag. `rng` draws the fit's targets, and None leaves that out."""
-    with _batch_statistics(model.network):
+    with _batch_statistics(model):
         now = probe(model, states, task)
-        with untrained.loaded_into(model.network):
+        with untrained.loaded_into(model):
             first = probe(model, states, task)
         losses = {} if rng is None or not now else {FIT: _fit_loss(model, untrained, states, task, rng)}
     for tag in (tag for tag in now if tag in first):
@@ -58,19 +57,19 @@ def _fit_loss(
     """The targets are noise, since a worn network fits smooth ones about as well as a new one."""
     inputs = model.tensor(states[rng.permutation(len(states))[:_FIT_STATES]])
     targets = model.tensor(rng.standard_normal((len(inputs), _FIT_TARGETS), np.float32))
-    network, progress, seed = copy.deepcopy(model.network), [], draw_seed(rng)
-    with untrained.loaded_into(network), torch.no_grad():
-        spreads = {name: _spread(each) + 1e-12 for name, each in _centred(network, inputs, task, top_layers(network))}
-    for weights in (untrained.loaded_into(network), nullcontext()):
+    progress, seed = [], draw_seed(rng)
+    with untrained.loaded_into(model):
+        layers = _centred(model.infer(inputs, task), top_layers(model.units))
+        spreads = {name: _spread(each) + 1e-12 for name, each in layers}
+    for weights in (untrained.loaded_into(model), nullcontext()):
         with weights, seeded_generators(seed):
-            progress.append(fit_progress(network, inputs, targets, task, spreads))
+            progress.append(fit_progress(model, inputs, targets, task, spreads))
     return share_lost(progress[0], progress[1], _LEAST_PROGRESS)
 
 
-def _centred(network: Network, inputs: Tensor, task: int, layers: Iterable[str]) -> Iterator[tuple[str, Tensor]]:
-    activations = network(inputs, task).activations
-    for name in (name for name in layers if name in activations):
-        features = activations[name].flatten(1).float()
+def _centred(prediction: Prediction, layers: Iterable[str]) -> Iterator[tuple[str, Tensor]]:
+    for name in (name for name in layers if name in prediction.activations):
+        features = prediction.activations[name].flatten(1).float()
         yield name, features - features.mean(0)
 
 
@@ -79,20 +78,21 @@ def _spread(centred: Tensor) -> Tensor:
 
 
 @torch.enable_grad()
-def fit_progress(network: Network, inputs: Tensor, targets: Tensor, task: int, spreads: Mapping[str, Tensor]) -> float:
-    """Trains `network`, and returns the share of the targets' variance that it came to explain.
+def fit_progress(model: Model, inputs: Tensor, targets: Tensor, task: int, spreads: Mapping[str, Tensor]) -> float:
+    """Trains a copy of the task's weights, and returns the share of the targets' variance that it came to explain.
 
     A new head at zero reads each top layer, so neither the agent's kind nor the size of its own heads counts. It
     reads in units of the untrained layer's spread, or of the layer's own where that has grown.
     """
-    layers = _centred(network, inputs, task, spreads)
-    heads = {name: nn.Parameter(targets.new_zeros(each.shape[1], targets.shape[1])) for name, each in layers}
-    flat, targets = FlatParameters(network, [*network.trainable(task), *heads.values()]), targets - targets.mean(0)
+    layers = _centred(model.infer(inputs, task), spreads)
+    heads = {name: targets.new_zeros(each.shape[1], targets.shape[1], requires_grad=True) for name, each in layers}
+    weights = {each: each.detach().clone().requires_grad_() for each in model.network.trainable(task)}
+    flat, targets = FlatParameters([*weights.values(), *heads.values()]), targets - targets.mean(0)
     # One rate for networks of all widths would be too slow for some, and kill the units of others.
-    rate = 1 / max(100, *(units.weight[0].numel() for units in network.units()), *map(len, heads.values()))
+    rate = 1 / max(100, *(units.weight[0].numel() for units in model.units), *map(len, heads.values()))
     mean, square, errors = torch.zeros_like(flat.values), torch.zeros_like(flat.values), []
     for step in range(1, _FIT_STEPS + 1) if heads and len(inputs) > 1 else ():
-        layers = _centred(network, inputs, task, heads)
+        layers = _centred(model.predict_with(weights, inputs, task), heads)
         guesses = torch.stack([each @ heads[name] / _spread(each).maximum(spreads[name]) for name, each in layers])
         error = (guesses - targets).square().mean()
         errors.append(error.detach())
@@ -113,9 +113,10 @@ def worn_layer(figures: Mapping[str, float], network: Network) -> str | None:
 
 
 @contextmanager
-def _batch_statistics(network: nn.Module) -> Iterator[None]:
+def _batch_statistics(model: Model) -> Iterator[None]:
     """A BatchNorm's running statistics suit only the trained weights, so both networks use those of the states."""
-    layers = [each for each in network.modules() if getattr(each, "track_running_stats", False)]
+    modules = model.network.modules() if model.has_modes else ()
+    layers = [each for each in modules if getattr(each, "track_running_stats", False)]
     try:
         for layer in layers:
             layer.train().track_running_stats = False  # type: ignore[assignment]

@@ -72,8 +72,8 @@ class _Activity:
 @torch.no_grad()
 def probe(model: Model, states: np.ndarray, task: int) -> dict[str, float]:
     """Every probe of every hidden layer that `task` uses, by TensorBoard tag."""
-    unreadable = unreadable_layers(model.network, model.blueprint)
-    layers = {units.name: _Activity(units) for units in model.network.units() if units.name not in unreadable}
+    unreadable = unreadable_layers(model.network, model.blueprint, model.units)
+    layers = {units.name: _Activity(units) for units in model.units if units.name not in unreadable}
     for chunk in model.tensor(states).split(_CHUNK):
         for name, activations in model.infer(chunk, task).activations.items():
             if name in layers:
@@ -88,7 +88,7 @@ def probe(model: Model, states: np.ndarray, task: int) -> dict[str, float]:
 
 def probe_gaps(network: Network, blueprint: Blueprint) -> Iterator[str]:
     """A warning for each layer of a user's network that `probe` cannot measure in full."""
-    unreadable = unreadable_layers(network, blueprint)
+    unreadable = unreadable_layers(network, blueprint, network.units())
     for units in network.units():
         if units.name in unreadable:
             yield f"The plasticity probes leave out the layer {units.name}: {unreadable[units.name]}."

@@ -1,6 +1,7 @@
 """The parameters, grouped by the tasks that train them."""
 
 from collections import defaultdict
+from collections.abc import Iterable
 
 from torch import Tensor
 
@@ -30,7 +31,7 @@ class BlockIndex:
             for task in owners:
                 self._of_task[task].append(number)
 
-    def used(self, tasks: list[int]) -> list[int]:
+    def used(self, tasks: Iterable[int]) -> list[int]:
         return sorted({number for task in tasks for number in self._of_task[task]})
 
     def idle_spans(self, used: list[int]) -> list[slice]:

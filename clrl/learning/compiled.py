@@ -13,7 +13,7 @@ from clrl.learning.learners import Learners
 from clrl.learning.method import Step, opts_in
 from clrl.learning.objective import Objective
 from clrl.learning.optimizers.fused import FusedOptimizer
-from clrl.nets.network import Prediction, has_modes
+from clrl.nets.network import Prediction
 from clrl.nets.outputs import Outputs
 from clrl.nets.standard import StandardNetwork
 
@@ -23,7 +23,7 @@ Compiling = Callable[[], AbstractContextManager[None]]
 
 def obstacle(learner: Learner) -> str | None:
     """Why this learner's updates cannot be compiled, if they cannot."""
-    if not isinstance(learner.network, StandardNetwork) or has_modes(learner.network) or learner.frozen:
+    if not isinstance(learner.network, StandardNetwork) or learner.has_modes or learner.frozen:
         return "the network has parts that are not clrl's own"
     eager = [name for name, method in learner.methods.items() if not opts_in(method)]
     return f"the method {eager[0]} runs only eagerly" if eager else None

@@ -12,7 +12,7 @@ class Fitter:
     """Adam on a module that no method attaches to."""
 
     def __init__(self, module: nn.Module, learning_rate: float, betas: tuple[float, float] = (0.9, 0.999)) -> None:
-        self.parameters = FlatParameters(module)
+        self.parameters = FlatParameters(module.parameters())
         settings = OptimizerSettings(learning_rate=learning_rate, betas=betas)
         self.optimizer = FusedOptimizer(settings, self.parameters, [slice(None)])
 

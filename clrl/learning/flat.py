@@ -4,7 +4,7 @@ import hashlib
 from collections.abc import Iterable
 
 import torch
-from torch import Tensor, nn
+from torch import Tensor
 
 
 def shaped(part: Tensor, shape: torch.Size) -> Tensor:
@@ -23,8 +23,8 @@ def flattened(tensor: Tensor) -> Tensor:
 class FlatParameters:
     """One vector makes penalties read like their equations, and clipping and Adam a few operations."""
 
-    def __init__(self, module: nn.Module, order: Iterable[Tensor] | None = None, trained: bool = True) -> None:
-        self.order = list(module.parameters() if order is None else order)
+    def __init__(self, parameters: Iterable[Tensor], trained: bool = True) -> None:
+        self.order = list(parameters)
         self._spans: dict[Tensor, slice] = {}
         size = 0
         for parameter in self.order:

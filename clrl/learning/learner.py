@@ -28,7 +28,7 @@ from clrl.learning.stateful import is_own
 from clrl.nets.blueprint import Blueprint
 from clrl.nets.direct import DirectPass
 from clrl.nets.masks import obey_masks
-from clrl.nets.network import Network, Prediction, has_modes, training_mode
+from clrl.nets.network import Network, Prediction, training_mode
 from clrl.nets.outputs import Outputs
 from clrl.nets.standard import StandardNetwork
 from clrl.nets.tracing import count_multiplications
@@ -69,8 +69,7 @@ class Learner(Model):
         span = self.parameters.span
         self._spans = [slice(span(block[0]).start, span(block[-1]).stop) for block in self.blocks.values()]
         self._unfrozen = 1 - self.parameters.mask(frozen.values()) if frozen else None
-        self._forward: Callable[[Tensor, int], Prediction] = self.network
-        self._has_modes = has_modes(network)
+        self._reads_only_outputs = False
         self._index = BlockIndex(self.blocks, self._spans, blueprint.n_tasks)
         self._max_grad_norm = settings.max_grad_norm
         self._unclipped: Tensor | None = None
@@ -159,6 +158,12 @@ class Learner(Model):
         return Model(self.fresh_network(rng), self.blueprint, self.device).parameters.values
 
     @property
+    def parameters_in_use(self) -> int:
+        """How many the tasks that have been trained so far use, or else the first task."""
+        spans = (self._spans[block] for block in self._index.used(self.trained_tasks or [0]))
+        return sum(span.stop - span.start for span in spans)
+
+    @property
     def batch_tasks(self) -> set[int]:
         """The tasks of the agent's own batch, in the update in progress."""
         return {task for task, _ in self.step.predictions}
@@ -178,16 +183,16 @@ class Learner(Model):
         self, observations: Tensor, task: int, forward: Callable[[Tensor, int], Prediction] | None = None
     ) -> Prediction:
         """Predict with gradients, inside a method's `loss`. This update may then move that task's head."""
+        direct = self._direct_pass(task) if self._reads_only_outputs else None
         with self._in_precision():
-            prediction = (forward or self._forward)(observations, task)
+            prediction = (forward or (direct.forward_to_leaves if direct else self.network))(observations, task)
         self.step.rehearsed.append((task, prediction))
         self.costs.add_passes(len(observations), TRAINING_PASSES)
         return prediction
 
     def through(self, inputs: Tensor, task: int) -> Prediction:
         """Predict for another learner's loss: its gradient reaches the inputs, and none of these weights."""
-        weights = {name: each.detach() for name, each in self.network.named_parameters()}
-        return torch.func.functional_call(self.network, weights, (inputs, task), tie_weights=False)
+        return self.predict_with({each: each.detach() for each in self.parameters.order}, inputs, task)
 
     def gradient_of(self, scalar: Tensor) -> Tensor:
         """A scalar's gradient as a new flat vector. The gradient of the update in progress is left alone."""
@@ -240,18 +245,17 @@ class Learner(Model):
         gradient = self.parameters.gradient
         self.step = Step(predictions, list(rehearsed), gradient.clone() if self._reads_step else None)
         self._begin_step(task for task, _ in predictions)
-        direct = None if self.uses_bfloat16 else self._direct_pass()
         for name, method in self.methods.items():
             # clrl's own distillation reads nothing but the outputs.
-            self._forward = direct.forward_to_leaves if direct and opts_in(method) else self.network
+            self._reads_only_outputs = opts_in(method) and not self.uses_bfloat16
             if (loss := self.method_loss(name)) is None:
                 continue
             if not loss.requires_grad:
                 raise RunError(f"the loss of {name} has no gradient. Compute it from learner.predict, or use penalize.")
             loss.backward()
-        self._forward = self.network
-        if direct:
-            direct.backward()
+        self._reads_only_outputs = False
+        if self._direct:
+            self._direct.backward()
         return self.shape_gradient(gradient)
 
     def method_loss(self, name: str) -> Tensor | None:
@@ -313,7 +317,7 @@ class Learner(Model):
         return next(filter(None, (method.deployed() for method in self.methods.values())), self)
 
     def _backward(self, objective: Objective, reads_weights: bool) -> Prediction:
-        direct = None if reads_weights or self.uses_bfloat16 else self._direct_pass()
+        direct = None if reads_weights or self.uses_bfloat16 else self._direct_pass(objective.task)
         prediction = self.training_pass(objective, direct)
         objective.loss(prediction.outputs).backward()
         if direct:
@@ -326,7 +330,7 @@ class Learner(Model):
         self.costs.add_passes(rows, TRAINING_PASSES)
         if direct:
             return direct.forward_to_leaves(objective.observations, objective.task)
-        mode = training_mode(self.network, self.frozen) if self._has_modes and rows > 1 else nullcontext()
+        mode = training_mode(self.network, self.frozen) if self.has_modes and rows > 1 else nullcontext()
         with mode, self._in_precision():
             return self.network(objective.observations, objective.task, *runs)
 

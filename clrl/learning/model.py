@@ -1,6 +1,8 @@
 """A network on its device, ready to predict."""
 
 import copy
+from collections.abc import Mapping
+from functools import cached_property
 
 import numpy as np
 import torch
@@ -14,7 +16,7 @@ from clrl.learning.flat import FlatParameters
 from clrl.nets.blueprint import Blueprint
 from clrl.nets.direct import DirectPass
 from clrl.nets.masks import obey_masks
-from clrl.nets.network import Network, Prediction
+from clrl.nets.network import Network, Prediction, Units, has_modes
 from clrl.nets.outputs import Outputs
 
 
@@ -26,9 +28,28 @@ class Model:
         obey_masks(network, blueprint)
         self.blocks = blocks_of(network, blueprint.n_tasks)
         """The parameters, grouped by the set of tasks that train them. Each group is contiguous."""
-        self.parameters = FlatParameters(network, (p for block in self.blocks.values() for p in block), trained)
+        self.parameters = FlatParameters((p for block in self.blocks.values() for p in block), trained)
         self._direct = DirectPass(network) if DirectPass.fits(network) else None
+        self.has_modes = has_modes(network)
         self._on_cpu = device.type == "cpu"
+
+    @cached_property
+    def units(self) -> list[Units]:
+        """The network's hidden layers. Listing them walks through every task's heads."""
+        return self.network.units()
+
+    @cached_property
+    def names(self) -> dict[Tensor, list[str]]:
+        """Of each parameter. A tied one has several."""
+        names: dict[Tensor, list[str]] = {}
+        for name, parameter in self.network.named_parameters(remove_duplicate=False):
+            names.setdefault(parameter, []).append(name)
+        return names
+
+    def predict_with(self, weights: Mapping[Tensor, Tensor], observations: Tensor, task: int) -> Prediction:
+        """With other tensors in the place of these parameters, so that no gradient reaches the network's own."""
+        named = {name: value for parameter, value in weights.items() for name in self.names[parameter]}
+        return torch.func.functional_call(self.network, named, (observations, task), tie_weights=False)
 
     def tensor(self, array: np.ndarray) -> Tensor:
         """An array on this model's device, in its own type, so that frames travel as bytes."""
@@ -46,13 +67,13 @@ class Model:
 
     def infer(self, observations: Tensor, task: int, only: str | None = None) -> Prediction:
         """Predict without gradients. With `only`, outputs other than that one may be left out."""
-        if direct := self._direct_pass():
+        if direct := self._direct_pass(task):
             return direct.forward(observations, task, only)
         with torch.no_grad():
             return self.network(observations, task)
 
-    def _direct_pass(self) -> DirectPass | None:
-        return self._direct if self._direct is not None and self._direct.applies() else None
+    def _direct_pass(self, task: int) -> DirectPass | None:
+        return self._direct if self._direct is not None and self._direct.applies(task) else None
 
     def outputs(self, observations: Tensor, task: int, chunk: int = 256) -> Outputs:
         """The outputs for any number of states, computed a chunk at a time to bound memory."""

@@ -16,6 +16,7 @@ from clrl.nets.standard import Head, StandardNetwork, Tower
 
 # Up to this many multiplications in a layer, starting the operations takes longer than running them.
 _SMALL = 2_200_000
+_MODULE_HOOKS = ("_forward_hooks", "_forward_pre_hooks", "_backward_hooks", "_backward_pre_hooks")
 _GRADIENT_HOOKS = attrgetter("_backward_hooks")
 _NUMPY, _TORCH = NumpyKernels(), TorchKernels()
 
@@ -110,15 +111,19 @@ class DirectPass:
         self._network = network
         self._normalizer, self._peak = network.normalizer, network.hidden_layers()[0].peak
         self._most_rows = _SMALL // max(parameter.numel() for parameter in network.parameters())
-        self._parameters = list(network.parameters())
-        kinds = ("_forward_hooks", "_forward_pre_hooks", "_backward_hooks", "_backward_pre_hooks")
-        self._module_hooks = [getattr(module, kind) for module in network.modules() for kind in kinds]
+        self._shared_modules = [module for module in network.modules() if not isinstance(module, Head)]
+        self._hooked: dict[int, tuple[list[Any], list[Tensor]]] = {}
         self._waiting: list[tuple[list[_Tower], Tensor, Prediction]] = []
         self._towers: dict[tuple[int, bool], list[_Tower]] = {}
 
-    def applies(self) -> bool:
-        """Torch's hooks would not be called, so a network that has any goes through torch."""
-        return not (any(self._module_hooks) or any(map(_GRADIENT_HOOKS, self._parameters)))
+    def applies(self, task: int) -> bool:
+        """Torch's hooks would not be called, so a task whose layers have any goes through torch."""
+        if task not in self._hooked:
+            heads = [head for tower in self._network.towers.values() for head in tower.heads_for(task).values()]
+            hooks = [getattr(module, kind) for module in (*self._shared_modules, *heads) for kind in _MODULE_HOOKS]
+            self._hooked[task] = hooks, self._network.trainable(task)
+        module_hooks, parameters = self._hooked[task]
+        return not (any(module_hooks) or any(map(_GRADIENT_HOOKS, parameters)))
 
     def _towers_for(self, observations: Tensor, task: int) -> list[_Tower]:
         small = observations.is_cpu and observations.shape[0] <= self._most_rows

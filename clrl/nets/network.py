@@ -87,11 +87,10 @@ class Network(nn.Module):
         """Update any running statistics from training data. Never called during evaluation."""
 
 
-def top_layers(network: Network) -> list[str]:
+def top_layers(layers: Sequence[Units]) -> list[str]:
     """The hidden layers that feed heads rather than other hidden layers."""
-    layers = network.units()
     hidden_weights = {units.weight for units in layers}
-    return [units.name for units in layers if not any(consumer in hidden_weights for consumer in units.consumers)]
+    return [units.name for units in layers if hidden_weights.isdisjoint(units.consumers)]
 
 
 def has_modes(network: Network) -> bool:

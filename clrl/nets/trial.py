@@ -1,5 +1,7 @@
 """A trial of a user's network before training, so that a fault is named rather than met hours in."""
 
+from collections.abc import Iterable
+
 import torch
 from gymnasium.spaces import Box, MultiDiscrete
 from torch import Tensor
@@ -20,7 +22,7 @@ def _predict(network: Network, blueprint: Blueprint, task: int) -> Prediction:
     states = layout.peak * torch.rand(_ROWS, *layout.shape, generator=torch.Generator().manual_seed(0))
     device = next(network.parameters()).device
     with torch.no_grad():
-        return network.eval()(states.to(device, getattr(torch, layout.dtype)), task)
+        return network(states.to(device, getattr(torch, layout.dtype)), task)
 
 
 def try_network(network: Network, blueprint: Blueprint) -> None:
@@ -30,7 +32,7 @@ def try_network(network: Network, blueprint: Blueprint) -> None:
         raise ConfigError("has no parameters. Keep its layers as attributes or in an nn.ModuleList, not a plain list.")
     for task in range(blueprint.n_tasks):
         try:
-            with as_in_training(network):
+            with as_in_training(network.eval()):
                 prediction = _predict(network, blueprint, task)
         except Exception as error:
             raise ConfigError(
@@ -61,10 +63,10 @@ def _check_outputs(prediction: Prediction, blueprint: Blueprint, task: int) -> N
             raise ConfigError(f"for task {task}, outputs[{name!r}] must have the sizes {sizes}, not {output.sizes}")
 
 
-def unreadable_layers(network: Network, blueprint: Blueprint) -> dict[str, str]:
+def unreadable_layers(network: Network, blueprint: Blueprint, layers: Iterable[Units]) -> dict[str, str]:
     """Why a hidden layer's activations cannot be told apart by unit, for each such layer."""
     activations = _predict(network, blueprint, 0).activations
-    reasons = {units.name: _fault(units, activations.get(units.name)) for units in network.units()}
+    reasons = {units.name: _fault(units, activations.get(units.name)) for units in layers}
     return {name: reason for name, reason in reasons.items() if reason}
 
 

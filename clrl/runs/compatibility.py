@@ -204,7 +204,9 @@ def _unmet_by_agent(config: ExperimentConfig, agent: type[Agent], name: str, all
 def _unmet_by_learner(needs: frozenset[str], learner: Learner) -> str | None:
     if "units" in needs and not learner.network.units():
         return "needs a network whose units() lists its hidden layers"
-    for layer, fault in unreadable_layers(learner.network, learner.blueprint).items() if "units" in needs else ():
+    for layer, fault in (
+        unreadable_layers(learner.network, learner.blueprint, learner.units).items() if "units" in needs else ()
+    ):
         return f"cannot tell the units of the layer {layer} apart: {fault}"
     if "resets" in needs and learner.optimizer.reset_fault:
         return f"resets weights, and {learner.optimizer.reset_fault}. Choose another agent.optimizer."

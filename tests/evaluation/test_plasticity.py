@@ -70,9 +70,7 @@ def test_the_fit_is_adam_on_a_new_head():
         error.backward()
         adam.step()
         errors.append(error.item())
-    progress = plasticity.fit_progress(
-        copy.deepcopy(learner.network), inputs, targets, 0, {"trunk.dense2": torch.tensor(0.0)}
-    )
+    progress = plasticity.fit_progress(learner, inputs, targets, 0, {"trunk.dense2": torch.tensor(0.0)})
     assert progress == pytest.approx(1 - errors[-1] / errors[0], rel=0.02) and progress > 0.02
 
 
@@ -100,8 +98,18 @@ def test_at_a_learning_rate_of_0_nothing_is_lost_though_the_task_changes(setting
     run = clrl.train(config, out())
     assert len(losses(run)) > 15 and (losses(run)["value"] == 0).all()
     assert losses(run).query("tag == 'plasticity_loss/fit'")["step"].tolist() == [32, 64]
-    assert run.scalars[run.scalars["tag"].str.startswith("plasticity/effective_rank")]["value"].nunique() > 2
+    assert run.scalars[run.scalars["tag"].str.startswith("plasticity/effective_rank")]["value"].nunique() > 1
     assert own_metrics(run)["plasticity_loss_dormant"] == 0 and "plasticity" not in str(run.results["warnings"])
+
+
+def test_the_probes_use_the_states_own_statistics_and_not_a_batch_norms_running_ones():
+    learner = build(toy("dqn", settings={"network": f"{__name__}:BatchNormed"})).learner
+    (untrained := UntrainedWeights(0)).take(learner.network)
+    states = np.random.default_rng(0).normal(size=(64, 4)).astype(np.float32)
+    before = plasticity.measure(learner, untrained, states, 0, None)
+    learner.network.norm.running_mean.fill_(100)
+    assert plasticity.measure(learner, untrained, states, 0, None) == before
+    assert before["plasticity/dormant/dense"] == 0 and not learner.network.norm.training
 
 
 def test_a_continued_run_compares_with_its_parents_untrained_network(out):

@@ -117,6 +117,7 @@ def edit(name, old, new):
         ("methods_of_mine.py", "0.5", "0.6", {"first": "methods_of_mine.DECAY"}),
         ("methods_of_mine.py", '"first", First', '"first", Second', {"first": "methods_of_mine.first"}),
         ("methods_of_mine.py", '"""Pulls."""', '"""Pushes."""  # A comment.\n', {}),
+        ("methods_of_mine.py", '"""Pulls."""', '"""Pulls."""\n    """Said of an attribute."""', {}),
         ("methods_of_mine.py", '"main"', '"other"', {}),
         ("methods_of_mine.py", "import clrl", "import clrl\nimport math", {}),
         ("helpers_of_mine.py", "2 * x", "4 * x", {"first": "helpers_of_mine.shrink"}),

@@ -25,7 +25,7 @@ class FeatureLoss:
 
     @staticmethod
     def check(model: Model) -> None:
-        if not model.infer(model.blank(), 0).activations.keys() & set(top_layers(model.network)):
+        if not model.infer(model.blank(), 0).activations.keys() & set(top_layers(model.units)):
             raise ConfigError("feature_weight needs a network whose Prediction holds its last hidden layer")
 
     def __call__(self, made: Tensor, real: Tensor) -> Tensor:
@@ -38,4 +38,6 @@ class FeatureLoss:
     def _features(self, states: Tensor) -> Tensor:
         network = self.model.network
         activations = network(states, self.task).activations
-        return torch.cat([activations[name].flatten(1) for name in top_layers(network) if name in activations], 1)
+        return torch.cat(
+            [activations[name].flatten(1) for name in top_layers(network.units()) if name in activations], 1
+        )

@@ -74,7 +74,7 @@ class Exemplars(Stateful):
     def _choose(self, task: int, count: int) -> tuple[np.ndarray, np.ndarray | None]:
         learner = self._learner
         states = learner.tensor(self._candidates.observations)
-        layer = next(n for n in top_layers(learner.network) if n in learner.infer(states[:1], task).activations)
+        layer = next(n for n in top_layers(learner.units) if n in learner.infer(states[:1], task).activations)
         features = torch.cat([learner.infer(part, task).activations[layer].flatten(1) for part in states.split(256)])
         if self._settings.selection == "herding":
             return herding(features.cpu().numpy(), count), None

@@ -55,7 +55,7 @@ class BrainInspiredReplay(Method[BrainInspiredSettings]):
         super().__init__(settings, learner, rng)
         blueprint = learner.blueprint
         self._features = FeatureSpace(learner) if settings.replay == "features" else None
-        self._output, (self._top,) = blueprint.outputs[0], top_layers(learner.network)
+        self._output, (self._top,) = blueprint.outputs[0], top_layers(learner.units)
         self._is_told = blueprint.identity != "none"
         sizes = [action_size(space) for space in blueprint.actions]
         # An agent that is told the task may use one label for a different class in each.

@@ -85,7 +85,7 @@ class ICaRL(Method[ICaRLSettings]):
         return tensor(self.exemplars.observations[slots]), tensor(self.exemplars.task_of(slots))
 
     def _features(self, states: Tensor) -> Tensor:
-        (layer,) = top_layers(self.learner.network)
+        (layer,) = top_layers(self.learner.units)
         self.learner.costs.add_passes(len(states))
         parts = [self.learner.infer(part, 0).activations[layer].flatten(1) for part in states.split(256)]
         return F.normalize(torch.cat(parts))
