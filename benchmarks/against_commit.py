@@ -1,52 +1,86 @@
-"""Times this checkout and an earlier commit in turn, through the command line, on one core. It prints a table.
+"""Times this checkout and an earlier commit in turn, and prints a table.
 
-python benchmarks/against_commit.py COMMIT [--pairs 3] [WORKLOAD ...]
+python benchmarks/against_commit.py COMMIT [--pairs 3] [--cores 1] [NAME ...]
 
-The commit must run on the packages that are installed. Run it on an idle Linux machine.
+A name is a workload, whose steady rate is timed, or a shipped experiment with any overrides, such as
+"atari-quick sequence.steps_per_task=8k", whose whole command is. The commit must run on the packages that are
+installed. Run it on an idle Linux machine.
 """
 
 import argparse
-import json
 import os
 import subprocess
 import sys
 import tempfile
-from dataclasses import replace
+import time
 from pathlib import Path
 from statistics import median
+from typing import Any
 
 from markdown_table import header, row
-from workloads import WORKLOADS, clrl_config
+from timing import measure
+from workloads import FAST_ATARI, WORKLOADS, clrl_config
 
 ROOT = Path(__file__).parents[1]
-STEPS = {"cartpole": 20_480, "ant": 16_384, "atari-fast": 6144}
+WITH_METHODS = "atari-methods"
+# Defaults differ between versions, so whatever bears on the work is stated.
+REHEARSAL = {"generator": "tiles", "relabel": False, "pool_size": 4096, "batch_size": 32, "strength": 1}
+CORE_METHODS = {"ewc": {"strength": 1}, "pseudo_rehearsal": REHEARSAL, "continual_backprop": {}}
 
 
-def rate(checkout: Path, name: str) -> float:
+def _workload(name: str, cores: int) -> tuple[dict[str, Any], int, int]:
+    """The config, and the steps between which it is timed."""
+    workload = FAST_ATARI if name == WITH_METHODS else WORKLOADS[name]
+    config, start = clrl_config(workload, cores), workload.warm_up
+    if name == WITH_METHODS:
+        tasks = config["sequence"]["tasks"]
+        tasks.insert(0, tasks[0] | {"env": "ALE/Breakout-v5", "steps": workload.warm_up})
+        config["methods"], start = CORE_METHODS, 2 * start
+    return config, start, start + workload.steps
+
+
+def _step_seconds(checkout: Path, name: str, cores: int) -> float:
+    sys.path.insert(0, str(checkout))
+    import clrl
+
+    (config, start, stop), times = _workload(name, cores), dict[int, float]()
     with tempfile.TemporaryDirectory() as folder:
-        config = Path(folder, "config.yaml")
-        config.write_text(json.dumps(clrl_config(replace(WORKLOADS[name], warm_up=-1, steps=STEPS[name]), 1)))
-        command = [sys.executable, "-m", "clrl", "train", config, "--out", Path(folder, "run")]
+        clrl.train(config, folder, on_progress=lambda step, *_: times.setdefault(step, time.perf_counter()))
+    return (times[stop] - times[start]) / (stop - start)
+
+
+def _command_seconds(checkout: Path, name: str, cores: int) -> float:
+    with tempfile.TemporaryDirectory() as folder:
+        command, started = [sys.executable, "-m", "clrl", "train", *name.split(), "--out", folder], time.perf_counter()
         subprocess.run(command, cwd=checkout, check=True, capture_output=True)
-        return STEPS[name] / json.loads(Path(folder, "run/results.json").read_text())["train_seconds"]
+        return time.perf_counter() - started
+
+
+def compare(name: str, earlier: Path, pairs: int, cores: int) -> str:
+    is_workload = name in (*WORKLOADS, WITH_METHODS)
+    timer = _step_seconds if is_workload else _command_seconds
+    times = [[measure(cores, timer, checkout, name, cores) for checkout in (ROOT, earlier)] for _ in range(pairs)]
+    sides = [median(side) for side in zip(*times, strict=True)]
+    shown = [f"{1 / side:,.0f} steps/s" if is_workload else f"{side:.1f} s" for side in sides]
+    ratios = [then / now for now, then in times]
+    return row((f"`{name}`", cores, *shown, f"{median(ratios):.2f}× ({min(ratios):.2f}–{max(ratios):.2f})"))
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("commit")
-    parser.add_argument("workloads", nargs="*", default=list(STEPS), help=f"any of {', '.join(STEPS)}")
+    parser.add_argument("names", nargs="*", default=["cartpole", "ant", WITH_METHODS, "quickstart"])
     parser.add_argument("--pairs", type=int, default=3)
+    parser.add_argument("--cores", type=int, choices=range(1, len(os.sched_getaffinity(0)) + 1), default=1)
     options = parser.parse_intermixed_args()
-    os.sched_setaffinity(0, sorted(os.sched_getaffinity(0))[:1])
     with tempfile.TemporaryDirectory() as earlier:
-        archive = subprocess.check_output(["git", "archive", options.commit, "clrl", "envs", "agents"], cwd=ROOT)
+        folders = ("clrl", "envs", "agents", "configs")
+        archive = subprocess.check_output(["git", "archive", options.commit, *folders], cwd=ROOT)
         subprocess.run(["tar", "x"], input=archive, cwd=earlier, check=True)
-        print(header(("Workload", "Now, steps/s", "Then", "Ratio (range)")))
-        for name in options.workloads:
-            pairs = [(rate(ROOT, name), rate(Path(earlier), name)) for _ in range(options.pairs)]
-            rates, ratios = (f"{median(side):,.0f}" for side in zip(*pairs, strict=True)), [a / b for a, b in pairs]
-            spread = f"{median(ratios):.2f}× ({min(ratios):.2f}–{max(ratios):.2f})"
-            print(row((WORKLOADS[name].title, *rates, spread)), flush=True)
+        subprocess.run([sys.executable, "-m", "compileall", "-q", earlier], check=True)
+        print(header(("Work", "Cores", "Now", "Then", "Speed-up (range)")))
+        for name in options.names:
+            print(compare(name, Path(earlier), options.pairs, options.cores), flush=True)
 
 
 if __name__ == "__main__":

@@ -1,50 +1,27 @@
 """Times clrl and stable-baselines3 in turn, on one core and on two, and prints two Markdown tables.
 
-python benchmarks/against_sb3.py [--pairs 5] [--cores 2] [--sbx PYTHON] [WORKLOAD ...]
+python benchmarks/against_sb3.py [--pairs 5] [--cores 2] [--rejax PYTHON] [WORKLOAD ...]
 
 Each timing is a process of its own, pinned to its cores. Run it on an idle Linux machine. `cartpole-lstm` needs
 sb3-contrib.
 """
 
 import argparse
-import logging
-import multiprocessing
 import os
 import subprocess
-from collections.abc import Callable, Sequence
-from multiprocessing.connection import Connection
+from collections.abc import Sequence
 from pathlib import Path
 from statistics import median
-from typing import Any, TypeVar
 
 from markdown_table import header, row
-from timing import Timing, time_clrl, time_sb3
+from timing import Timing, measure, time_clrl, time_sb3
 from workloads import FAST_ATARI, WORKLOADS, Workload
 
-T = TypeVar("T")
 RATES = (
-    *("Workload", "Cores", "clrl, steps/s", "SB3 (vector env, threads)", "Ratio (range)", "SBX", "Ratio (range)"),
+    *("Workload", "Cores", "clrl, steps/s", "SB3 (vector env, threads)", "Ratio (range)", "Rejax", "Ratio (range)"),
     *("Second core (range)", "Floor (reached)", "Peak MB, clrl / SB3"),
 )
 PROFILE = ("Workload", "Cores", "Envs", "Their floor", "Acting", "Learning", "The floor of those two")
-
-
-def _pinned(cores: int, pipe: Connection, function: Callable[..., object], arguments: tuple[Any, ...]) -> None:
-    os.sched_setaffinity(0, sorted(os.sched_getaffinity(0))[:cores])
-    logging.getLogger("clrl").setLevel(logging.ERROR)
-    pipe.send(function(*arguments))
-
-
-def measure(cores: int, function: Callable[..., T], *arguments: Any) -> T:
-    context = multiprocessing.get_context("forkserver")
-    context.set_forkserver_preload(["torch"])
-    ours, theirs = context.Pipe()
-    process = context.Process(target=_pinned, args=(cores, theirs, function, arguments))
-    process.start()
-    theirs.close()
-    result = ours.recv()
-    process.join()
-    return result
 
 
 def _floor(workload: Workload) -> tuple[float, float]:
@@ -54,8 +31,8 @@ def _floor(workload: Workload) -> tuple[float, float]:
     return floor_seconds(workload)
 
 
-def _sbx(python: str, name: str) -> Timing:
-    printed = subprocess.check_output([python, Path(__file__).with_name("timing.py"), name], text=True)
+def _rejax(python: str, name: str) -> Timing:
+    printed = subprocess.check_output([python, Path(__file__).with_name("rejax_rate.py"), name], text=True)
     return Timing(float(printed), megabytes=0)
 
 
@@ -89,13 +66,13 @@ def _peer(timings: Sequence[Timing], threads: int, subprocesses: bool) -> str:
     return f"{_rate(timings)} ({'Subproc' if subprocesses else 'Dummy'}, {threads})"
 
 
-def compare(name: str, pairs: int, counts: range, sbx_python: str | None) -> tuple[list[str], list[str]]:
+def compare(name: str, pairs: int, counts: range, rejax_python: str | None) -> tuple[list[str], list[str]]:
     """The workload's rows of both tables."""
     workload = WORKLOADS[name]
     setups = {} if workload is FAST_ATARI else {cores: best_sb3_setup(workload, cores) for cores in counts}
     ours: dict[int, list[Timing]] = {cores: [] for cores in counts}
     theirs: dict[int, list[Timing]] = {cores: [] for cores in counts}
-    sbx: dict[int, list[Timing]] = {cores: [] for cores in counts}
+    rejax: dict[int, list[Timing]] = {cores: [] for cores in counts}
     floors = []
     for _ in range(pairs):
         # The machine's speed drifts, so the two timings of every ratio are neighbours.
@@ -104,8 +81,8 @@ def compare(name: str, pairs: int, counts: range, sbx_python: str | None) -> tup
             ours[cores].append(measure(cores, time_clrl, workload, cores))
         if setups and 2 in counts:
             theirs[2].append(measure(2, time_sb3, workload, *setups[2]))
-        for cores in counts if sbx_python and not workload.is_atari else ():
-            sbx[cores].append(measure(cores, _sbx, sbx_python, name))
+        for cores in counts if rejax_python and name == "cartpole-compiled" else ():
+            rejax[cores].append(measure(cores, _rejax, rejax_python, name))
         floors.append(measure(1, _floor, workload))
     simulator, arithmetic = map(median, zip(*floors, strict=True))
     rates, profile = [], []
@@ -114,7 +91,7 @@ def compare(name: str, pairs: int, counts: range, sbx_python: str | None) -> tup
         cells = (
             f"{rate:,.0f}",
             *((_peer(theirs[cores], *setups[cores]), _ratio(ours[cores], theirs[cores])) if setups else ("", "")),
-            *((_rate(sbx[cores]), _ratio(ours[cores], sbx[cores])) if sbx[cores] else ("", "")),
+            *((_rate(rejax[cores]), _ratio(ours[cores], rejax[cores])) if rejax[cores] else ("", "")),
             _ratio(ours[cores], ours[1]) if cores > 1 else "",
             f"{floor:,.0f} ({rate / floor:.0%})",
             " / ".join(f"{max(t.megabytes for t in side[cores]):,.0f}" for side in (ours, theirs) if side[cores]),
@@ -131,7 +108,7 @@ def main() -> None:
     parser.add_argument("workloads", nargs="*", default=list(WORKLOADS), help=f"any of {', '.join(WORKLOADS)}")
     parser.add_argument("--pairs", type=int, default=5)
     parser.add_argument("--cores", type=int, choices=(1, 2), default=2, help="the most that are tried")
-    parser.add_argument("--sbx", metavar="PYTHON", help="of an environment with sbx-rl, gymnasium[mujoco] and psutil")
+    parser.add_argument("--rejax", metavar="PYTHON", help="of an environment with rejax, for cartpole-compiled")
     options = parser.parse_args()
     if unknown := [name for name in options.workloads if name not in WORKLOADS]:
         parser.error(f"no workload is called {unknown[0]!r}")
@@ -140,7 +117,7 @@ def main() -> None:
     print(header(RATES))
     profile = []
     for name in options.workloads:
-        rates, parts = compare(name, options.pairs, range(1, options.cores + 1), options.sbx)
+        rates, parts = compare(name, options.pairs, range(1, options.cores + 1), options.rejax)
         print(*rates, sep="\n", flush=True)
         profile += parts
     print("\nMicroseconds of one clrl step:\n", header(PROFILE), *profile, sep="\n")

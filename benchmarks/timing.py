@@ -1,9 +1,8 @@
-"""One timed run of a workload, by one library.
+"""One timed run of a workload, by one library."""
 
-As a script it prints SBX's rate on the workload that it is given, since SBX lives in an environment of its own.
-"""
-
-import sys
+import logging
+import multiprocessing
+import os
 import tempfile
 import time
 from collections import Counter
@@ -11,12 +10,15 @@ from collections.abc import Callable
 from contextlib import ExitStack
 from dataclasses import dataclass, field
 from functools import partial
+from multiprocessing.connection import Connection
 from pathlib import Path
-from typing import Any
+from typing import Any, TypeVar
 from unittest.mock import patch
 
 import psutil
-from workloads import WORKLOADS, Workload, clrl_config
+from workloads import Workload, clrl_config
+
+T = TypeVar("T")
 
 
 @dataclass(frozen=True)
@@ -26,6 +28,24 @@ class Timing:
     megabytes: float
     seconds: dict[str, float] = field(default_factory=dict)
     """Of one step, by part."""
+
+
+def _pinned(cores: int, pipe: Connection, function: Callable[..., object], arguments: tuple[Any, ...]) -> None:
+    os.sched_setaffinity(0, sorted(os.sched_getaffinity(0))[:cores])
+    logging.getLogger("clrl").setLevel(logging.ERROR)
+    pipe.send(function(*arguments))
+
+
+def measure(cores: int, function: Callable[..., T], *arguments: Any) -> T:
+    context = multiprocessing.get_context("forkserver")
+    context.set_forkserver_preload(["torch"])
+    ours, theirs = context.Pipe()
+    process = context.Process(target=_pinned, args=(cores, theirs, function, arguments))
+    process.start()
+    theirs.close()
+    result = ours.recv()
+    process.join()
+    return result
 
 
 def _megabytes() -> float:
@@ -93,14 +113,17 @@ def _plain_env(workload: Workload) -> Any:
     return gym.wrappers.FrameStackObservation(gym.wrappers.AtariPreprocessing(env), 4)
 
 
-def _time_peer(library: Any, activations: dict[str, Any], workload: Workload, subprocesses: bool) -> Timing:
+def time_sb3(workload: Workload, threads: int, subprocesses: bool) -> Timing:
+    import stable_baselines3
+    import torch
     from stable_baselines3.common.vec_env import DummyVecEnv, SubprocVecEnv
 
+    torch.set_num_threads(threads)
     makers = [partial(_plain_env, workload)] * workload.n_envs
     envs = SubprocVecEnv(makers, start_method="fork") if subprocesses else DummyVecEnv(makers)
     network = dict(workload.network)
     if network:
-        network["activation_fn"] = activations[network["activation_fn"]]
+        network["activation_fn"] = {"tanh": torch.nn.Tanh, "relu": torch.nn.ReLU}[network["activation_fn"]]
     if network.pop("recurrent", None):
         from sb3_contrib import RecurrentPPO
 
@@ -108,7 +131,8 @@ def _time_peer(library: Any, activations: dict[str, Any], workload: Workload, su
         kind, policy = RecurrentPPO, "MlpLstmPolicy"
         network["lstm_hidden_size"] = network["net_arch"][-1]
     else:
-        kind, policy = getattr(library, workload.algorithm.upper()), "CnnPolicy" if workload.is_atari else "MlpPolicy"
+        kind = getattr(stable_baselines3, workload.algorithm.upper())
+        policy = "CnnPolicy" if workload.is_atari else "MlpPolicy"
     model = kind(
         policy,
         envs,
@@ -123,23 +147,3 @@ def _time_peer(library: Any, activations: dict[str, Any], workload: Workload, su
     timing = Timing(workload.steps / (time.perf_counter() - started), _megabytes())
     envs.close()
     return timing
-
-
-def time_sb3(workload: Workload, threads: int, subprocesses: bool) -> Timing:
-    import stable_baselines3
-    import torch
-
-    torch.set_num_threads(threads)
-    return _time_peer(stable_baselines3, {"tanh": torch.nn.Tanh, "relu": torch.nn.ReLU}, workload, subprocesses)
-
-
-def time_sbx(workload: Workload) -> Timing:
-    """JAX compiles during the warm-up, which is not timed."""
-    import jax
-    import sbx
-
-    return _time_peer(sbx, {"tanh": jax.nn.tanh, "relu": jax.nn.relu}, workload, subprocesses=False)
-
-
-if __name__ == "__main__":
-    print(time_sbx(WORKLOADS[sys.argv[1]]).rate)

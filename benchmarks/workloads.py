@@ -62,7 +62,8 @@ WORKLOADS = {
         *(140, 400),
     ),
 }
-WORKLOADS["cartpole-compiled"] = replace(WORKLOADS["cartpole"], title="The same, compiled", steps=16_384, compile=True)
+WORKLOADS["cartpole-compiled"] = replace(WORKLOADS["cartpole"], title="The same, compiled", steps=8192, compile=True)
+WORKLOADS["ant-compiled"] = replace(WORKLOADS["ant"], title="The same, compiled", compile=True)
 FAST_ATARI = Workload(
     *("`ppo-atari-fast`, Pong", "ALE/Pong-v5", 16, "ppo"),
     {"n_epochs": 3},

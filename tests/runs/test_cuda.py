@@ -54,6 +54,17 @@ def test_learns_what_the_cpu_learns(methods, agent, env, out):
 
 
 @needs_gpu
+@pytest.mark.parametrize(("agent", "env"), [("ppo", IMAGE), ("dqn", None), ("sac", None)])
+def test_a_cuda_graph_learns_what_eager_updates_learn_with_ewc_and_rehearsal_and_resumes_exactly(agent, env, out):
+    config = toy(agent, ["ewc", "pseudo_rehearsal"], env=env, settings={"optimizer": "sgd"}, device="cuda")
+    compiled, whole, broken = config | {"compile": True}, out(), out()
+    assert_alike(clrl.train(compiled, whole).path, clrl.train(config, out()).path, config)
+    train_until(compiled, broken, 100)
+    clrl.resume(broken)
+    assert outcome(broken) == outcome(whole)
+
+
+@needs_gpu
 @every_case
 def test_resumed_run_equals_an_unbroken_one(methods, agent, env, out):
     settings = {"normalize_observations": env is not IMAGE}
