@@ -1,10 +1,10 @@
-description: Pong lost under Qbert and kept by pseudo-rehearsal, and Ant under changing friction
+description: Pong lost under Up'n Down and kept by pseudo-rehearsal, and Ant under changing friction
 sequence:
   preset: atari-quick
-  tasks: [{env: pong, steps: 220k}, {env: qbert, steps: 100k}]
-# Both games share one head, which makes the forgetting quick and complete. With the preset's two, it is slow.
+  tasks: [{env: pong, steps: 220k}, {env: up_n_down, steps: 80k}]
+# Both games have six actions, so they share one head, which makes the forgetting quick. With two heads it is slow.
 agent: {preset: ppo-atari-fast, task_identity: input}
-evaluation: {episodes: 12, every: 0}
+evaluation: {episodes: 20, every: 0}
 shared_visits: 1
 variants:
   fine-tuning: {}

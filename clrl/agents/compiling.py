@@ -7,8 +7,9 @@ from pathlib import Path
 from typing import Literal
 
 from clrl.agents.agent import Agent
+from clrl.agents.on_policy import OnPolicyAgent
 from clrl.common.errors import ConfigError
-from clrl.learning.compiled import CompiledActing, CompiledUpdate, Compiling, obstacle
+from clrl.learning.compiled import BatchForm, CompiledActing, CompiledUpdate, Compiling, obstacle
 from clrl.learning.method import opts_in
 from clrl.nets.direct import DirectPass
 from clrl.tasks.sequence import Sequence
@@ -39,11 +40,13 @@ def should_compile(agent: Agent, wanted: bool | Literal["auto"], sequence: Seque
 def compile_visit(agent: Agent, task: int, compiling: Compiling) -> None:
     """Give the agent graphs for a visit to one task. Each is compiled when it is first needed."""
     settings, acting = agent.settings, agent.learner
+    length = agent.run_length(agent.steps_per_round) if isinstance(agent, OnPolicyAgent) else 1
+    form = BatchForm(task, settings.batch_size // length * length, length)
     for learner in agent.learners:
-        learner.compiled = CompiledUpdate(learner, agent.learners, task, settings.batch_size, compiling)
+        learner.compiled = CompiledUpdate(learner, agent.learners, form, compiling)
     # On a CPU, NumPy runs a plain MLP as fast as a graph does.
     if acting.device.type != "cpu" or not DirectPass.fits(acting.network):
-        acting.compiled_acting = CompiledActing(acting, settings.n_envs, compiling)
+        acting.compiled_acting = CompiledActing(acting, task, settings.n_envs, compiling)
 
 
 def _has_compiler() -> bool:

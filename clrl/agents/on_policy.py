@@ -69,13 +69,16 @@ class OnPolicyAgent(BatchAgent[S]):
     def _in_runs(self, rollout: Batch, n_envs: int) -> Batch:
         """A recurrent network learns from runs of each env's steps. Equal runs may overlap by a few steps."""
         times = len(rollout) // n_envs
-        longest = min(times, self.settings.bptt_steps, self.settings.batch_size) if self.settings.recurrent else 1
-        if longest <= 1:
+        if (length := self.run_length(times)) == 1:
             return rollout
-        length = math.ceil(times / math.ceil(times / longest))
         firsts = np.minimum(np.arange(0, times, length), times - length)
         rows = (firsts[:, None, None] + np.arange(length)) * n_envs + np.arange(n_envs)[:, None]
         return rollout.rows(self.learner.tensor(rows.ravel()), length)
+
+    def run_length(self, times: int) -> int:
+        """In a rollout of this many time steps."""
+        longest = min(times, self.settings.bptt_steps, self.settings.batch_size) if self.settings.recurrent else 1
+        return math.ceil(times / math.ceil(times / longest)) if longest > 1 else 1
 
     def recurrent_state(self, source: int, n_envs: int) -> np.ndarray | None:
         if not (width := self.learner.blueprint.memory):

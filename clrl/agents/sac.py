@@ -78,6 +78,7 @@ class SAC(OffPolicyAgent[SACSettings]):
     settings_type = SACSettings
     outputs = {"policy": "squashed_policy"}
     kept = ("target", "log_ent_coefs", "_entropy_optimizer", "_sources")
+    caches = ("_excess_entropies",)
     compiles = True
 
     def __init__(self, settings: SACSettings, learner: Learner, rng: np.random.Generator) -> None:
@@ -87,6 +88,7 @@ class SAC(OffPolicyAgent[SACSettings]):
         self.learners.append(self.critic)
         self.target = self.critic.share_resets(self.critic.copy())
         self.log_ent_coefs = [torch.zeros((), device=learner.device) for _ in learner.blueprint.actions]
+        self._excess_entropies = [torch.zeros_like(each) for each in self.log_ent_coefs]
         self._entropy_optimizer = torch.optim.Adam(self.log_ent_coefs, fused=True)
         self._sources: list[int] = []
 
@@ -136,7 +138,7 @@ class SAC(OffPolicyAgent[SACSettings]):
 
     def _actor_objective(self, batch: Batch, rows: int) -> Objective:
         task, observations, noise = batch.task, batch.observations, self._noise(batch)
-        self.log_ent_coefs[task].grad = excess_entropy = observations.new_zeros((), dtype=torch.float32)
+        self.log_ent_coefs[task].grad = excess_entropy = self._excess_entropies[task]
 
         def loss(outputs: Outputs) -> Tensor:
             actions, log_probs = _squashed(outputs["policy"], noise)
@@ -146,7 +148,7 @@ class SAC(OffPolicyAgent[SACSettings]):
             excess_entropy.copy_(self._above_target(task, -log_probs.detach().mean(), actions.shape[1]))
             return regret.sum() / rows
 
-        return Objective(task, observations, loss, inputs=(observations, noise, excess_entropy))
+        return Objective(task, observations, loss, inputs=(observations, noise))
 
     def _above_target(self, task: int, entropy: Tensor, dimensions: int) -> Tensor:
         """The gradient of the entropy's weight, which so falls while the entropy is above its target."""

@@ -38,7 +38,7 @@ def measure(
     model: Model, untrained: UntrainedWeights, states: np.ndarray, task: int, rng: np.random.Generator | None
 ) -> dict[str, float]:
     """The raw probes and the losses, by TensorBoard tag. `rng` draws the fit's targets, and None leaves that out."""
-    with _batch_statistics(model):
+    with _batch_statistics(model) if len(states) > 1 else nullcontext():
         now = probe(model, states, task)
         with untrained.loaded_into(model):
             first = probe(model, states, task)

@@ -1,5 +1,6 @@
 """Correlates of lost plasticity, layer by layer."""
 
+import math
 from collections.abc import Iterator
 
 import numpy as np
@@ -74,7 +75,7 @@ def probe(model: Model, states: np.ndarray, task: int) -> dict[str, float]:
     """Every probe of every hidden layer that `task` uses, by TensorBoard tag."""
     unreadable = unreadable_layers(model.network, model.blueprint, model.units)
     layers = {units.name: _Activity(units) for units in model.units if units.name not in unreadable}
-    for chunk in model.tensor(states).split(_CHUNK):
+    for chunk in model.tensor(states).tensor_split(math.ceil(len(states) / _CHUNK)):
         for name, activations in model.infer(chunk, task).activations.items():
             if name in layers:
                 layers[name].add(activations)

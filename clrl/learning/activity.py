@@ -23,7 +23,8 @@ class Activity:
         before = gradient.clone() if name in self._has_changed else None
         hook(gradient)
         if before is not None:
-            self._has_changed[name].logical_or_(before.sub_(gradient).dot(before) > 0)
+            change = before.sub_(gradient)
+            self._has_changed[name].logical_or_(change.dot(change) > 0)
 
     def seen(self) -> set[str]:
         return self._known | {name for name, has_changed in self._has_changed.items() if has_changed}

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import AbstractContextManager
+from typing import NamedTuple
 
 import torch
 from torch import Tensor, nn
@@ -11,6 +12,7 @@ from clrl.learning.graph import Graph
 from clrl.learning.learner import Learner
 from clrl.learning.learners import Learners
 from clrl.learning.method import Step, opts_in
+from clrl.learning.metrics import UpdateMetrics
 from clrl.learning.objective import Objective
 from clrl.learning.optimizers.fused import FusedOptimizer
 from clrl.nets.network import Prediction
@@ -24,7 +26,7 @@ Compiling = Callable[[], AbstractContextManager[None]]
 def obstacle(learner: Learner) -> str | None:
     """Why this learner's updates cannot be compiled, if they cannot."""
     if not isinstance(learner.network, StandardNetwork) or learner.has_modes or learner.frozen:
-        return "the network has parts that are not clrl's own"
+        return "the network has parts that are frozen, or not clrl's own"
     eager = [name for name, method in learner.methods.items() if not opts_in(method)]
     return f"the method {eager[0]} runs only eagerly" if eager else None
 
@@ -55,24 +57,32 @@ def _refilled(prediction: Prediction, tensors: Iterator[Tensor]) -> Prediction:
     return Prediction(outputs, {name: next(tensors) for name in prediction.activations})
 
 
-class CompiledUpdate:
-    """Takes a visit's updates on one full batch of its task. Others, such as a rollout's short last one, stay eager."""
+class BatchForm(NamedTuple):
+    """What a graph is traced for."""
 
-    def __init__(self, learner: Learner, learners: Learners, task: int, rows: int, compiling: Compiling) -> None:
-        self._learner, self._learners, self._task, self._rows, self._compiling = (
-            learner,
-            learners,
-            task,
-            rows,
-            compiling,
-        )
+    task: int
+    rows: int
+    length: int
+    """Of the runs of successive steps that a recurrent network reads."""
+
+
+class CompiledUpdate:
+    """Takes a visit's updates on one batch of the usual form. Others, such as a rollout's short last, stay eager."""
+
+    def __init__(self, learner: Learner, learners: Learners, form: BatchForm, compiling: Compiling) -> None:
+        self._learner, self._learners, self._form, self._compiling = learner, learners, form, compiling
         self._rate = torch.zeros((), device=learner.device)
         self._graph: Graph | None = None
+        # What the trace found, for a replay to hand on.
+        self._figures: list[tuple[UpdateMetrics, str]] = []
+        self._predictions: list[tuple[int, Prediction]] = []
+        self._blocks: list[int] = []
+        self._operations = 0
 
     def takes(self, objectives: Sequence[Objective]) -> bool:
-        first = objectives[0]
-        is_full = len(objectives) == 1 and (first.task, first.observations.shape[0]) == (self._task, self._rows)
-        return is_full and all(opts_in(each) and each.has_fixed_shapes() for each in self._learner.methods.values())
+        forms = [(each.task, each.observations.shape[0], each.length) for each in objectives]
+        methods = self._learner.methods.values()
+        return forms == [self._form] and all(opts_in(each) and each.has_fixed_shapes() for each in methods)
 
     def __call__(self, objective: Objective, mobility: Tensor | None) -> None:
         learner = self._learner
@@ -120,18 +130,19 @@ class CompiledUpdate:
 class CompiledActing:
     """The forward pass on a step of all a visit's training envs. A budget's last step may be short, and stays eager."""
 
-    def __init__(self, learner: Learner, rows: int, compiling: Compiling) -> None:
-        self._learner, self._rows, self._compiling = learner, rows, compiling
+    def __init__(self, learner: Learner, task: int, rows: int, compiling: Compiling) -> None:
+        self._learner, self._task, self._rows, self._compiling = learner, task, rows, compiling
         self._graph: Graph | None = None
+        self._prediction = Prediction({})
 
     def __call__(self, observations: Tensor, task: int) -> Outputs:
-        if observations.shape[0] != self._rows:
+        if (task, observations.shape[0]) != (self._task, self._rows):
             return self._learner.infer(observations, task).outputs
         if self._graph is None:
             with self._compiling(), torch.no_grad():
-                self._graph = Graph(lambda: self._trace(observations, task), [observations])
+                self._graph = Graph(lambda: self._trace(observations), [observations])
         return _refilled(self._prediction, iter(self._graph([observations]))).outputs
 
-    def _trace(self, observations: Tensor, task: int) -> list[Tensor]:
-        self._prediction = Prediction(self._learner.network(observations, task).outputs)
+    def _trace(self, observations: Tensor) -> list[Tensor]:
+        self._prediction = Prediction(self._learner.network(observations, self._task).outputs)
         return _tensors_of(self._prediction)

@@ -16,12 +16,12 @@ def compile_graph(graph: torch.fx.GraphModule, arguments: list[Tensor]) -> Flat:
     from torch._inductor import compile as inductor
 
     with torch.no_grad():
-        compiled: Any = inductor(graph, arguments, {"cpp_wrapper": arguments[0].is_cpu})
+        compiled: Any = inductor(graph, [*arguments], {"cpp_wrapper": arguments[0].is_cpu})
     return compiled
 
 
 class Graph:
-    """Each call brings new values for `inputs`. Any other tensor that the code touched is read and changed in place.
+    """Each call brings new `inputs`, which are only read. Any other tensor is read and changed where it lies.
 
     Tracing runs the Python once, on tensors without values. So the code may neither branch on a value nor draw a
     number, and whatever else it reads must stay as it was, or change only in place.

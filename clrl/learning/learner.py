@@ -157,10 +157,8 @@ class Learner(Model):
         """A new initialisation, as a flat vector."""
         return Model(self.fresh_network(rng), self.blueprint, self.device).parameters.values
 
-    @property
-    def parameters_in_use(self) -> int:
-        """How many the tasks that have been trained so far use, or else the first task."""
-        spans = (self._spans[block] for block in self._index.used(self.trained_tasks or [0]))
+    def parameters_used_by(self, tasks: Iterable[int]) -> int:
+        spans = (self._spans[block] for block in self._index.used(tasks))
         return sum(span.stop - span.start for span in spans)
 
     @property

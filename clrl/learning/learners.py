@@ -39,7 +39,7 @@ class Learners(list[Learner]):
         for learner in self:
             learner.costs.reach(steps)
         return {
-            "parameters": sum(each.parameters_in_use for each in self),
+            "parameters": sum(each.parameters_used_by(each.trained_tasks or [0]) for each in self),
             "stored_bytes": kept_bytes + sum(m.stored_bytes() for each in self for m in each.methods.values()),
             "experience_bytes": steps * layout.nbytes // layout.frame_stack,
             "updates": self[0].updates,

@@ -40,10 +40,11 @@ class Model:
 
     @cached_property
     def names(self) -> dict[Tensor, list[str]]:
-        """Of each parameter. A tied one has several."""
+        """Of each parameter: one for each place that holds it. A module under two names is still one place."""
         names: dict[Tensor, list[str]] = {}
-        for name, parameter in self.network.named_parameters(remove_duplicate=False):
-            names.setdefault(parameter, []).append(name)
+        for prefix, module in self.network.named_modules():
+            for name, parameter in module.named_parameters(prefix, recurse=False, remove_duplicate=False):
+                names.setdefault(parameter, []).append(name)
         return names
 
     def predict_with(self, weights: Mapping[Tensor, Tensor], observations: Tensor, task: int) -> Prediction:

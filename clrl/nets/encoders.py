@@ -166,7 +166,8 @@ class ModuleEncoder(nn.Module):
         inputs = observations / self.peak
         if isinstance(self.module, OpenEncoder):
             return self.module.encode(inputs, self._tower, activations).flatten(1)
-        return self.module(inputs).flatten(1)
+        # A user's module may take a view of its input.
+        return self.module(inputs.contiguous()).flatten(1)
 
     def units(self) -> list[Units]:
         return self.module.units(self._tower) if isinstance(self.module, OpenEncoder) else []

@@ -1,6 +1,6 @@
 """What the learner, the methods and the probes need from any network."""
 
-from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
+from collections.abc import Callable, Collection, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, field
 
@@ -78,10 +78,6 @@ class Network(nn.Module):
         the task's name.
         """
         return []
-
-    def size(self, tasks: Iterable[int]) -> int:
-        """How many parameters are in use once these tasks have been trained."""
-        return sum(parameter.numel() for parameter in {p for task in tasks for p in self.trainable(task)})
 
     def track(self, observations: np.ndarray, task: int) -> None:
         """Update any running statistics from training data. Never called during evaluation."""

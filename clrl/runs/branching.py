@@ -93,8 +93,8 @@ def _write_branch(trainer: Trainer, config: State, aliases: Mapping[str, str], t
     state = Checkpoints(shared.checkpoints).newest()
     assert state is not None
     state["config"], state["recorder"]["logs"] = folder.read_config(), recorder.logs.lengths()
-    # That depends on the branch's own methods.
-    state["compiles"] = None
+    # The branch chooses anew, since that depends on its own methods.
+    state["compiles"] = config["compile"]
     for learner in state["learners"]:
         held = learner["methods"]
         learner["methods"] = {name: held[alias] for name, alias in aliases.items() if alias in held}

@@ -31,11 +31,11 @@ def essence(config: State) -> State:
 def experiment_of(config: State) -> State:
     """What all the seeds of a variant share, whichever version of clrl ran them."""
     shared = without(essence(with_defaults(config)), ["seed", "continue_from", "compile"])
-    earlier = [_in_plain_precision(without(run, ["seed", "folder"])) for run in _earlier(shared)]
-    return _in_plain_precision(shared) | {"earlier_runs": earlier}
+    earlier = [_auto_as_float32(without(run, ["seed", "folder"])) for run in _earlier(shared)]
+    return _auto_as_float32(shared) | {"earlier_runs": earlier}
 
 
-def _in_plain_precision(config: State) -> State:
+def _auto_as_float32(config: State) -> State:
     """`auto` counts as a processor's way of rounding. Only a demand for `bfloat16` sets runs apart."""
     agent = config.get("agent")
     is_auto = isinstance(agent, Mapping) and agent.get("precision") == "auto"

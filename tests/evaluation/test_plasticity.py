@@ -11,7 +11,7 @@ import clrl
 from clrl.evaluation import plasticity
 from clrl.evaluation.baselines import UntrainedWeights
 from clrl.runs.records.measures import own_metrics
-from tests.helpers import IMAGE, build, outcome, random_states, toy, train_until
+from tests.helpers import IMAGE, build, digest, outcome, random_states, toy, train_until
 
 pytestmark = pytest.mark.usefixtures("no_pictures")
 PROBED = {"probe_states": 64, "every": 32}
@@ -105,11 +105,24 @@ def test_at_a_learning_rate_of_0_nothing_is_lost_though_the_task_changes(setting
 def test_the_probes_use_the_states_own_statistics_and_not_a_batch_norms_running_ones():
     learner = build(toy("dqn", settings={"network": f"{__name__}:BatchNormed"})).learner
     (untrained := UntrainedWeights(0)).take(learner.network)
-    states = np.random.default_rng(0).normal(size=(64, 4)).astype(np.float32)
+    states = np.random.default_rng(0).normal(size=(251, 4)).astype(np.float32)
+    assert plasticity.measure(learner, untrained, states[:1], 0, np.random.default_rng(0))["plasticity_loss/fit"] == 0
     before = plasticity.measure(learner, untrained, states, 0, None)
     learner.network.norm.running_mean.fill_(100)
     assert plasticity.measure(learner, untrained, states, 0, None) == before
     assert before["plasticity/dormant/dense"] == 0 and not learner.network.norm.training
+
+
+class Aliased(BatchNormed):
+    def __init__(self, blueprint, rng):
+        super().__init__(blueprint, rng)
+        self.body = nn.Sequential(self.dense)
+
+
+def test_the_fit_leaves_a_layer_with_two_names_to_its_training(out):
+    config = toy("dqn", steps=32, settings={"network": f"{__name__}:Aliased"})
+    probed = toy("dqn", steps=32, settings={"network": f"{__name__}:Aliased"}, evaluation=PROBED)
+    assert digest(probed, out()) == digest(config, out())
 
 
 def test_a_continued_run_compares_with_its_parents_untrained_network(out):

@@ -7,7 +7,9 @@ import torch
 
 import clrl
 from clrl.agents.compiling import should_compile
+from clrl.config.resolve import resolve_config
 from clrl.learning.graph import Graph
+from clrl.runs.branching import beginning_of, train_beginning
 from clrl.runs.start.restoring import restore
 from tests.helpers import IMAGE, build, outcome, toy, train_until
 
@@ -79,6 +81,29 @@ def test_an_update_with_methods_is_one_graph_that_equals_the_eager_one(
     assert len(graphs) == 2 * graphs_a_visit
     torch.testing.assert_close(compiled, eager, atol=1e-4, rtol=1e-3)
     assert costs == eager_costs
+
+
+def test_the_shorter_runs_of_a_last_rollout_are_not_read_as_whole_ones(graphs, out):
+    config = toy(tasks=1, steps=80, settings={"recurrent": "gru"})
+    eager, compiled = (trained(config | {"compile": on}, out())[0] for on in (False, True))
+    torch.testing.assert_close(compiled, eager, atol=1e-5, rtol=0)
+    assert len(graphs) == 2
+
+
+def test_no_graph_writes_to_an_input_since_a_gpu_gives_it_copies(graphs, out, monkeypatch):
+    config, call = toy("sac", tasks=1, compile=True), Graph.__call__
+    plain = trained(config, out())[0]
+    monkeypatch.setattr(Graph, "__call__", lambda graph, inputs: call(graph, [each.clone() for each in inputs]))
+    assert torch.equal(trained(config, out())[0], plain)
+
+
+def test_a_branch_compiles_as_it_would_alone(graphs, out):
+    config, branch = toy("ppo", ["ewc"], shared_visits=1, compile=True), out()
+    stored = resolve_config(config).to_dict()
+    train_beginning(beginning_of(stored), out(), {branch: stored})
+    results = clrl.resume(branch).results
+    assert results["choices"]["compile"] and len(graphs) == 1
+    assert results["weights_sha256"] == clrl.train(config, out()).results["weights_sha256"]
 
 
 def test_a_rate_of_zero_moves_no_weight(graphs, out):

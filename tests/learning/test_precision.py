@@ -17,7 +17,13 @@ def processor(monkeypatch, has_bfloat16):
 
 @pytest.mark.parametrize(
     ("config", "has_bfloat16", "chosen"),
-    [(PONG, True, "bfloat16"), (PONG, False, "float32"), (toy(env=IMAGE), True, "float32"), (toy(), True, "float32")],
+    [
+        (PONG, True, "bfloat16"),
+        (PONG, False, "float32"),
+        (PONG | {"agent": "dqn-atari-fast"}, True, "float32"),
+        (toy(env=IMAGE), True, "float32"),
+        (toy(), True, "float32"),
+    ],
 )
 def test_auto_takes_bfloat16_for_a_large_network_on_a_processor_that_has_it(config, has_bfloat16, chosen, monkeypatch):
     processor(monkeypatch, has_bfloat16)
@@ -51,9 +57,9 @@ def test_only_an_updates_hidden_layers_are_rounded(env):
     ],
 )
 def test_a_run_keeps_its_precision_on_another_processor_and_resumes_exactly(agent, env, settings, out, monkeypatch):
-    monkeypatch.setattr("clrl.agents.precision._LARGE_NETWORK", 0)
+    monkeypatch.setattr("clrl.agents.precision._FEWEST_MULTIPLICATIONS", 0)
     processor(monkeypatch, True)
-    asked = {"precision": "auto" if env == IMAGE else "bfloat16"}
+    asked = {"precision": "auto" if (agent, env) == ("ppo", IMAGE) else "bfloat16"}
     config, whole, broken = toy(agent, CORE, env=env, settings=settings | asked), out(), out()
     assert clrl.train(config, whole).results["choices"]["agent.precision"] == "bfloat16"
     train_until(config, broken, 100)

@@ -137,7 +137,7 @@ def test_the_automatic_generator_goes_by_the_observations(env, more, kind):
     assert learner.methods["pseudo_rehearsal"].settings.generator == kind
 
 
-@pytest.mark.parametrize(("identity", "strength"), [("head", 0.15), ("input", 1), ("none", 1)])
+@pytest.mark.parametrize(("identity", "strength"), [("head", 0.15), ("input", 3), ("none", 1)])
 def test_the_automatic_strength_goes_by_the_heads_and_the_run_records_its_choices(identity, strength, out):
     run = clrl.train(toy(methods=["pseudo_rehearsal"], steps=32, settings={"task_identity": identity}), out())
     choices = run.results["choices"]

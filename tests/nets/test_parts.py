@@ -259,3 +259,18 @@ def test_an_encoder_takes_arguments_and_a_frozen_one_keeps_its_statistics(frozen
     nudge(learner)
     means = learner.network.towers["trunk"].encoder.module[1].running_mean
     assert len(means) == 7 and means.any() != frozen
+
+
+class Flattening(nn.Module):
+    def __init__(self, space):
+        super().__init__()
+        self.dense = nn.Linear(int(np.prod(space.shape)), 8)
+
+    def forward(self, images):
+        return self.dense(images.view(len(images), -1))
+
+
+def test_an_encoder_may_take_a_view_of_standardised_frames():
+    settings = {"encoder": f"{__name__}:Flattening", "normalize_observations": True}
+    learner = build(toy(env=IMAGE, settings=settings)).learner
+    assert learner.infer(random_states(learner, 3), 0).outputs["value"].raw.shape == (3, 1)

@@ -36,8 +36,7 @@ class FeatureLoss:
         return unexplained * (variance > _CONSTANT)
 
     def _features(self, states: Tensor) -> Tensor:
-        network = self.model.network
-        activations = network(states, self.task).activations
+        activations = self.model.network(states, self.task).activations
         return torch.cat(
-            [activations[name].flatten(1) for name in top_layers(network.units()) if name in activations], 1
+            [activations[name].flatten(1) for name in top_layers(self.model.units) if name in activations], 1
         )

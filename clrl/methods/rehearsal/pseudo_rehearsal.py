@@ -21,10 +21,14 @@ from clrl.methods.parts.teacher import TeacherDistillation
 from clrl.nets.network import Prediction
 from clrl.nets.standard import head_numbers
 
+# Under heads only the features drift. A shared head is overwritten, and needs a firm hold. But tasks that are not told
+# apart may want different answers on like states, and there the new one must be able to win.
+_STRENGTHS = {"head": 0.15, "input": 3.0, "none": 1.0}
+
 
 class PseudoRehearsalSettings(GeneratorSettings, DistillationSettings):
     strength: NonNegative | Literal["auto"] = "auto"  # type: ignore[assignment]
-    """`auto` is 0.15 if each task has its own head, and 1 otherwise."""
+    """`auto` goes by `task_identity`: 0.15 under `head`, 3 under `input` and 1 under `none`."""
     weighting: Weighting = "root"
     batch_size: Count = 32
     tasks_per_update: Count = 8
@@ -82,7 +86,7 @@ class PseudoRehearsal(TeacherDistillation[PseudoRehearsalSettings]):
         self._mobility: Tensor | None = None
         blueprint = learner.blueprint
         automatic = {
-            "strength": 0.15 if blueprint.identity == "head" else 1.0,
+            "strength": _STRENGTHS[blueprint.identity],
             "generator": "vae" if settings.conditional or settings.feature_weight else generator_for(self._layout),
         }
         chosen = {key: value for key, value in automatic.items() if getattr(settings, key) == "auto"}

@@ -53,4 +53,4 @@ class Separate(Isolation[Settings]):
         return Columns(blueprint, rng)
 
     def capacity_in_use(self) -> float:
-        return self.learner.network.size(self.tasks_so_far()) / len(self.learner.parameters.values)
+        return self.learner.parameters_used_by(self.tasks_so_far()) / len(self.learner.parameters.values)
