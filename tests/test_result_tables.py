@@ -7,7 +7,6 @@ import pandas as pd
 import pytest
 
 from clrl.analysis.gathering import gather
-from clrl.common.presets import shipped_experiments
 from clrl.studies.config import read_study
 from clrl.studies.identity import experiment_of
 from clrl.studies.variants import expand_study
@@ -26,7 +25,7 @@ LARGE = ("lifelong-methods", "split-mnist", "methods", "atari-five", "ant-collap
 
 @pytest.mark.parametrize("name", [pytest.param(each, marks=[pytest.mark.slow] * (each in LARGE)) for each in ARCHIVED])
 def test_a_study_resolves_to_the_settings_of_its_archives_runs(name):
-    study = read_study(shipped_experiments()[name])
+    study = read_study(name, ["seeds=3"] if name == "demo" else [])
     planned = {cell.name: experiment_of(cell.candidates[0].config) for cell in expand_study(study)}
     archived = gather([ROOT / "experiments" / name]).variants
     assert sorted(variant.name for variant in archived) == sorted(planned)

@@ -1,4 +1,4 @@
-description: Continual backprop with no settings, on an Ant that standard PPO loses (about 70 core-minutes)
+description: Continual backprop with no settings, on an Ant that standard PPO loses (about 75 core-minutes)
 sequence: {preset: ant-quick, cycles: 3}
 agent:
   preset: ppo-ant-fast
