@@ -126,7 +126,8 @@ def _play(
     playing: dict[int, tuple[int, np.random.Generator]] = {}
     totals, lengths = np.zeros(envs.size), np.zeros(envs.size, np.int64)
     free, ended = list(range(envs.size)), list[int]()
-    same_start = None
+    # An Atari game remembers nothing, though its random no-ops may change its first screen only rarely.
+    may_remember, same_start = envs.task.config.wants("successive_episodes") and not envs.task.recipe.game, None
     while True:
         if same_start is not None and (envs.buffers.observations[ended] != same_start).any():
             raise _FirstEpisodesOnly
@@ -142,8 +143,8 @@ def _play(
             return [results[number] for number in numbers]
         rows = list(playing)
         observations = envs.buffers.observations[rows]
-        is_first = not (numbers.start or results or lengths.any()) and envs.task.config.wants("successive_episodes")
-        if is_first and len(rows) >= _FEWEST_ALIKE and (observations == observations[0]).all():
+        is_first = not (numbers.start or results or lengths.any())
+        if may_remember and is_first and len(rows) >= _FEWEST_ALIKE and (observations == observations[0]).all():
             same_start = observations[0]
         if sample is not None:
             sample.add(observations)
