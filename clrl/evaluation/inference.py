@@ -4,7 +4,6 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 
 import numpy as np
-from scipy.optimize import linear_sum_assignment
 
 Changes = Sequence[Sequence[int]]
 """The step at which each stretch starts, and its task."""
@@ -23,6 +22,9 @@ class InferenceScore:
 
 
 def score_inference(true: Changes, inferred: Changes, steps: int) -> InferenceScore:
+    # Every run imports this module, and only those that infer tasks should wait for scipy's optimizers.
+    from scipy.optimize import linear_sum_assignment
+
     (true_starts, true_tasks), (inferred_starts, inferred_tasks) = (np.array(each).T for each in (true, inferred))
     starts = np.union1d(true_starts, inferred_starts)
     starts = starts[starts < steps]
