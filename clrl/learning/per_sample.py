@@ -1,6 +1,7 @@
-"""Moments of per-sample gradients, without ever holding a full gradient for each sample."""
+"""Moments and inner products of per-sample gradients, without ever holding a full gradient for each sample."""
 
 from collections.abc import Callable, Sequence
+from functools import partial
 from typing import Any
 
 import torch
@@ -48,6 +49,46 @@ def gradient_moment(
                 # vmap cannot follow every layer: not PReLU, nor one that branches on its input.
                 _add_one_by_one(total, learner, rest, columns, power)
     return total / len(observations)
+
+
+def gradient_kernels(learner: Learner, states: Tensor, task: int, terms: Terms, variances: Tensor) -> Tensor:
+    """For each term, J diag(variances) Jᵀ, where a row of J is the term's gradient on one state."""
+    with Trace() as trace:
+        columns = terms(learner.network(states, task).outputs)
+    layers = [product for product in trace.products if _is_plain(product, trace, len(states))]
+    covered = {parameter for layer in layers for parameter in _own_parameters(layer, trace)}
+    kernels, view = variances.new_zeros(columns.shape[1], len(states), len(states)), learner.parameters.view
+
+    def add(term: int, parameter: Tensor, gradients: Tensor) -> None:
+        kernels[term] += (gradients * view(variances, parameter)).flatten(1) @ gradients.flatten(1).T
+
+    results = [layer.result for layer in layers]
+    grad = partial(torch.autograd.grad, retain_graph=True, materialize_grads=True)
+    by_term = [grad(column, results) for column in columns.sum(0)] if layers else []
+    for layer, deltas in zip(layers, zip(*by_term, strict=True), strict=True):
+        if layer.function is F.linear:
+            _add_dense_kernels(kernels, layer.inputs.detach(), torch.stack(deltas), view(variances, layer.weight))
+        else:
+            patches = _patches(layer)
+            for term, delta in enumerate(deltas):
+                add(term, layer.weight, delta.flatten(2).bmm(patches).view(-1, *layer.weight.shape))
+        for term, delta in enumerate(deltas):
+            if layer.bias is not None and layer.bias in covered:
+                add(term, layer.bias, delta.reshape(*delta.shape[:2], -1).sum(2))
+    if rest := [each for each in learner.parameters.order if trace.uses[each] and each not in covered]:
+        rows = [terms(learner.network(state, task).outputs)[0] for state in states.split(1)]
+        for term in range(len(kernels)):
+            for parameter, *gradients in zip(rest, *(grad(row[term], rest) for row in rows), strict=True):
+                add(term, parameter, torch.stack(gradients))
+    learner.costs.add_passes(len(states), 1 + 2 * len(kernels))
+    learner.costs.add(len(states) ** 2 * len(variances))
+    return kernels
+
+
+def _add_dense_kernels(kernels: Tensor, inputs: Tensor, deltas: Tensor, variances: Tensor) -> None:
+    """A unit's gradient is its δ times the inputs, so all the terms share the large product of those."""
+    for delta, variance in zip(deltas.unbind(2), variances, strict=True):
+        kernels.addcmul_(delta[:, :, None] * delta[:, None], (inputs * variance) @ inputs.T)
 
 
 def _own_parameters(product: Product, trace: Trace) -> list[Tensor]:

@@ -4,6 +4,7 @@ import torch
 
 import clrl
 from clrl.learning.method import Edit, Visit
+from clrl.learning.per_sample import gradient_kernels
 from clrl.methods.parts.fisher import diagonal_fisher
 from tests.helpers import IMAGE, build, nudge, random_experience, random_states, scramble, toy
 
@@ -61,6 +62,22 @@ def test_the_fisher_equals_a_per_sample_loop_at_any_batch_size(variant, network)
         rng, value_weight = np.random.default_rng(1), 0.5 * (variant == "exact")
         fisher = diagonal_fisher(learner, 1, states, taken, rng, variant, value_weight, batch_size)
         torch.testing.assert_close(fisher, expected, atol=1e-6 * expected.max().item(), rtol=1e-3)
+
+
+@pytest.mark.parametrize("network", NETWORKS)
+def test_the_gradient_kernels_equal_products_of_whole_jacobians(network):
+    learner = build(NETWORKS[network]).learner
+    scramble(learner, 0.1)
+    states = random_states(learner, 5)
+    variances = torch.rand(len(learner.parameters.values), generator=torch.Generator().manual_seed(0))
+
+    def terms(outputs):
+        return next(iter(outputs.values())).raw.sin()
+
+    rows = [terms(learner.network(state[None], 1).outputs)[0] for state in states]
+    jacobians = torch.stack([torch.stack([learner.gradient_of(term) for term in row]) for row in rows])
+    expected = torch.einsum("itw,w,jtw->tij", jacobians, variances, jacobians)
+    torch.testing.assert_close(gradient_kernels(learner, states, 1, terms, variances), expected, atol=1e-5, rtol=1e-4)
 
 
 def test_q_values_count_by_their_gaps_whatever_their_unit_and_offset():

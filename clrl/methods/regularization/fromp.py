@@ -12,6 +12,7 @@ from clrl.data.experience import Experience
 from clrl.data.store import Store
 from clrl.learning.learner import Learner
 from clrl.learning.method import Method, Visit
+from clrl.learning.per_sample import gradient_kernels
 from clrl.methods.parts.fisher import diagonal_fisher
 from clrl.nets.outputs import Categorical, Gaussian, Outputs
 
@@ -103,19 +104,12 @@ class FROMP(Method[FROMPSettings]):
         return most_memorable((probabilities * (1 - probabilities)).sum(1), classes, self._quota)
 
     def _anchor(self, states: Tensor, task: int) -> Anchor:
-        learner = self.learner
-        spread = (self.fisher + self.settings.prior_precision).rsqrt()
-        rows = [self._values(learner.network(state, task).outputs)[0] for state in states.split(1)]
-        jacobian, precisions = spread.new_empty(len(states), len(spread)), []
-        for output in range(len(rows[0])):
-            for number, values in enumerate(rows):
-                torch.mul(learner.gradient_of(values[output]), spread, out=jacobian[number])
-            # Rounding can leave the kernel's smallest eigenvalues below zero, where Cholesky would fail.
-            sizes, axes = torch.linalg.eigh((jacobian @ jacobian.T).double())
-            precisions.append((axes / (sizes.clamp(min=0) + _JITTER)) @ axes.T)
-        learner.costs.add_passes(len(states), 1 + 2 * len(precisions))
-        learner.costs.add(len(precisions) * len(states) * jacobian.numel())
-        return Anchor(states=states, values=torch.stack(rows).detach(), precisions=torch.stack(precisions).float())
+        learner, variances = self.learner, 1 / (self.fisher + self.settings.prior_precision)
+        kernels = gradient_kernels(learner, states, task, self._values, variances)
+        # Rounding can leave a kernel's smallest eigenvalues below zero, where Cholesky would fail.
+        sizes, axes = torch.linalg.eigh(kernels.double())
+        precisions = (axes / (sizes.clamp(min=0) + _JITTER)[:, None]) @ axes.mT
+        return Anchor(states=states, values=self._values(learner.outputs(states, task)), precisions=precisions.float())
 
     def loss(self) -> Tensor | None:
         """½ τ Σ (p − m)ᵀ K⁻¹ (p − m). A batch takes its rows and columns of K⁻¹, as van de Ven's code does."""
@@ -136,4 +130,4 @@ class FROMP(Method[FROMPSettings]):
     def peak_bytes(self) -> int:
         settings, learner = self.settings, self.learner
         states = (settings.memory_size + settings.candidates) * learner.blueprint.observations.nbytes
-        return states + (min(self._quota, settings.candidates) + 3) * self.fisher.nbytes
+        return states + 3 * self.fisher.nbytes
