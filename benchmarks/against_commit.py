@@ -9,14 +9,16 @@ installed. Run it on an idle Linux machine.
 
 import argparse
 import os
+import resource
 import subprocess
 import sys
 import tempfile
 import time
+from collections.abc import Callable
 from pathlib import Path
-from statistics import median
 from typing import Any
 
+import numpy as np
 from markdown_table import header, row
 from timing import measure
 from workloads import FAST_ATARI, WORKLOADS, clrl_config
@@ -56,14 +58,23 @@ def _command_seconds(checkout: Path, name: str, cores: int) -> float:
         return time.perf_counter() - started
 
 
+def _with_memory(timer: Callable[..., float], *arguments: Any) -> tuple[float, float]:
+    """The seconds, and the peak megabytes of the largest process."""
+    seconds = timer(*arguments)
+    peaks = (resource.getrusage(who).ru_maxrss for who in (resource.RUSAGE_SELF, resource.RUSAGE_CHILDREN))
+    return seconds, max(peaks) * 1024 / 1e6
+
+
 def compare(name: str, earlier: Path, pairs: int, cores: int) -> str:
     is_workload = name in (*WORKLOADS, WITH_METHODS)
     timer = _step_seconds if is_workload else _command_seconds
-    times = [[measure(cores, timer, checkout, name, cores) for checkout in (ROOT, earlier)] for _ in range(pairs)]
-    sides = [median(side) for side in zip(*times, strict=True)]
-    shown = [f"{1 / side:,.0f} steps/s" if is_workload else f"{side:.1f} s" for side in sides]
-    ratios = [then / now for now, then in times]
-    return row((f"`{name}`", cores, *shown, f"{median(ratios):.2f}× ({min(ratios):.2f}–{max(ratios):.2f})"))
+    found = np.array(
+        [[measure(cores, _with_memory, timer, each, name, cores) for each in (ROOT, earlier)] for _ in range(pairs)]
+    )
+    (seconds, megabytes), ratios = np.median(found, 0).T, found[:, 1, 0] / found[:, 0, 0]
+    shown = [f"{1 / side:,.0f} steps/s" if is_workload else f"{side:.1f} s" for side in seconds]
+    speed_up = f"{np.median(ratios):.2f}× ({ratios.min():.2f}–{ratios.max():.2f})"
+    return row((f"`{name}`", cores, *shown, speed_up, " / ".join(f"{side:,.0f}" for side in megabytes)))
 
 
 def main() -> None:
@@ -78,7 +89,7 @@ def main() -> None:
         archive = subprocess.check_output(["git", "archive", options.commit, *folders], cwd=ROOT)
         subprocess.run(["tar", "x"], input=archive, cwd=earlier, check=True)
         subprocess.run([sys.executable, "-m", "compileall", "-q", earlier], check=True)
-        print(header(("Work", "Cores", "Now", "Then", "Speed-up (range)")))
+        print(header(("Work", "Cores", "Now", "Then", "Speed-up (range)", "Peak MB, now / then")))
         for name in options.names:
             print(compare(name, Path(earlier), options.pairs, options.cores), flush=True)
 

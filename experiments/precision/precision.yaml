@@ -1,0 +1,8 @@
+description: Pong in float32 and in bfloat16 (about 45 core-minutes on a processor that lacks bfloat16)
+sequence: {preset: atari-quick, tasks: [pong], steps_per_task: 200k}
+agent: ppo-atari-fast
+evaluation: {episodes: 16, every: 0}
+variants:
+  bfloat16: {agent.precision: bfloat16}
+  float32: {agent.precision: float32}
+seeds: 3
