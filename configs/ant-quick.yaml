@@ -6,7 +6,8 @@ agent:
   gae_lambda: 0.9
   learning_rate_end_factor: 0.2
   betas: [0.99, 0.99]
-  # At 1e-3, a long visit to the lowest friction often ends with the ant standing still.
+  # With more decay, or no entropy bonus, a visit to the lowest friction can end with the ant standing still.
   weight_decay: 2e-4
+  ent_coef: 0.005
 methods: [continual_backprop]
 evaluation: {episodes: 5}

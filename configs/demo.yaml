@@ -1,7 +1,7 @@
 description: Pong lost under Up'n Down and kept by pseudo-rehearsal, and Ant under changing friction
 sequence:
   preset: atari-quick
-  tasks: [{env: pong, steps: 220k}, {env: up_n_down, steps: 80k}]
+  tasks: [{env: pong, steps: 220k}, {env: up_n_down, steps: 120k}]
 # Both games have six actions, so they share one head, which makes the forgetting quick. With two heads it is slow.
 agent: {preset: ppo-atari-fast, task_identity: input}
 evaluation: {episodes: 20, every: 0}
@@ -18,6 +18,7 @@ variants:
       learning_rate_end_factor: 0.2
       betas: [0.99, 0.99]
       weight_decay: 2e-4
+      ent_coef: 0.005
     methods: [continual_backprop]
     evaluation.episodes: 5
     shared_visits: 0

@@ -1,5 +1,5 @@
-description: Pong in float32 and in bfloat16 (about 45 core-minutes on a processor that lacks bfloat16)
-sequence: {preset: atari-quick, tasks: [pong], steps_per_task: 200k}
+description: Pong in float32 and in bfloat16 (about 35 core-minutes on a processor that lacks bfloat16)
+sequence: {preset: atari-quick, tasks: [pong]}
 agent: ppo-atari-fast
 evaluation: {episodes: 16, every: 0}
 variants:
