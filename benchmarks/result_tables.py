@@ -67,18 +67,14 @@ def _study(name: str) -> clrl.Study:
 
 
 def _task_returns(name: str) -> pd.DataFrame:
-    """`gain` and `left` are above the run's baseline, for a task that it judged learned before its last visit."""
+    """`kept` is the run's retention, which a task has if it was judged learned before the last visit."""
     rows = []
     for run in _study(name).runs.query("status == 'complete' and steps > 0").itertuples():
         record = clrl.load_run(run.path).record
         for task, returns in enumerate(zip(record.low, record.row(0), *record.learned_and_final(), strict=True)):
-            gain = left = None
-            if (share := record.retention[task]) is not None:
-                gain = record.row(record.learned_at[task])[task] - record.baseline[task]
-                left = share * gain
             is_last = record.last_rows[task] == len(record.order)
-            rows.append((run.variant, record.tasks[task], *returns, gain, left, is_last))
-    columns = ["variant", "task", "low", "untrained", "learned", "final", "gain", "left", "is_last"]
+            rows.append((run.variant, record.tasks[task], *returns, record.retention[task], is_last))
+    columns = ["variant", "task", "low", "untrained", "learned", "final", "kept", "is_last"]
     return pd.DataFrame(rows, columns=columns)
 
 
@@ -91,11 +87,12 @@ def returns(name: str) -> str:
     """Each task's return just after it was trained, and at the end."""
     table, rows = _task_returns(name), []
     for (variant, task), seeds in table.groupby(["variant", "task"], sort=False):
-        digits, learned = _digits(seeds[["untrained", "learned", "final"]]), seeds["gain"].count()
-        kept = _share(seeds["left"].sum(), seeds["gain"].sum()) + f" (n={learned})" * int(learned < len(seeds))
+        digits, shares = _digits(seeds[["untrained", "learned", "final"]]), 100 * seeds["kept"].dropna()
+        kept = f"{_by_seed(shares, 0) if len(shares) else ''}{f' (n={len(shares)})' * (len(shares) < len(seeds))}"
         cells = [variant, task, _number(seeds["untrained"].mean(), digits), _by_seed(seeds["learned"], digits)]
         rows.append(cells + (["", ""] if seeds["is_last"].all() else [_by_seed(seeds["final"], digits), kept]))
-    titles = ["Variant", "Task", "Untrained", "Learned", "At the end", "Kept"][: 4 if table["is_last"].all() else 6]
+    titles = ["Variant", "Task", "Untrained", "Learned", "At the end", "Kept, %"]
+    titles = titles[:4] if table["is_last"].all() else titles
     return _table(titles, (cells[: len(titles)] for cells in rows))
 
 
