@@ -91,9 +91,10 @@ def top_layers(layers: Sequence[Units]) -> list[str]:
 
 def has_modes(network: Network) -> bool:
     """Whether any layer may act otherwise in training mode. Switching takes as long as a small layer does."""
-    steady = ("clrl.", *(f"torch.nn.modules.{name}" for name in ("container", "normalization", "linear", "conv")))
+    families = ("container", "normalization", "linear", "conv", "activation")
+    steady = ("clrl.", *(f"torch.nn.modules.{name}" for name in families))
     return any(
-        not (type(module).__module__.startswith(steady) or type(module) in (nn.ReLU, nn.Tanh))
+        not type(module).__module__.startswith(steady) or isinstance(module, nn.RReLU | nn.MultiheadAttention)
         for module in network.modules()
     )
 

@@ -62,6 +62,7 @@ def test_a_graph_takes_new_inputs_and_reads_and_changes_other_tensors_in_place(g
     [
         ("ppo", {}, CORE, {}, 1),
         ("dqn", {}, CORE, {"optimizer": "adamw", "weight_decay": 0.1}, 1),
+        ("ppo", {}, [], {"activation_fn": "gelu"}, 2),
         ("sac", CONTINUOUS, CORE, {}, 2),
         ("pqn", {}, ["l2", "mas", "redo"], {"optimizer": "radam"}, 2),
         slow("ppo", CONTINUOUS, CORE, {"weight_decay": 0.1, "normalize_observations": True}, 1),
