@@ -1,7 +1,6 @@
 """Moments and inner products of per-sample gradients, without ever holding a full gradient for each sample."""
 
 from collections.abc import Callable, Sequence
-from functools import partial
 from typing import Any
 
 import torch
@@ -30,6 +29,8 @@ def gradient_moment(
 ) -> Tensor:
     """The flat vector mean over states of Σ_terms |∂term/∂θ|^power."""
     total = torch.zeros_like(learner.parameters.values)
+    # A trace cannot see into TorchScript.
+    hides_uses = any(isinstance(module, torch.jit.ScriptModule) for module in learner.network.modules())
     for states, *parts in zip(*(tensor.split(chunk) for tensor in (observations, *extras)), strict=True):
         with Trace() as trace:
             outputs: Outputs = learner.network(states, task).outputs
@@ -41,7 +42,7 @@ def gradient_moment(
         if rest := [
             parameter
             for parameter in learner.network.trainable(task)
-            if trace.uses[parameter] and parameter not in covered
+            if (trace.uses[parameter] or hides_uses) and parameter not in covered
         ]:
             try:
                 total = _add_by_vmap(total.clone(), learner, rest, (states, *parts), task, terms, power)
@@ -51,38 +52,36 @@ def gradient_moment(
     return total / len(observations)
 
 
-def gradient_kernels(learner: Learner, states: Tensor, task: int, terms: Terms, variances: Tensor) -> Tensor:
-    """For each term, J diag(variances) Jᵀ, where a row of J is the term's gradient on one state."""
-    with Trace() as trace:
-        columns = terms(learner.network(states, task).outputs)
-    layers = [product for product in trace.products if _is_plain(product, trace, len(states))]
-    covered = {parameter for layer in layers for parameter in _own_parameters(layer, trace)}
-    kernels, view = variances.new_zeros(columns.shape[1], len(states), len(states)), learner.parameters.view
-
-    def add(term: int, parameter: Tensor, gradients: Tensor) -> None:
-        kernels[term] += (gradients * view(variances, parameter)).flatten(1) @ gradients.flatten(1).T
-
-    results = [layer.result for layer in layers]
-    grad = partial(torch.autograd.grad, retain_graph=True, materialize_grads=True)
-    by_term = [grad(column, results) for column in columns.sum(0)] if layers else []
-    for layer, deltas in zip(layers, zip(*by_term, strict=True), strict=True):
-        if layer.function is F.linear:
-            _add_dense_kernels(kernels, layer.inputs.detach(), torch.stack(deltas), view(variances, layer.weight))
-        else:
-            patches = _patches(layer)
-            for term, delta in enumerate(deltas):
-                add(term, layer.weight, delta.flatten(2).bmm(patches).view(-1, *layer.weight.shape))
-        for term, delta in enumerate(deltas):
-            if layer.bias is not None and layer.bias in covered:
-                add(term, layer.bias, delta.reshape(*delta.shape[:2], -1).sum(2))
-    if rest := [each for each in learner.parameters.order if trace.uses[each] and each not in covered]:
-        rows = [terms(learner.network(state, task).outputs)[0] for state in states.split(1)]
-        for term in range(len(kernels)):
-            for parameter, *gradients in zip(rest, *(grad(row[term], rest) for row in rows), strict=True):
-                add(term, parameter, torch.stack(gradients))
+def gradient_kernels(
+    learner: Learner, states: Tensor, task: int, terms: Terms, variances: Tensor
+) -> tuple[Tensor, Tensor]:
+    """The terms, and for each J diag(variances) Jᵀ, where a row of J is the term's gradient on one state alone."""
+    rows, passes = [], []
+    for state in states.split(1):
+        with Trace() as trace:
+            rows.append(terms(learner.network(state, task).outputs)[0])
+        plain = (product for product in trace.products if _is_plain(product, trace, 1))
+        passes.append({product.weight: product for product in plain if product.function is F.linear})
+    dense = [weight for weight in passes[0] if all(weight in layers for layers in passes)]
+    rest, view = [each for each in learner.parameters.order if each not in set(dense)], learner.parameters.view
+    spread = torch.cat([view(variances, each).flatten() for each in rest]).sqrt()
+    shape = (len(rows[0]), len(states))
+    kernels, jacobian = spread.new_empty(*shape, len(states)), spread.new_empty(len(states), len(spread))
+    deltas = [spread.new_empty(*shape, len(weight)) for weight in dense]
+    for term, kernel in enumerate(kernels):
+        for number, (row, layers) in enumerate(zip(rows, passes, strict=True)):
+            wanted = [*(layers[weight].result for weight in dense), *rest]
+            gradients = torch.autograd.grad(row[term], wanted, retain_graph=True, materialize_grads=True)
+            for delta, gradient in zip(deltas, gradients, strict=False):
+                delta[term, number] = gradient[0]
+            torch.cat([each.flatten() for each in gradients[len(dense) :]], out=jacobian[number]).mul_(spread)
+        torch.mm(jacobian, jacobian.T, out=kernel)
+    for weight, delta in zip(dense, deltas, strict=True):
+        inputs = torch.cat([layers[weight].inputs.detach() for layers in passes])
+        _add_dense_kernels(kernels, inputs, delta, view(variances, weight))
     learner.costs.add_passes(len(states), 1 + 2 * len(kernels))
-    learner.costs.add(len(states) ** 2 * len(variances))
-    return kernels
+    learner.costs.add(len(states) * (len(kernels) * jacobian.numel() + len(states) * (len(variances) - len(spread))))
+    return torch.stack(rows).detach(), kernels
 
 
 def _add_dense_kernels(kernels: Tensor, inputs: Tensor, deltas: Tensor, variances: Tensor) -> None:

@@ -8,7 +8,18 @@ from clrl.learning.per_sample import gradient_kernels
 from clrl.methods.parts.fisher import diagonal_fisher
 from tests.helpers import IMAGE, build, nudge, random_experience, random_states, scramble, toy
 
+
+class Scripted(torch.nn.Module):
+    def __init__(self, space):
+        super().__init__()
+        self.layer = torch.jit.script(torch.nn.Linear(space.shape[0], 6))
+
+    def forward(self, observations):
+        return self.layer(observations).tanh()
+
+
 NETWORKS = {
+    "scripted": toy("ppo", settings={"encoder": f"{__name__}:Scripted"}),
     "categorical": toy("ppo", settings={"task_identity": "input"}),
     "gaussian": toy("ppo", env={"continuous": True}),
     "q-gains-norm": toy("dqn", settings={"task_gains": True, "layer_norm": True}),
@@ -77,7 +88,8 @@ def test_the_gradient_kernels_equal_products_of_whole_jacobians(network):
     rows = [terms(learner.network(state[None], 1).outputs)[0] for state in states]
     jacobians = torch.stack([torch.stack([learner.gradient_of(term) for term in row]) for row in rows])
     expected = torch.einsum("itw,w,jtw->tij", jacobians, variances, jacobians)
-    torch.testing.assert_close(gradient_kernels(learner, states, 1, terms, variances), expected, atol=1e-5, rtol=1e-4)
+    found = gradient_kernels(learner, states, 1, terms, variances)
+    torch.testing.assert_close(found, (torch.stack(rows), expected), atol=1e-5, rtol=1e-4)
 
 
 def test_q_values_count_by_their_gaps_whatever_their_unit_and_offset():

@@ -105,11 +105,11 @@ class FROMP(Method[FROMPSettings]):
 
     def _anchor(self, states: Tensor, task: int) -> Anchor:
         learner, variances = self.learner, 1 / (self.fisher + self.settings.prior_precision)
-        kernels = gradient_kernels(learner, states, task, self._values, variances)
+        values, kernels = gradient_kernels(learner, states, task, self._values, variances)
         # Rounding can leave a kernel's smallest eigenvalues below zero, where Cholesky would fail.
         sizes, axes = torch.linalg.eigh(kernels.double())
         precisions = (axes / (sizes.clamp(min=0) + _JITTER)[:, None]) @ axes.mT
-        return Anchor(states=states, values=self._values(learner.outputs(states, task)), precisions=precisions.float())
+        return Anchor(states=states, values=values, precisions=precisions.float())
 
     def loss(self) -> Tensor | None:
         """½ τ Σ (p − m)ᵀ K⁻¹ (p − m). A batch takes its rows and columns of K⁻¹, as van de Ven's code does."""
@@ -130,4 +130,4 @@ class FROMP(Method[FROMPSettings]):
     def peak_bytes(self) -> int:
         settings, learner = self.settings, self.learner
         states = (settings.memory_size + settings.candidates) * learner.blueprint.observations.nbytes
-        return states + 3 * self.fisher.nbytes
+        return states + (min(self._quota, settings.candidates) + 3) * self.fisher.nbytes
