@@ -2,7 +2,7 @@
 
 python benchmarks/result_tables.py [STUDY ...]
 
-A table follows a comment that names its kind and its studies, such as `<!-- returns: atari-two -->`. An image is
+A table follows a comment that names its kind and its studies, such as `<!-- returns: demo -->`. An image is
 `images/STUDY.png`, and its title names the report's figure, as in `![Scores](images/atari-two.png "curves")`.
 """
 

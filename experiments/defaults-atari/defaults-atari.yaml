@@ -1,4 +1,4 @@
-description: EWC and pseudo-rehearsal with no settings, on two pairs of Atari games (about 70 core-minutes)
+description: EWC and pseudo-rehearsal with no settings, on two pairs of Atari games (about 90 core-minutes)
 sequence: {preset: atari-quick, steps_per_task: 200k}
 agent: ppo-atari-fast
 evaluation: {episodes: 16, every: 0}
