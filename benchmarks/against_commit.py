@@ -42,6 +42,8 @@ def _workload(name: str, cores: int) -> tuple[dict[str, Any], int, int]:
 
 
 def _step_seconds(checkout: Path, name: str, cores: int) -> float:
+    # Presets in the working folder would win over the checkout's own.
+    os.chdir(checkout)
     sys.path.insert(0, str(checkout))
     import clrl
 
