@@ -71,7 +71,12 @@ class Tiles(Generator):
     def sample(self, task: int, count: int, rng: np.random.Generator) -> Tensor:
         totals = self.counts.cumsum(1)
         draws = torch.from_numpy(rng.integers(int(totals[0, -1]), size=(len(totals), count))).float()
-        tiles = self.prototypes[torch.searchsorted(totals, draws, right=True)].permute(1, 2, 0)
+        # In floats, a whole pool of frames would take twenty times the memory of its bytes.
+        return torch.cat([self._frames(part) for part in torch.searchsorted(totals, draws, right=True).split(64, 1)])
+
+    def _frames(self, chosen: Tensor) -> Tensor:
+        """From the prototype at each place of each frame."""
+        tiles = self.prototypes[chosen].permute(1, 2, 0)
         _, height, width = self.layout.shape
         sprites = F.fold(tiles, self._padded, _SIDE, stride=_SIDE)[:, :, :height, :width]
         return in_format(self.background + sprites, self.layout)
