@@ -65,13 +65,14 @@ class PPO(OnPolicyAgent[PPOSettings]):
         """The clipped surrogate, the value's error and the entropy bonus."""
         settings, policy = self.settings, outputs["policy"]
         ratio = (policy.log_prob(batch.actions) - batch.log_probs).exp()
-        clipped = ratio.clamp(1 - settings.clip_range, 1 + settings.clip_range)
-        policy_loss = -torch.minimum(ratio * batch.advantages, clipped * batch.advantages).mean()
+        # The paper's min(rA, clip(r)A) is min(rA, A + ε|A|), which takes half the operations to differentiate.
+        most = batch.advantages.add(batch.advantages.abs(), alpha=settings.clip_range)
+        policy_loss = -(ratio * batch.advantages).clamp(max=most).mean()
         value_loss = F.mse_loss(outputs["value"].raw.squeeze(1), batch.returns)
         self.learner.metrics.record("loss/policy", policy_loss)
         self.learner.metrics.record("loss/value", value_loss)
-        loss = policy_loss + settings.vf_coef * value_loss
-        return loss - settings.ent_coef * policy.entropy().mean() if settings.ent_coef else loss
+        loss = policy_loss.add(value_loss, alpha=settings.vf_coef)
+        return loss.sub(policy.entropy().mean(), alpha=settings.ent_coef) if settings.ent_coef else loss
 
     def rollout(self, experience: Experience) -> Batch:
         learner, settings, task, played = self.learner, self.settings, experience.task, experience.notes

@@ -6,8 +6,25 @@ from typing import Any
 import torch
 from torch import Tensor
 
+from clrl.nets.products import product, suits_onednn
+
 Flat = Callable[..., Sequence[Tensor]]
 _WARM_UP_CALLS = 3
+
+# The compiler takes oneDNN's own operator only with weights that never change.
+torch.library.define("clrl::product", "(Tensor left, Tensor right, Tensor? bias) -> Tensor")
+torch.library.impl("clrl::product", "cpu", product)
+torch.library.register_fake("clrl::product", lambda left, right, bias: left @ right)
+
+
+def _quicker_product(left: Tensor, right: Tensor, bias: Tensor | None = None) -> Any:
+    return torch.ops.clrl.product(left, right, bias) if suits_onednn(left, right) else NotImplemented
+
+
+_PRODUCTS: dict[Any, Callable[..., Any]] = {
+    torch.ops.aten.mm.default: _quicker_product,
+    torch.ops.aten.addmm.default: lambda bias, left, right: _quicker_product(left, right, bias),
+}
 
 
 def compile_graph(graph: torch.fx.GraphModule, arguments: list[Tensor]) -> Flat:
@@ -30,7 +47,7 @@ class Graph:
     def __init__(self, code: Callable[[], list[Tensor]], inputs: Sequence[Tensor]) -> None:
         from torch.fx.experimental.proxy_tensor import make_fx
 
-        traced = make_fx(code, tracing_mode="fake", _allow_non_fake_inputs=True)()
+        traced = make_fx(code, _PRODUCTS, tracing_mode="fake", _allow_non_fake_inputs=True)()
         self._held = _take_as_arguments(traced, inputs)
         self._run = compile_graph(torch.fx.GraphModule({}, traced.graph), [*inputs, *self._held])
         if inputs[0].is_cuda:

@@ -42,7 +42,7 @@ class _Dense:
             self.task_bias, self.task_bias_gradient = views(layer.task_biases[task] if layer.task_biases else None)
 
     def accumulate(self, inputs: Any, gradient: Any) -> Any:
-        self.kernels.add_product(self.weight_gradient, gradient.T, inputs)
+        self.weight_gradient += self.kernels.product(gradient.T, inputs)
         summed = self.kernels.column_sums(gradient)
         self.bias_gradient += summed
         return summed
@@ -80,8 +80,7 @@ class _Tower:
                 head.log_std_gradient += kernels.column_sums(gradient[:, size:])
                 gradient = gradient[:, :size]
             head.accumulate(hidden[-1], gradient)
-            # With one output the product is an outer one, which broadcasting does sooner.
-            back = gradient * head.weight if len(head.weight) == 1 else gradient @ head.weight
+            back = kernels.product(gradient, head.weight)
             flowing = back if flowing is None else flowing + back
         for depth in () if flowing is None else reversed(range(len(self.layers))):
             layer = self.layers[depth]
@@ -90,7 +89,7 @@ class _Tower:
             if layer.task_bias is not None:
                 layer.task_bias_gradient += layer.task_scale * summed
             if depth:
-                flowing = flowing @ layer.weight
+                flowing = kernels.product(flowing, layer.weight)
 
 
 class DirectPass:

@@ -9,6 +9,8 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from clrl.nets.products import product
+
 
 class TorchKernels:
     def view(self, tensor: Tensor) -> Any:
@@ -18,7 +20,7 @@ class TorchKernels:
         return array
 
     def affine(self, inputs: Any, transposed: Any, bias: Any) -> Any:
-        return torch.addmm(bias, inputs, transposed)
+        return product(inputs, transposed, bias)
 
     def extend_rows(self, matrix: Any, tail: Any) -> Any:
         return torch.cat((matrix, tail.expand(len(matrix), -1)), 1)
@@ -31,8 +33,8 @@ class TorchKernels:
             return torch.ops.aten.threshold_backward.default(gradient, result, 0)
         return torch.ops.aten.tanh_backward.default(gradient, result)
 
-    def add_product(self, total: Any, left: Any, right: Any) -> None:
-        total.addmm_(left, right)
+    def product(self, left: Any, right: Any) -> Any:
+        return product(left, right)
 
     def column_sums(self, matrix: Any) -> Any:
         return matrix.sum(0)
@@ -62,8 +64,8 @@ class NumpyKernels(TorchKernels):
         gradient *= result > 0 if relu else 1 - result * result
         return gradient
 
-    def add_product(self, total: Any, left: Any, right: Any) -> None:
-        total += left.dot(right)
+    def product(self, left: Any, right: Any) -> Any:
+        return left.dot(right)
 
     def column_sums(self, matrix: Any) -> Any:
         return self._ONES[: len(matrix)].dot(matrix) if len(matrix) <= len(self._ONES) else matrix.sum(0)

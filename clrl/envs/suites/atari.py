@@ -126,7 +126,6 @@ class AtariGame(gym.Env[np.ndarray, Any]):
         self._reads_ram = options.obs_type == "ram"
         shape = (self.ale.getRAMSize(),) if self._reads_ram else (FRAME_STACK, options.screen_size, options.screen_size)
         self.observation_space = gym.spaces.Box(0, 255, shape, np.uint8)
-        self._screens = np.zeros((2, *self.ale.getScreenDims()), np.uint8)
         self._stack = np.zeros(shape, np.uint8)
         self._last_action, self._last_strength = _NOOP, 1.0
 
@@ -143,7 +142,7 @@ class AtariGame(gym.Env[np.ndarray, Any]):
             self.ale.act(action)
             if self.ale.game_over():
                 self.ale.reset_game()
-        self._stack[:] = self._look(pooled=False)
+        self._stack[:] = self._look(None)
         return self._stack.copy(), {}
 
     def _frames(self) -> int:
@@ -163,7 +162,7 @@ class AtariGame(gym.Env[np.ndarray, Any]):
 
     def step(self, action: Any) -> tuple[np.ndarray, float, bool, bool, State]:
         ale, skip, joystick = self.ale, self._frames(), self._joystick(action)
-        reward, pooled, lives = 0.0, False, ale.lives()
+        reward, before, lives = 0.0, None, ale.lives()
         for frame, chance in enumerate(self.np_random.random(skip).tolist()):
             if chance >= self.options.repeat_action_probability:
                 self._last_action, self._last_strength = joystick
@@ -171,23 +170,22 @@ class AtariGame(gym.Env[np.ndarray, Any]):
             if ale.game_over():
                 break
             if frame == skip - 2 and not self._reads_ram:
-                ale.getScreenGrayscale(self._screens[1])
-                pooled = True
+                before = ale.getScreenGrayscale()
         if self._reads_ram:
-            self._stack[:] = self._look(pooled)
+            self._stack[:] = self._look(before)
         else:
             self._stack[:-1] = self._stack[1:]
-            self._stack[-1] = self._look(pooled)
+            self._stack[-1] = self._look(before)
         info = {LIFE_LOST: True} if self.options.terminal_on_life_loss and ale.lives() < lives else {}
         return self._stack.copy(), reward, ale.game_over(with_truncation=False), ale.game_truncated(), info
 
-    def _look(self, pooled: bool) -> np.ndarray:
+    def _look(self, before: np.ndarray | None) -> np.ndarray:
+        """Some games draw a sprite on every other frame, so the screen is pooled with the one `before` it."""
         if self._reads_ram:
             return self.ale.getRAM()
-        screen, size = self._screens[0], self.options.screen_size
-        self.ale.getScreenGrayscale(screen)
-        if pooled:
-            np.maximum(screen, self._screens[1], out=screen)
+        screen, size = self.ale.getScreenGrayscale(), self.options.screen_size
+        if before is not None:
+            np.maximum(screen, before, out=screen)
         return cv2.resize(screen, (size, size), interpolation=cv2.INTER_AREA)
 
     def render(self) -> Any:

@@ -9,6 +9,7 @@ from typing import Any
 
 import numpy as np
 from matplotlib import colormaps
+from matplotlib.backends.backend_agg import FigureCanvasAgg
 from matplotlib.figure import Figure
 from PIL import Image
 from tensorboard.compat.proto.summary_pb2 import DATA_CLASS_BLOB_SEQUENCE, Summary
@@ -78,7 +79,8 @@ def _png(figure: Figure) -> bytes:
     with warnings.catch_warnings():
         # A name in a script that the font lacks is drawn as boxes, and stands in full on the task's curves.
         warnings.filterwarnings("ignore", "Glyph .* missing from|Matplotlib currently does not support")
-        figure.savefig(file, format="png", dpi=80)
+        # savefig would draw it twice.
+        FigureCanvasAgg(figure).print_png(file)
     return file.getvalue()
 
 
@@ -121,7 +123,7 @@ def matrix_summary(results: Results) -> Summary:
     else:
         after = [names[tasks[0]] if len(tasks) == 1 else "all" for tasks in results.order[: len(scores) - 1]]
     # TensorBoard shrinks a picture to about four inches.
-    figure = Figure(figsize=(4, 3.2) if len(names) < 6 else (6.4, 4.8), layout="constrained")
+    figure = Figure(figsize=(4, 3.2) if len(names) < 6 else (6.4, 4.8), dpi=80, layout="constrained")
     axes = figure.subplots()
     image = axes.imshow(scores, cmap="viridis", aspect="auto", vmin=0, vmax=1)
     label = "score" + ", or share of the best return" * (None in results.high)
@@ -150,8 +152,8 @@ def as_pictures(states: np.ndarray, layout: ObservationFormat) -> np.ndarray:
 
 def samples_summary(tag: str, states: np.ndarray, layout: ObservationFormat) -> Summary:
     if not layout.is_image:
-        figure = Figure(figsize=(4.8, 3.2), layout="constrained")
-        axes = figure.subplots()
+        figure = Figure(figsize=(4.8, 3.2), dpi=80)
+        axes = figure.add_axes((0.17, 0.15, 0.8, 0.79))
         axes.plot(states.T, "o-", alpha=0.5, markersize=3, linewidth=0.5)
         axes.set(xlabel="entry of the observation", ylabel="generated value")
         return _image(tag, _png(figure))
