@@ -1,5 +1,8 @@
 """`clrl train`, `clrl resume` and `clrl evaluate`."""
 
+import gc
+from collections.abc import Iterator
+from contextlib import contextmanager
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
@@ -22,6 +25,17 @@ Folder = Annotated[Path, typer.Argument(metavar="DIR", help="A run's folder.")]
 commands = typer.Typer()
 
 
+@contextmanager
+def _lasting_imports() -> Iterator[None]:
+    """Libraries never become garbage. Searching them for it, again and again and at the exit, takes a second."""
+    gc.disable()
+    try:
+        yield
+    finally:
+        gc.freeze()
+        gc.enable()
+
+
 @commands.command()
 def train(
     config: Config,
@@ -30,7 +44,8 @@ def train(
     dry_run: Annotated[bool, typer.Option("--dry-run", help="Print the resolved config and its memory.")] = False,
 ) -> None:
     """Train an agent on a sequence of tasks."""
-    from clrl.runs import api
+    with _lasting_imports():
+        from clrl.runs import api
 
     if dry_run:
         _describe(config, overrides or [])
@@ -43,7 +58,8 @@ def train(
 @commands.command()
 def resume(folder: Folder) -> None:
     """Continue a run from its last checkpoint. This imports the modules that its config names."""
-    from clrl.runs import api
+    with _lasting_imports():
+        from clrl.runs import api
 
     with exit_on_signal(), show_progress() as progress:
         run = api.resume(folder, on_progress=progress)
