@@ -61,3 +61,12 @@ def own_registries(monkeypatch):
         "clrl.evaluation.user_probes.PROBES",
     ):
         monkeypatch.setattr(f"{registry}.registered", {})
+
+
+@pytest.fixture
+def onednn(monkeypatch):
+    """Every product goes the way that large ones do on AMD's processors."""
+    if not torch.backends.mkldnn.is_available():
+        pytest.skip("this build of torch has no oneDNN")
+    monkeypatch.setattr("clrl.nets.products._IS_RECENT_AMD", True)
+    monkeypatch.setattr("clrl.nets.products._FEWEST", 0)

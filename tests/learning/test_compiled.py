@@ -84,6 +84,13 @@ def test_an_update_with_methods_is_one_graph_that_equals_the_eager_one(
     assert costs == eager_costs
 
 
+def test_a_graph_with_onednns_products_equals_autograd(graphs, onednn, out):
+    config = toy(tasks=1, settings={"activation_fn": "gelu"})
+    eager, compiled = (trained(config | {"compile": on}, out())[0] for on in (False, True))
+    torch.testing.assert_close(compiled, eager, atol=1e-5, rtol=0)
+    assert all("clrl.product" in graph.code and "addmm" not in graph.code for graph in graphs) and graphs
+
+
 def test_the_shorter_runs_of_a_last_rollout_are_not_read_as_whole_ones(graphs, out):
     config = toy(tasks=1, steps=80, settings={"recurrent": "gru"})
     eager, compiled = (trained(config | {"compile": on}, out())[0] for on in (False, True))
@@ -114,7 +121,9 @@ def test_a_rate_of_zero_moves_no_weight(graphs, out):
 
 @pytest.mark.slow
 @pytest.mark.parametrize(("agent", "env"), [("ppo", {}), ("sac", CONTINUOUS), ("dqn", IMAGE)])
-def test_a_compiled_run_equals_the_eager_one_and_resumes_exactly(agent, env, out):
+def test_a_compiled_run_equals_the_eager_one_and_resumes_exactly(agent, env, out, request):
+    if agent == "ppo":
+        request.getfixturevalue("onednn")
     config, whole, broken = toy(agent, CORE, env=env, settings={"adam_eps": 1e-4}, compile=True), out(), out()
     compiled, eager = trained(config, whole)[0], trained(config | {"compile": False}, out())[0]
     torch.testing.assert_close(compiled, eager, atol=1e-4, rtol=1e-3)

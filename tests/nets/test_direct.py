@@ -8,7 +8,7 @@ from clrl.nets.direct import DirectPass
 from tests.helpers import build, nudge, random_states, scramble, toy
 
 
-@pytest.mark.parametrize("rows", [7, 9000], ids=["numpy", "torch"])
+@pytest.mark.parametrize("kernels", ["numpy", "torch", "onednn"])
 @pytest.mark.parametrize(
     ("agent", "settings", "env"),
     [
@@ -19,7 +19,10 @@ from tests.helpers import build, nudge, random_states, scramble, toy
         ("ppo", {"encoder": "mlp", "normalize_observations": True}, {"image": [6, 6, 1]}),
     ],
 )
-def test_the_written_out_mlp_pass_equals_autograd(agent, settings, env, rows):
+def test_the_written_out_mlp_pass_equals_autograd(agent, settings, env, kernels, request):
+    rows = 7 if kernels == "numpy" else 9000
+    if kernels == "onednn":
+        request.getfixturevalue("onednn")
     learner = build(toy(agent, settings=settings | {"max_grad_norm": None, "learning_rate": 0}, env=env)).learner
     assert DirectPass.fits(learner.network)
     scramble(learner)
