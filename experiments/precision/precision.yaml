@@ -1,4 +1,4 @@
-description: Pong in float32 and in bfloat16 (about 35 core-minutes on a processor that lacks bfloat16)
+description: Pong in float32 and in bfloat16 (about eight core-minutes on a processor that has bfloat16)
 sequence: {preset: atari-quick, tasks: [pong]}
 agent: ppo-atari-fast
 evaluation: {episodes: 16, every: 0}

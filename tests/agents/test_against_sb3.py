@@ -22,7 +22,7 @@ IMAGE = {"image": [4, 36, 36]}
 def pair(algorithm, env, shared):
     """A clrl experiment and an SB3 model, and their parameters side by side, set to the same values."""
     images = "image" in env
-    settings = shared | {"net_arch": None if images else [16, 16], "n_envs": 1}
+    settings = shared | {"net_arch": None if images else [16, 16], "n_envs": 1, "precision": "float32"}
     experiment = build(
         toy(algorithm, tasks=1, env=env, settings=settings | ({"double_q": False} if algorithm == "dqn" else {}))
     )
