@@ -1,4 +1,4 @@
-description: Six Atari games in small frames, chosen because a CPU can pass a human's score on most
+description: The three Atari games of Atkinson et al. 2021 and three that are learned soon, in small frames
 preset: atari-quick
-steps_per_task: 600k
-tasks: [road_runner, boxing, jamesbond, krull, assault, crazy_climber]
+steps_per_task: 400k
+tasks: [road_runner, boxing, jamesbond, krull, crazy_climber, atlantis]
