@@ -1,4 +1,4 @@
-"""The least time that a step could take: the bare simulator, plus the arithmetic at the matrix-multiply rate."""
+"""The least time that a step could take: the bare simulator, plus the arithmetic at the best float32 rate."""
 
 import time
 from collections.abc import Callable
@@ -8,6 +8,7 @@ import torch
 from workloads import Workload, clrl_config
 
 from clrl.config.resolve import resolve_config
+from clrl.nets.products import product
 from clrl.runs.experiment import Experiment
 
 
@@ -22,7 +23,7 @@ def _seconds(work: Callable[[], object], repeats: int) -> float:
 def multiplications_per_second() -> float:
     torch.set_num_threads(1)
     matrix = torch.randn(1024, 1024)
-    return 1024**3 / min(_seconds(lambda: matrix @ matrix, 3) for _ in range(3))
+    return 1024**3 / min(_seconds(lambda: product(matrix, matrix), 3) for _ in range(3))
 
 
 def simulator_step(workload: Workload, experiment: Experiment) -> Callable[[], object]:

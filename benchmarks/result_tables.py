@@ -3,7 +3,7 @@
 python benchmarks/result_tables.py [STUDY ...]
 
 A table follows a comment that names its kind and its studies, such as `<!-- returns: demo -->`. An image is
-`images/STUDY.png`, and its title names the report's figure, as in `![Scores](images/atari-two.png "curves")`.
+`images/STUDY.png`, and its title names the report's figure, as in `![Scores](images/demo.png "curves")`.
 """
 
 import re
@@ -13,6 +13,7 @@ from collections.abc import Callable, Iterable
 from functools import cache
 from pathlib import Path
 
+import numpy as np
 import pandas as pd
 from markdown_table import header, row
 
@@ -96,35 +97,50 @@ def returns(name: str) -> str:
     return _table(titles, (cells[: len(titles)] for cells in rows))
 
 
-def specialists(name: str) -> str:
-    """Each task's mean return just after it was trained and at the end, beside a lone specialist's."""
-    means = _task_returns(name).groupby(["variant", "task"], sort=False)[["untrained", "learned", "final"]].mean()
-    records = [run.record for run in _scratch_runs(name)]
-    alone = (
-        pd.Series([each.row(-1)[0] for each in records], [each.tasks[0] for each in records]).groupby(level=0).mean()
+def human(name: str) -> str:
+    """Each game's mean score as learned and at the end, and what benchmarks/blind.py measured."""
+    study, blind, rows = _study(name), _blind_scores(name), []
+    for variant, runs in study.runs.query("status == 'complete'").groupby("variant", sort=False):
+        records = [clrl.load_run(path).record for path in runs["path"]]
+        learned, final = np.mean([each.scores(each.learned_and_final()) for each in records], 0)
+        unseeing = blind.loc[variant, records[0].tasks].mean()
+        for title, values in (("learned", learned), ("at the end", final), ("blind", unseeing)):
+            cells = [_number(value, 2) for value in values]
+            rows.append([variant * (values is learned), title, *(f"**{c}**" if values is final else c for c in cells)])
+    return _table(["Variant", "Score", *records[0].tasks], rows)
+
+
+def _blind_scores(name: str) -> pd.DataFrame:
+    return pd.read_csv(EXPERIMENTS / name / "blind.csv").pivot_table("score", ["variant", "seed"], "task")
+
+
+def human_totals(name: str) -> str:
+    """A game counts if it ends above a human's score, and does not when it is played blind."""
+    blind, seeds = _blind_scores(name), []
+    for run in _study(name).runs.query("status == 'complete'").itertuples():
+        loaded = clrl.load_run(run.path)
+        record, stored = loaded.record, [each["stored_bytes"] for each in loaded.results["costs"]]
+        is_above = record.scores(record.row(-1)) > 1
+        counts = is_above & (blind.loc[(run.variant, run.seed), record.tasks] < 1)
+        kept = 100 * pd.Series(record.retention[:-1], dtype=float).mean()
+        # Nothing is stored for the last game.
+        growth = np.diff(stored[:-1]).mean()
+        seeds.append((run.variant, is_above.sum(), counts.sum(), kept, stored[0] / 1e6, growth / 1e6))
+    table = pd.DataFrame(seeds, columns=["variant", "above", "counted", "kept", "first", "further"])
+    rows = (
+        [variant, *(" / ".join(map(str, own[each])) for each in ("above", "counted")), _by_seed(own["kept"], 0)]
+        + [_number(own[each].mean(), 2) for each in ("first", "further")]
+        for variant, own in table.groupby("variant", sort=False)
     )
-    variants, tasks = (list(means.index.unique(level)) for level in (0, 1))
-
-    def cell(task: str, *values: float) -> str:
-        return " → ".join(_number(value, int(abs(alone[task]) < 100)) for value in values)
-
-    rows = [["Untrained", *(cell(task, means.loc[(variants[0], task), "untrained"]) for task in tasks)]]
-    rows += [["Specialists", *(cell(task, alone[task]) for task in tasks)]]
-    for variant in variants:
-        earlier = (cell(task, *means.loc[(variant, task), ["learned", "final"]]) for task in tasks[:-1])
-        rows.append([variant, *earlier, cell(tasks[-1], means.loc[(variant, tasks[-1]), "final"])])
-    return _table(["Agent", *tasks], rows)
-
-
-def sight(*names: str) -> str:
-    """What benchmarks/sight.py measured."""
-    table, rows = pd.concat(pd.read_csv(EXPERIMENTS / name / "sight.csv") for name in names), []
-    table["agent"] = table["variant"].str.startswith("dqn").map({True: "DQN", False: "PPO"})
-    for (agent, game, steps), seeds in table.groupby(["agent", "game", "steps"], sort=False):
-        digits, mean = _digits(seeds[["recorded"]]), seeds.mean(numeric_only=True)
-        returns = _by_seed(seeds["recorded"], digits), _number(mean["blind"], digits)
-        rows.append((agent, game, f"{steps // 1000}k", *returns))
-    return _table(["Agent", "Game", "Steps", "Return", "Blind"], rows)
+    titles = [
+        "Variant",
+        "Games above a human",
+        "And below when blind",
+        "Kept, %",
+        "MB for one game",
+        "For each further",
+    ]
+    return _table(titles, rows)
 
 
 def scores(name: str) -> str:
@@ -242,7 +258,7 @@ def inference(*names: str) -> str:
 
 KINDS: dict[str, Callable[..., str]] = {
     kind.__name__: kind
-    for kind in (returns, specialists, sight, scores, lifelong, cycles, cycle_gains, published, online, inference)
+    for kind in (returns, human, human_totals, scores, lifelong, cycles, cycle_gains, published, online, inference)
 }
 
 

@@ -20,7 +20,7 @@ def tables(monkeypatch):
 
 
 ARCHIVED = sorted(path.parent.name for path in ROOT.glob("experiments/*/results.tar.xz"))
-LARGE = ("lifelong-methods", "split-mnist", "methods", "atari-five", "ant-collapse")
+LARGE = ("lifelong-methods", "split-mnist", "methods", "ant-collapse")
 
 
 @pytest.mark.parametrize("name", [pytest.param(each, marks=[pytest.mark.slow] * (each in LARGE)) for each in ARCHIVED])
