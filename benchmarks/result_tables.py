@@ -134,7 +134,7 @@ def human_totals(name: str) -> str:
     )
     titles = [
         "Variant",
-        "Games above a human",
+        "Above a human",
         "And below when blind",
         "Kept, %",
         "MB for one game",

@@ -56,11 +56,21 @@ class Trial:
         return Sources() if self.run is None else stored_sources(RunFolder(self.run.path), self.run.config)
 
     def differences(self, other: "Trial") -> list[str]:
-        return self.sources.differences(other.sources) if self.run and other.run else []
+        if not (self.run and other.run):
+            return []
+        precisions = _precisions(self.run) + _precisions(other.run)
+        is_mixed = "float32" in precisions and "bfloat16" in precisions
+        return self.sources.differences(other.sources) + ["precision"] * is_mixed
 
     def own_metric(self, name: str) -> float | None:
         """As tuning reads it."""
         return own_metrics(self.run).get(name) if self.run and self.status == "complete" else None
+
+
+def _precisions(run: Run) -> list[object]:
+    """The one that was asked for, and bfloat16 if `auto` chose it. Runs under `auto` are pooled across processors."""
+    chosen = run.record.choices.get("agent.precision")
+    return [(run.config.get("agent") or {}).get("precision"), *[chosen] * (chosen == "bfloat16")]
 
 
 @dataclass(eq=False)
@@ -270,7 +280,7 @@ def _merged(variants: list[Variant], notes: list[str]) -> list[Variant]:
 
 
 def _versions(variant: Variant, notes: list[str]) -> list[Variant]:
-    """Equal settings are not one experiment if the code or the data differed."""
+    """Equal settings are not one experiment if the code, the data or the precision differed."""
     groups: list[list[Trial]] = []
     causes: dict[str, None] = {}
     for trial in variant.trials:

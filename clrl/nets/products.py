@@ -14,7 +14,10 @@ def suits_onednn(left: Tensor, right: Tensor) -> bool:
 
 
 def product(left: Tensor, right: Tensor, bias: Tensor | None = None) -> Tensor:
-    """left @ right + bias, outside autograd."""
+    """left @ right, plus a `bias` for each column, outside autograd."""
     if suits_onednn(left, right):
-        return torch.ops.mkldnn._linear_pointwise.default(left, right.T, bias, "none", [], "")
+        # oneDNN is hundreds of times slower on a slice of columns, and misreads a bias with gaps.
+        weight = right.T if right.is_contiguous() else right.T.contiguous()
+        bias = None if bias is None else bias.contiguous()
+        return torch.ops.mkldnn._linear_pointwise.default(left, weight, bias, "none", [], "")
     return left @ right if bias is None else torch.addmm(bias, left, right)

@@ -93,7 +93,7 @@ class Experiment:
         if isinstance(self.schedule, InferredSchedule):
             self.schedule.attach_inferrer(self.learner, config.seed)
         self.start: Start | None = None
-        self.compiles, self.precision = False, "float32"
+        self.compiles, self.precision = False, config.agent.precision
 
     def _check_shared_visits(self) -> None:
         shared, visits = self.config.shared_visits, len(self.sequence.segments)
@@ -120,7 +120,7 @@ class Experiment:
 
     def choose_for_machine(self, checkpoint: State | None) -> None:
         """Whether to compile, and in which precision. A resumed run keeps the choices in its checkpoint."""
-        wanted = checkpoint or {"compiles": self.config.compile, "precision": self.config.agent.precision}
+        wanted = checkpoint or {"compiles": self.config.compile, "precision": self.precision}
         self.compiles, on_compiling = should_compile(self.agent, wanted["compiles"], self.sequence)
         self.precision, on_precision = choose_precision(self.learner, wanted["precision"])
         for learner in self.agent.learners:

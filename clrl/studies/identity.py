@@ -36,7 +36,7 @@ def experiment_of(config: State) -> State:
 
 
 def _auto_as_float32(config: State) -> State:
-    """`auto` counts as a processor's way of rounding. Only a demand for `bfloat16` sets runs apart."""
+    """`auto` counts as a processor's way of rounding. Only a run's results say which it became."""
     agent = config.get("agent")
     is_auto = isinstance(agent, Mapping) and agent.get("precision") == "auto"
     return config | {"agent": {**config["agent"], "precision": "float32"}} if is_auto else config

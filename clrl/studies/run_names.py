@@ -46,7 +46,7 @@ class RunNames:
         ending = _new_ending(config, weights, sources)
         for name, written, then in [] if ending in self._by_ending else self._stored.get(_work(config), []):
             endings = digest([essence(written), weights]), _new_ending(written, weights, then)
-            if "agent" not in config or _ending(name) in endings:
+            if "agent" not in config or (_ending(name) in endings and _asks_same_precision(written, config)):
                 if not (changed := [*then.changes(sources), *then.corrections]):
                     return name, []
                 changes.append(changed)
@@ -85,6 +85,11 @@ class RunNames:
 
 def _new_ending(config: State, weights: str | None, sources: Sources) -> str:
     return digest([essence(config), weights, sources.digests])
+
+
+def _asks_same_precision(written: State, config: State) -> bool:
+    """Reports may pool `auto` with `float32`, but neither stands in for the other. Format 1 had no such setting."""
+    return written["agent"].get("precision") in (None, config["agent"]["precision"])
 
 
 def _ending(name: str) -> str:

@@ -5,6 +5,7 @@ import torch
 
 import clrl
 from tests.helpers import IMAGE, build, outcome, toy, train_until
+from tests.studies import tiny
 
 pytestmark = pytest.mark.usefixtures("no_pictures")
 CORE = ["ewc", "pseudo_rehearsal", "continual_backprop"]
@@ -68,6 +69,28 @@ def test_a_run_keeps_its_precision_on_another_processor_and_resumes_exactly(agen
     assert any("this processor lacks" in warning for warning in resumed["warnings"])
     assert resumed["weights_sha256"] == outcome(whole)[0]["weights_sha256"]
     assert outcome(broken)[1:] == outcome(whole)[1:]
+
+
+@pytest.fixture
+def auto_is_bfloat16(monkeypatch):
+    monkeypatch.setattr("clrl.agents.precision._suits_bfloat16", lambda _: True)
+    processor(monkeypatch, True)
+
+
+def test_a_continued_run_keeps_the_precision_that_auto_chose(out, request):
+    parent = clrl.train(toy(tasks=1), out())
+    request.getfixturevalue("auto_is_bfloat16")
+    child = clrl.train({"continue_from": parent.path, "threads": 1}, out())
+    assert (child.config["agent"]["precision"], child.results["choices"]["agent.precision"]) == ("auto", "float32")
+
+
+def test_a_run_in_bfloat16_never_counts_as_one_that_asked_for_float32(auto_is_bfloat16, tmp_path):
+    source, study = tiny.write_tiny(tmp_path), tmp_path / "study"
+    for asked, chosen in (("auto", "bfloat16"), ("float32", "float32")):
+        assert len(tiny.run(source, study, f"agent.precision={asked}")) == 1
+        (path,) = tiny.run_paths(study).values()
+        assert clrl.load_run(path).results["choices"]["agent.precision"] == chosen
+    assert clrl.load_study(study / "runs").runs["variant"].nunique() == 2
 
 
 def test_a_methods_own_network_is_refused():

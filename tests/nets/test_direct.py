@@ -5,6 +5,7 @@ import torch
 
 from clrl.learning.objective import Objective
 from clrl.nets.direct import DirectPass
+from clrl.nets.products import product
 from tests.helpers import build, nudge, random_states, scramble, toy
 
 
@@ -34,6 +35,13 @@ def test_the_written_out_mlp_pass_equals_autograd(agent, settings, env, kernels,
         torch.testing.assert_close(output.raw, plain[name].raw)
     learner.update([Objective(1, states, lambda outputs: sum(o.raw.sin().sum() for o in outputs.values()) / rows)])
     torch.testing.assert_close(learner.parameters.gradient, expected)
+
+
+def test_onednn_is_given_no_slice(onednn, monkeypatch):
+    left, right, bias = torch.rand(5, 8)[:, :4], torch.rand(4, 12)[:, :6], torch.rand(12)[::2]
+    torch.testing.assert_close(product(left, right, bias), left @ right + bias)
+    monkeypatch.setattr(torch.ops.mkldnn._linear_pointwise, "default", lambda left, weight, *_: weight)
+    assert product(left, right).is_contiguous()
 
 
 @pytest.mark.parametrize("activation", ["tanh", "elu"])

@@ -155,6 +155,8 @@ def samples_summary(tag: str, states: np.ndarray, layout: ObservationFormat) -> 
         figure = Figure(figsize=(4.8, 3.2), dpi=80)
         axes = figure.add_axes((0.17, 0.15, 0.8, 0.79))
         axes.plot(states.T, "o-", alpha=0.5, markersize=3, linewidth=0.5)
+        # Long tick labels would push the axis's own off the picture.
+        axes.ticklabel_format(axis="y", scilimits=(-2, 3))
         axes.set(xlabel="entry of the observation", ylabel="generated value")
         return _image(tag, _png(figure))
     zoom = max(1, 80 // max(layout.shape[1:]))

@@ -47,6 +47,8 @@ class Continuation:
         with located(self._folder.config):
             check_unchanged(self._state["config"], self._folder.read_config())
         self._check_alike()
+        if config.agent.precision == "auto":
+            experiment.precision = self._state["precision"]
         self._kept = {name for name in config.methods if self._keeps(name)}
         self._check_methods()
         Position(**self._state["position"]).shorten(experiment.sequence)

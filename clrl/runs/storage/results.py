@@ -53,6 +53,8 @@ class Results(BaseModel):
     """The row after the latest visit that learned each task."""
     episode_rows: int | None = None
     """How many rows evaluations.csv was given."""
+    choices: State = {}
+    """What the settings that say `auto` became."""
     physics: list[State] = []
     parameters: list[State] = []
     ramps: list[dict[str, Ramp]] = []
