@@ -1,8 +1,9 @@
-description: The recommended methods on six Atari games, beside fine-tuning and EWC (about five core-hours)
+description: The recommended methods on six Atari games, beside fine-tuning and EWC (about ten core-hours)
 preset: atari-human
 methods: []
 variants:
   fine-tuning: {}
   ewc: {methods: [ewc]}
   recommended: {methods: [pseudo_rehearsal, continual_backprop]}
-seeds: 3
+# Seed 0 helped to choose the budget.
+seeds: [1, 2, 3]
