@@ -17,7 +17,7 @@ def printable(text: str, lines: bool = False) -> str:
 
 
 def short_number(value: float | None) -> str:
-    return "-" if value is None else f"{value:,.0f}" if abs(value) >= 100 else f"{value:.2f}"
+    return "-" if value is None else f"{value:,.0f}" if abs(value) >= 100 else f"{value:z.2f}"
 
 
 class NoticeHandler(logging.Handler):

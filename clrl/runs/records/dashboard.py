@@ -135,7 +135,7 @@ def matrix_summary(results: Results) -> Summary:
     if max(scores.shape) <= _MOST_LABELS // 2:
         for (row, column), score in np.ndenumerate(scores):
             colour = "black" if np.asarray(image.norm(score)) > 0.6 else "white"
-            text = "" if np.isnan(score) else f"{score:.0f}" if abs(score) >= 100 else f"{score:.2f}"
+            text = "" if np.isnan(score) else f"{score:.0f}" if abs(score) >= 100 else f"{score:z.2f}"
             axes.text(column, row, text, ha="center", va="center", color=colour)
     return _image("retention/matrix", _png(figure))
 
