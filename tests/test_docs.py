@@ -68,11 +68,26 @@ def test_the_example_subclass_changes_training_and_resumes_exactly(tmp_path):
     assert outcome(tmp_path / "broken") == outcome(tmp_path / "whole")
 
 
-@pytest.mark.usefixtures("no_pictures", "own_registries")
-def test_the_tutorial_can_be_followed(cli, tmp_path, monkeypatch):
+@pytest.fixture
+def tutorial_files(no_pictures, own_registries, tmp_path, monkeypatch):
+    # The method registers itself only when its module is first imported.
+    monkeypatch.delitem(sys.modules, "keep_answers", raising=False)
     monkeypatch.chdir(tmp_path)
     for source in (*blocks("tutorial", "yaml"), *blocks("tutorial", "python")):
         (tmp_path / source.split()[1]).write_text(source)
+
+
+@pytest.mark.slow
+@pytest.mark.usefixtures("tutorial_files")
+def test_the_tutorials_own_method_keeps_what_the_others_lose(cli):
+    status, _, errors = cli("study", "comparison.yaml", "seeds=1")
+    assert status == 0, errors
+    final = clrl.load_study("studies/comparison").metrics.set_index("variant")["final_score"]
+    assert final["mine"] > 0.9 and max(final["fine-tuning"], final["ewc"]) < 0.6
+
+
+@pytest.mark.usefixtures("tutorial_files")
+def test_the_tutorial_can_be_followed(cli, tmp_path):
     short = ["sequence.steps_per_task=1k", "evaluation={episodes: 1, every: 0, probe_states: 0}"]
     for program, command, *arguments in map(shlex.split, "".join(blocks("tutorial", "sh")).splitlines()):
         if program == "python":
