@@ -70,11 +70,12 @@ def test_the_example_subclass_changes_training_and_resumes_exactly(tmp_path):
 
 @pytest.fixture
 def tutorial_files(no_pictures, own_registries, tmp_path, monkeypatch):
-    # The method registers itself only when its module is first imported.
-    monkeypatch.delitem(sys.modules, "keep_answers", raising=False)
     monkeypatch.chdir(tmp_path)
     for source in (*blocks("tutorial", "yaml"), *blocks("tutorial", "python")):
         (tmp_path / source.split()[1]).write_text(source)
+    yield
+    # The method registers itself only when its module is first imported.
+    sys.modules.pop("keep_answers", None)
 
 
 @pytest.mark.slow

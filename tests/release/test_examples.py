@@ -32,6 +32,7 @@ def in_a_project(tmp_path, monkeypatch):
     Path("envs/classic-mix.yaml").write_text(f"preset: {ROOT / 'envs/classic-mix.yaml'}\nsteps_per_task: 2048\n")
     yield
     gym.registry.pop("Corridor-v0", None)
+    sys.modules.pop("keep_answers", None)
 
 
 def commands(page, verb):
