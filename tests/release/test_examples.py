@@ -126,6 +126,8 @@ def test_a_training_command_names_a_config_and_its_settings(command):
 @pytest.mark.parametrize("command", commands("studies", "study")[:4] + commands("results", "study"), ids=" ".join)
 def test_a_study_command_passes_every_check(command, cli):
     Path("my-study.yaml").write_text(EXAMPLES["studies"]["yaml"][0])
+    # The changelog's upgrade step for this removed study.
+    command = ["defaults-atari" if word == "atari-two" else word for word in command]
     assert "fine-tuning" in succeeds(cli, *command, "--dry-run")
 
 
