@@ -152,6 +152,7 @@ def test_every_agent_setting_is_read(agent, out):
         "recurrent",
         "bptt_steps",
         "encoder_kwargs",
+        "precision",
     }
     unlisted = type(build(toy(agent)).config.agent).model_fields.keys() - changes.keys() - tested_elsewhere
     assert unlisted <= {"share_features_extractor"}
