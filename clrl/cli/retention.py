@@ -45,4 +45,4 @@ def _retention(results: Results, block: Block) -> str:
         return "not trained"
     if not (kept := [share for task in block.tasks if (share := results.retention[task]) is not None]):
         return "not learned" if all(results.learned[task] is False for task in block.tasks) else "-"
-    return f"{np.mean(kept):.0%}" + (f" of the {len(kept)} learned" if len(kept) < len(block.tasks) else "")
+    return f"{np.mean(kept):z.0%}" + (f" of the {len(kept)} learned" if len(kept) < len(block.tasks) else "")

@@ -8,6 +8,7 @@ from contextlib import contextmanager
 from datetime import timedelta
 
 from clrl.common.errors import Interrupted
+from clrl.common.numbers import rounded
 
 _SECONDS_BETWEEN_LINES = 10
 
@@ -17,7 +18,7 @@ def printable(text: str, lines: bool = False) -> str:
 
 
 def short_number(value: float | None) -> str:
-    return "-" if value is None else f"{value:,.0f}" if abs(value) >= 100 else f"{value:z.2f}"
+    return "-" if value is None else rounded(value)
 
 
 class NoticeHandler(logging.Handler):

@@ -7,6 +7,7 @@ from dataclasses import astuple, dataclass
 import pandas as pd
 
 from clrl.analysis.statistics import Estimate
+from clrl.common.numbers import rounded
 from clrl.evaluation.catalog import quantity
 from clrl.reports.escaping import latex, markdown
 from clrl.runs.storage.logs import csv_text
@@ -15,10 +16,7 @@ MISSING = "–"
 
 
 def number(value: float, decimals: int = 2) -> str:
-    if abs(value) >= 100:
-        decimals = 0
-    # Adding zero turns a rounded -0.0 into 0.0.
-    return f"{round(value, decimals) + 0:,.{decimals}f}".replace("-", "−")
+    return rounded(value, decimals).replace("-", "−")
 
 
 def significant(value: float) -> str:

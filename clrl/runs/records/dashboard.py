@@ -16,6 +16,7 @@ from tensorboard.compat.proto.summary_pb2 import DATA_CLASS_BLOB_SEQUENCE, Summa
 from tensorboard.plugins.image.metadata import create_summary_metadata
 from torch.utils.tensorboard import summary as summaries
 
+from clrl.common.numbers import rounded
 from clrl.common.state import State
 from clrl.common.yaml_files import dump_yaml
 from clrl.envs.spaces.formats import ObservationFormat
@@ -135,7 +136,7 @@ def matrix_summary(results: Results) -> Summary:
     if max(scores.shape) <= _MOST_LABELS // 2:
         for (row, column), score in np.ndenumerate(scores):
             colour = "black" if np.asarray(image.norm(score)) > 0.6 else "white"
-            text = "" if np.isnan(score) else f"{score:.0f}" if abs(score) >= 100 else f"{score:z.2f}"
+            text = "" if np.isnan(score) else rounded(score)
             axes.text(column, row, text, ha="center", va="center", color=colour)
     return _image("retention/matrix", _png(figure))
 
