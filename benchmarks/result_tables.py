@@ -9,7 +9,7 @@ A table follows a comment that names its kind and its studies, such as `<!-- ret
 import re
 import sys
 import tempfile
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Iterator
 from functools import cache
 from pathlib import Path
 
@@ -176,15 +176,35 @@ def lifelong(name: str) -> str:
     return _table(["Variant", *titles], rows)
 
 
+def _visit_returns(study: clrl.Study) -> Iterator[tuple[tuple[str, int], clrl.Run, pd.Series]]:
+    """Each variant and seed, its run, and the mean training return of each visit that logged one."""
+    logged = study.scalars.query("tag == 'train/return'").set_index(["variant", "seed"]).sort_index()
+    for each in study.runs.query("status == 'complete'").itertuples():
+        run, curve = clrl.load_run(each.path), logged.loc[each.variant, each.seed]
+        visit = np.searchsorted(run.record.boundaries, curve["step"])
+        yield (each.variant, each.seed), run, curve["value"].groupby(visit).mean()
+
+
+def visits(name: str) -> str:
+    """The training return in each visit, and the plasticity that is lost at the end."""
+    study = _study(name)
+    table = pd.DataFrame({key: means for key, _, means in _visit_returns(study)}).T
+    losses = {"dormant": "Dormant", "stable_rank": "Rank", "weight_magnitude": "Weights", "fit": "Fit"}
+    ends = study.metrics.groupby("variant")[[f"plasticity_loss_{each}" for each in losses]].mean()
+    rows = (
+        [variant, *(_by_seed(seeds[each].dropna(), 0) for each in table), *(_number(v, 2) for v in ends.loc[variant])]
+        for variant, seeds in table.groupby(level=0, sort=False)
+    )
+    return _table(["Variant", *(f"Visit {each + 1}" for each in table), *losses.values()], rows)
+
+
 def _training_returns(study: clrl.Study) -> pd.DataFrame:
     """By variant and seed, the mean in each cycle through the tasks, and then in the last visit."""
-    logged, rows = study.scalars.query("tag == 'train/return'").set_index(["variant", "seed"]).sort_index(), {}
-    for run in study.runs.itertuples():
-        sequence = clrl.load_run(run.path).config["sequence"]
-        curve = logged.loc[run.variant, run.seed]
-        visits = curve["value"].groupby((curve["step"].to_numpy() - 1) // sequence["steps_per_task"]).mean()
-        means = visits.groupby(visits.index // len(sequence["tasks"])).mean() if sequence["cycles"] > 1 else {}
-        rows[run.variant, run.seed] = {f"Cycle {n + 1}": m for n, m in means.items()} | {"Last visit": visits.iloc[-1]}
+    rows = {}
+    for key, run, by_visit in _visit_returns(study):
+        sequence = run.config["sequence"]
+        means = by_visit.groupby(by_visit.index // len(sequence["tasks"])).mean() if sequence["cycles"] > 1 else {}
+        rows[key] = {f"Cycle {n + 1}": m for n, m in means.items()} | {"Last visit": by_visit.iloc[-1]}
     return pd.DataFrame(rows.values(), pd.MultiIndex.from_tuples(rows)).sort_index(axis=1)
 
 
@@ -258,7 +278,8 @@ def inference(*names: str) -> str:
 
 KINDS: dict[str, Callable[..., str]] = {
     kind.__name__: kind
-    for kind in (returns, human, human_totals, scores, lifelong, cycles, cycle_gains, published, online, inference)
+    for kind in (returns, human, human_totals, scores, lifelong, published, online, inference)
+    + (visits, cycles, cycle_gains)
 }
 
 
