@@ -276,11 +276,8 @@ def inference(*names: str) -> str:
     return _table(["Study", "Model", "Seeds", "Tasks found", "Steps right", "Changes missed", "False alarms"], rows)
 
 
-KINDS: dict[str, Callable[..., str]] = {
-    kind.__name__: kind
-    for kind in (returns, human, human_totals, scores, lifelong, published, online, inference)
-    + (visits, cycles, cycle_gains)
-}
+_BUILDERS = (returns, human, human_totals, scores, lifelong, visits, cycles, cycle_gains, published, online, inference)
+KINDS: dict[str, Callable[..., str]] = {kind.__name__: kind for kind in _BUILDERS}
 
 
 def with_fresh_tables(page: str) -> str:

@@ -2,6 +2,7 @@
 
 import importlib
 import re
+from types import SimpleNamespace
 
 import pandas as pd
 import pytest
@@ -59,3 +60,13 @@ def test_gains_are_taken_within_a_seed(tables, monkeypatch):
         "| plain | −30 [−30, −30] |  | −20 [−20, −20] |",
         "| cured | 50 [50, 50] | 70 [70, 70] | 40 [40, 40] |",
     ]
+
+
+def test_a_visits_return_is_the_mean_of_the_points_up_to_its_last_step(tables, monkeypatch):
+    """The first visit is too short to log a return, and the others differ in length."""
+    points = {"variant": "only", "seed": 0, "tag": "train/return", "step": [5, 11, 12, 31], "value": [1, 3, 10, 30]}
+    runs = pd.DataFrame([{"variant": "only", "seed": 0, "status": "complete", "path": "any"}])
+    run = SimpleNamespace(record=SimpleNamespace(boundaries=[1, 11, 31]))
+    monkeypatch.setattr(tables.clrl, "load_run", lambda _: run)
+    [(_, _, means)] = tables._visit_returns(SimpleNamespace(scalars=pd.DataFrame(points), runs=runs))
+    assert means.to_dict() == {1: 2, 2: 20}
