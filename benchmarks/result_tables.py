@@ -186,16 +186,20 @@ def _visit_returns(study: clrl.Study) -> Iterator[tuple[tuple[str, int], clrl.Ru
 
 
 def visits(name: str) -> str:
-    """The training return in each visit, and the plasticity that is lost at the end."""
-    study = _study(name)
+    """The training return in each visit and in the last steps, and the plasticity that is lost at the end."""
+    study, stretch = _study(name), 500_000
     table = pd.DataFrame({key: means for key, _, means in _visit_returns(study)}).T
+    table.columns = [f"Visit {each + 1}" for each in table]
+    logged = study.scalars.query("tag == 'train/return'").set_index(["variant", "seed"])
+    is_late = logged["step"] > logged["step"].groupby(level=[0, 1]).transform("max") - stretch
+    table[f"Last {stretch // 1000}k"] = logged["value"][is_late].groupby(level=[0, 1]).mean()
     losses = {"dormant": "Dormant", "stable_rank": "Rank", "weight_magnitude": "Weights", "fit": "Fit"}
     ends = study.metrics.groupby("variant")[[f"plasticity_loss_{each}" for each in losses]].mean()
     rows = (
         [variant, *(_by_seed(seeds[each].dropna(), 0) for each in table), *(_number(v, 2) for v in ends.loc[variant])]
         for variant, seeds in table.groupby(level=0, sort=False)
     )
-    return _table(["Variant", *(f"Visit {each + 1}" for each in table), *losses.values()], rows)
+    return _table(["Variant", *table, *losses.values()], rows)
 
 
 def _training_returns(study: clrl.Study) -> pd.DataFrame:
