@@ -28,7 +28,7 @@ _TABLE = re.compile(r"^(<!-- (\w+): (.+) -->\n\n)(?:\|.*\n)*", re.MULTILINE)
 
 
 def _number(value: float, digits: int) -> str:
-    return f"{value:z,.{digits}f}".replace("-", "−")
+    return f"{round(value, digits) + 0:,.{digits}f}".replace("-", "−")
 
 
 def _by_seed(values: pd.Series, digits: int) -> str:
