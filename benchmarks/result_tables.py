@@ -176,9 +176,13 @@ def lifelong(name: str) -> str:
     return _table(["Variant", *titles], rows)
 
 
+def _logged_returns(study: clrl.Study) -> pd.DataFrame:
+    return study.scalars.query("tag == 'train/return'").set_index(["variant", "seed"]).sort_index()
+
+
 def _visit_returns(study: clrl.Study) -> Iterator[tuple[tuple[str, int], clrl.Run, pd.Series]]:
     """Each variant and seed, its run, and the mean training return of each visit that logged one."""
-    logged = study.scalars.query("tag == 'train/return'").set_index(["variant", "seed"]).sort_index()
+    logged = _logged_returns(study)
     for each in study.runs.query("status == 'complete'").itertuples():
         run, curve = clrl.load_run(each.path), logged.loc[each.variant, each.seed]
         visit = np.searchsorted(run.record.boundaries, curve["step"])
@@ -190,7 +194,7 @@ def visits(name: str) -> str:
     study, stretch = _study(name), 500_000
     table = pd.DataFrame({key: means for key, _, means in _visit_returns(study)}).T
     table.columns = [f"Visit {each + 1}" for each in table]
-    logged = study.scalars.query("tag == 'train/return'").set_index(["variant", "seed"])
+    logged = _logged_returns(study)
     is_late = logged["step"] > logged["step"].groupby(level=[0, 1]).transform("max") - stretch
     table[f"Last {stretch // 1000}k"] = logged["value"][is_late].groupby(level=[0, 1]).mean()
     losses = {"dormant": "Dormant", "stable_rank": "Rank", "weight_magnitude": "Weights", "fit": "Fit"}
