@@ -1,5 +1,8 @@
+from types import SimpleNamespace
+
 import pytest
 
+from clrl.cli.retention import _retention
 from clrl.cli.terminal import short_number
 
 
@@ -9,3 +12,9 @@ from clrl.cli.terminal import short_number
 )
 def test_a_number_is_short_and_a_zero_has_no_sign(value, text):
     assert short_number(value) == text
+
+
+@pytest.mark.parametrize(("kept", "text"), [(-0.004, "0%"), (-0.006, "-1%")])
+def test_a_retention_of_zero_has_no_sign(kept, text):
+    results = SimpleNamespace(last_rows={0: 1}, retention=[kept])
+    assert _retention(results, SimpleNamespace(tasks=[0])) == text
