@@ -1,7 +1,13 @@
 """Continual reinforcement learning. The public names are those below; docs/api.md describes them."""
 
 import importlib
+import os
 from typing import Any
+
+# Torch's idle threads spin for milliseconds, so runs that share cores would slow each other several times over.
+# OpenMP reads the limit once, when torch is imported.
+if "OMP_WAIT_POLICY" not in os.environ:
+    os.environ.setdefault("GOMP_SPINCOUNT", "1000")
 
 # Imported on first use, so that the command line and the env workers start without torch.
 _PUBLIC = {
