@@ -1,7 +1,8 @@
-description: Pong lost under Up'n Down and kept by pseudo-rehearsal, and Ant under changing friction
+description: Pong lost under Pooyan and kept by pseudo-rehearsal, and Ant under changing friction
 sequence:
   preset: atari-quick
-  tasks: [{env: pong, steps: 220k}, {env: up_n_down, steps: 120k}]
+  # The table of human scores lacks Pooyan, so `high` is a round figure that only scales its curve.
+  tasks: [{env: pong, steps: 220k}, {env: pooyan, steps: 120k, high: 2000}]
 # Both games have six actions, so they share one head, which makes the forgetting quick. With two heads it is slow.
 agent: {preset: ppo-atari-fast, task_identity: input}
 evaluation: {episodes: 20, every: 0}
