@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Iterator, Sequence
 from functools import partial
+from itertools import zip_longest
 
 import numpy as np
 from matplotlib.axes import Axes
@@ -45,13 +46,27 @@ def _after_each_visit(comparison: Comparison, trial: Trial, keeps_earlier: bool)
     return Curve(np.array(results.boundaries[: len(means)])[played], np.array(means)[played])
 
 
+def _split(curve: Curve, step: int) -> list[Curve]:
+    """A line across the start of training, where nothing was played, would show a task learned before its turn."""
+    if step in curve.steps:
+        return [curve]
+    return [Curve(curve.steps[part], curve.values[part]) for part in (curve.steps < step, curve.steps > step)]
+
+
 def _draw(
-    axes: Axes, shown: Shown, styles: Styles, curve_of: Callable[[Trial], Curve], within: Quantity, most: int
+    axes: Axes,
+    shown: Shown,
+    styles: Styles,
+    curve_of: Callable[[Trial], Curve],
+    within: Quantity,
+    most: int,
+    trained_from: int = 0,
 ) -> None:
     schedule, longest = lines.schedule_of(shown), 0
     for variant, trials in shown.items():
         curves = [curve_of(trial) for trial in trials]
-        draw_seeds(axes, curves, styles[variant], within, most)
+        for parts in zip_longest(*(_split(curve, trained_from) for curve in curves), fillvalue=_NO_CURVE):
+            draw_seeds(axes, parts, styles[variant], within, most)
         longest = max(longest, *(len(curve.steps) for curve in curves))
     if longest < min(most, len(schedule.order)):
         lines.mark_evaluations(axes)
@@ -76,12 +91,19 @@ def _task_figure(comparison: Comparison, styles: Styles, shown: Shown, name: str
         if comparison.is_long and slot:
             axes.sharey(grid[0])
         curve_of = partial(_mean_curve, comparison, block.tasks)
-        _draw(axes, shown, styles, curve_of, comparison.score_range(block.tasks), lines.MOST_POINTS)
-        for start, end in _training_periods(schedule, block) if is_one_order else []:
+        periods = _training_periods(schedule, block).tolist() if is_one_order else []
+        trained_from = periods[0][0] if periods else 0
+        _draw(axes, shown, styles, curve_of, comparison.score_range(block.tasks), lines.MOST_POINTS, trained_from)
+        for start, end in periods:
             axes.axvspan(start, end, **style.SHADING, zorder=0)
         axes.set_title(style.short(block.name, int(10.7 * across)))
         axes.set_ylabel("" if slot % columns else "return" if comparison.scale.is_raw else "score")
         axes.set_xlabel("steps" if slot >= len(blocks) - columns else "")
+    if not comparison.scale.is_raw and any(axes.dataLim.ymax > 1 for axes in grid):
+        # Each panel has its own scale, on which a score of 0.4 would look as good as one of 4.
+        for axes in grid:
+            axes.axhline(1, color=style.GREY, linewidth=0.8, linestyle=":", zorder=1)
+            lines.fit(axes)
     add_legend(figure, entries_of(shown, styles), shaded=is_one_order)
     what = "The mean over each block, where all of it was played." if comparison.is_long else "Each task's score."
     shading = "Yellow marks its training." if is_one_order else "The runs' visits differ, so nothing is shaded."

@@ -165,6 +165,21 @@ def test_curves_are_the_mean_score_with_each_of_a_few_seeds_or_a_band(tmp_path, 
     assert -0.05 < low < (0 if seeds < 6 else 0.02) and (0.58 + 0.02 * seeds if seeds < 6 else 0.66) < high < 0.75
 
 
+def test_no_line_shows_a_task_as_learned_before_its_turn(tmp_path, monkeypatch):
+    write_run(
+        tmp_path / "run", config_of(["a", "b", "c"]), [[0, 5, 0], [80, None, None], [None, 60, None], [20, 40, 9]]
+    )
+    first, second, _ = drawn(monkeypatch, scores, scores.task_curves, tmp_path)[0].axes
+    assert [list(line.get_xdata()) for line in first.lines] == [[0, 1000, 3000]]
+    assert [list(line.get_xdata()) for line in second.lines] == [[0], [2000, 3000]]
+
+
+def test_every_panel_shows_a_score_of_one_once_a_task_passes_it(tmp_path, monkeypatch):
+    write_run(tmp_path / "run", config_of(["a", "b"]), RETURNS * [4, 1])
+    for axes in drawn(monkeypatch, scores, scores.task_curves, tmp_path)[0].axes:
+        assert list(axes.lines[-1].get_ydata()) == [1, 1] and axes.get_ylim()[1] > 1
+
+
 def test_the_average_is_over_the_trained_tasks_where_all_were_played(tmp_path, monkeypatch):
     returns = [[0, 10, 99], [80, None, None], [20, 60, 99]]
     write_run(tmp_path / "run", config_of(["a", "b", "unseen"]), returns, order=[[0], [1]])
@@ -179,7 +194,8 @@ def test_a_long_sequence_is_shown_in_blocks_that_are_whole_or_left_out(tmp_path,
     by_block = full[::15].reshape(3, 10, 3).mean(-1) / 100
     (figure,) = drawn(monkeypatch, scores, scores.task_curves, tmp_path)
     assert [axes.get_title() for axes in figure.axes][::9] == ["tasks 1–3", "tasks 28–30"]
-    np.testing.assert_allclose([axes.lines[0].get_ydata() for axes in figure.axes], by_block.T)
+    heights = [np.concatenate([line.get_ydata() for line in axes.lines]) for axes in figure.axes]
+    np.testing.assert_allclose(heights, by_block.T)
     assert [(patch.get_x(), patch.get_width()) for patch in figure.axes[1].patches] == [(3000, 3000)]
     _, so_far, just_trained = (
         axes.lines[0] for axes in drawn(monkeypatch, scores, scores.average_curves, tmp_path)[0].axes
