@@ -1,9 +1,12 @@
-"""Plays every task of each finished run blind, with its final network.
+"""Plays every task of each finished run blind, with its final network, and adds the scores to a table.
 
-python benchmarks/blind.py STUDY_FOLDER [--episodes 10] > blind.csv
+python benchmarks/blind.py STUDY_FOLDER TABLE.csv [--episodes 10]
+
+Runs that the table already has are left out, since those from an archive have no weights.
 """
 
 import argparse
+from pathlib import Path
 
 import pandas as pd
 
@@ -12,12 +15,17 @@ import clrl
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("study")
+    parser.add_argument("table", type=Path)
     parser.add_argument("--episodes", type=int, default=10)
     arguments = parser.parse_args()
-    rows = (
-        {"variant": run.variant, "seed": run.seed, "task": task}
-        | {key: played[key] for key in ("sighted_return", "return", "standard_error", "score")}
-        for run in clrl.load_study(arguments.study).runs.query("status == 'complete' and steps > 0").itertuples()
-        for task, played in clrl.evaluate(run.path, episodes=arguments.episodes, blind=True)["tasks"].items()
-    )
-    print(pd.DataFrame(rows).to_csv(index=False, float_format="%.6g"), end="")
+    rows = pd.read_csv(arguments.table).to_dict("records") if arguments.table.exists() else []
+    known = {(each["variant"], each["seed"]) for each in rows}
+    for run in clrl.load_study(arguments.study).runs.query("status == 'complete' and steps > 0").itertuples():
+        if (run.variant, run.seed) in known:
+            continue
+        rows += [
+            {"variant": run.variant, "seed": run.seed, "task": task}
+            | {key: played[key] for key in ("sighted_return", "return", "standard_error", "score")}
+            for task, played in clrl.evaluate(run.path, episodes=arguments.episodes, blind=True)["tasks"].items()
+        ]
+        pd.DataFrame(rows).to_csv(arguments.table, index=False, float_format="%.6g")

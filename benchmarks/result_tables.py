@@ -98,20 +98,24 @@ def returns(name: str) -> str:
 
 
 def human(name: str) -> str:
-    """Each game's mean score as learned and at the end, and what benchmarks/blind.py measured."""
+    """Each game's mean score as learned, each seed's at the end, and the mean that benchmarks/blind.py measured."""
     study, blind, rows = _study(name), _blind_scores(name), []
     for variant, runs in study.runs.query("status == 'complete'").groupby("variant", sort=False):
         records = [clrl.load_run(path).record for path in runs["path"]]
-        learned, final = np.mean([each.scores(each.learned_and_final()) for each in records], 0)
-        unseeing = blind.loc[variant, records[0].tasks].mean()
-        for title, values in (("learned", learned), ("at the end", final), ("blind", unseeing)):
-            cells = [_number(value, 2) for value in values]
-            rows.append([variant * (values is learned), title, *(f"**{c}**" if values is final else c for c in cells)])
+        learned, final = np.swapaxes([each.scores(each.learned_and_final()) for each in records], 0, 1)
+        unseeing = blind.loc[[(variant, seed) for seed in runs["seed"]], records[0].tasks]
+        rows += [
+            [variant, "learned", *(_number(mean, 2) for mean in learned.mean(0))],
+            ["", "at the end", *(_by_seed(pd.Series(seeds), 2) for seeds in final.T)],
+            ["", "blind", *(_number(mean, 2) for mean in unseeing.mean())],
+        ]
     return _table(["Variant", "Score", *records[0].tasks], rows)
 
 
 def _blind_scores(name: str) -> pd.DataFrame:
-    return pd.read_csv(EXPERIMENTS / name / "blind.csv").pivot_table("score", ["variant", "seed"], "task")
+    return pd.read_csv(EXPERIMENTS / name / "blind.csv").pivot(
+        index=["variant", "seed"], columns="task", values="score"
+    )
 
 
 def human_totals(name: str) -> str:
@@ -122,13 +126,17 @@ def human_totals(name: str) -> str:
         record, stored = loaded.record, [each["stored_bytes"] for each in loaded.results["costs"]]
         is_above = record.scores(record.row(-1)) > 1
         counts = is_above & (blind.loc[(run.variant, run.seed), record.tasks] < 1)
-        kept = 100 * pd.Series(record.retention[:-1], dtype=float).mean()
+        kept = 100 * pd.Series(record.retention[:-1], dtype=float).dropna()
         # Nothing is stored for the last game.
         growth = np.diff(stored[:-1]).mean()
-        seeds.append((run.variant, is_above.sum(), counts.sum(), kept, stored[0] / 1e6, growth / 1e6))
-    table = pd.DataFrame(seeds, columns=["variant", "above", "counted", "kept", "first", "further"])
+        seeds.append((run.variant, is_above.sum(), counts.sum(), kept.mean(), len(kept), stored[0] / 1e6, growth / 1e6))
+    table = pd.DataFrame(seeds, columns=["variant", "above", "counted", "kept", "learned", "first", "further"])
     rows = (
-        [variant, *(" / ".join(map(str, own[each])) for each in ("above", "counted")), _by_seed(own["kept"], 0)]
+        [
+            variant,
+            *(" / ".join(map(str, own[each])) for each in ("above", "counted", "learned")),
+            _by_seed(own["kept"], 0),
+        ]
         + [_number(own[each].mean(), 2) for each in ("first", "further")]
         for variant, own in table.groupby("variant", sort=False)
     )
@@ -136,6 +144,7 @@ def human_totals(name: str) -> str:
         "Variant",
         "Above a human",
         "And below when blind",
+        "Earlier games learned",
         "Kept, %",
         "MB for one game",
         "For each further",
@@ -227,23 +236,6 @@ def cycles(name: str) -> str:
     return _table(["Variant", *table, "Dormant units, raw"], rows)
 
 
-def cycle_gains(name: str, *baselines: str) -> str:
-    """Differences between those returns within a seed. The variant without cycles is the fresh agent."""
-    table = _training_returns(_study(name))
-    first, last, visit = (table.iloc[:, column].unstack(0, sort=False) for column in (0, -2, -1))
-    fresh = visit.loc[:, last.isna().all()].squeeze(axis=1)
-    gains = {
-        "Last cycle, less the first": last - first,
-        **{f"Less that of {each}": last.drop(columns=each).sub(last[each], axis=0) for each in baselines},
-        "Last visit, less a fresh agent's": visit.sub(fresh, axis=0),
-    }
-    rows = (
-        (variant, *(_estimated(each[variant], 0) if variant in each else "" for each in gains.values()))
-        for variant in last.columns.drop(fresh.name)
-    )
-    return _table(["Variant", *gains], rows)
-
-
 def published(name: str) -> str:
     """Each scenario's accuracy, beside the paper's."""
     theirs = pd.read_csv(EXPERIMENTS / name / "published.csv", index_col="method")
@@ -284,7 +276,7 @@ def inference(*names: str) -> str:
     return _table(["Study", "Model", "Seeds", "Tasks found", "Steps right", "Changes missed", "False alarms"], rows)
 
 
-_BUILDERS = (returns, human, human_totals, scores, lifelong, visits, cycles, cycle_gains, published, online, inference)
+_BUILDERS = (returns, human, human_totals, scores, lifelong, visits, cycles, published, online, inference)
 KINDS: dict[str, Callable[..., str]] = {kind.__name__: kind for kind in _BUILDERS}
 
 

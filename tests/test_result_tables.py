@@ -48,20 +48,6 @@ def test_the_tables_of_results_are_those_of_the_archives(tables):
     assert stale != page == tables.with_fresh_tables(stale)
 
 
-def test_gains_are_taken_within_a_seed(tables, monkeypatch):
-    """The seeds lie far apart, and come in another order for each variant, but each gain is the same in all."""
-    returns = {("plain", seed): [900 * seed + 50, 900 * seed + 20, 900 * seed + 10] for seed in (0, 1, 2)}
-    returns |= {("cured", seed): [900 * seed + 40, 900 * seed + 90, 900 * seed + 70] for seed in (2, 0, 1)}
-    returns |= {("fresh", seed): [None, None, 900 * seed + 30] for seed in (1, 2, 0)}
-    table = pd.DataFrame(returns.values(), pd.MultiIndex.from_tuples(returns), ["Cycle 1", "Cycle 2", "Last visit"])
-    monkeypatch.setattr(tables, "_study", str)
-    monkeypatch.setattr(tables, "_training_returns", lambda _: table)
-    assert tables.cycle_gains("any", "plain").splitlines()[2:] == [
-        "| plain | −30 [−30, −30] |  | −20 [−20, −20] |",
-        "| cured | 50 [50, 50] | 70 [70, 70] | 40 [40, 40] |",
-    ]
-
-
 def test_a_visits_return_is_the_mean_of_the_points_up_to_its_last_step(tables, monkeypatch):
     """The first visit is too short to log a return, and the others differ in length."""
     points = {"variant": "only", "seed": 0, "tag": "train/return", "step": [5, 11, 12, 31], "value": [1, 3, 10, 30]}

@@ -1,4 +1,4 @@
-description: The recommended methods on six Atari games, beside fine-tuning and EWC (about ten core-hours)
+description: The recommended methods on six Atari games, beside fine-tuning and EWC (about twelve core-hours)
 preset: atari-human
 methods: []
 variants:
