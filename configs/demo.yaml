@@ -1,7 +1,7 @@
 description: Pong lost under Pooyan and kept by pseudo-rehearsal, and Ant under changing friction
 sequence:
   preset: atari-quick
-  # The table of human scores lacks Pooyan, so `high` is a round figure that only scales its curve.
+  # The table of human scores lacks Pooyan, so `high` is an arbitrary figure, on which the mean scores depend too.
   tasks: [{env: pong, steps: 220k}, {env: pooyan, steps: 120k, high: 2000}]
 # Both games have six actions, so they share one head, which makes the forgetting quick. With two heads it is slow.
 agent: {preset: ppo-atari-fast, task_identity: input}
