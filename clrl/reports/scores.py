@@ -46,11 +46,12 @@ def _after_each_visit(comparison: Comparison, trial: Trial, keeps_earlier: bool)
     return Curve(np.array(results.boundaries[: len(means)])[played], np.array(means)[played])
 
 
-def _split(curve: Curve, step: int) -> list[Curve]:
+def _pieces(curve: Curve, results: Results, block: Block | None) -> list[Curve]:
     """A line across the start of training, where nothing was played, would show a task learned before its turn."""
-    if step in curve.steps:
+    periods = _training_periods(results, block).tolist() if block else []
+    if not periods or (start := periods[0][0]) in curve.steps:
         return [curve]
-    return [Curve(curve.steps[part], curve.values[part]) for part in (curve.steps < step, curve.steps > step)]
+    return [Curve(curve.steps[part], curve.values[part]) for part in (curve.steps < start, curve.steps > start)]
 
 
 def _draw(
@@ -60,12 +61,13 @@ def _draw(
     curve_of: Callable[[Trial], Curve],
     within: Quantity,
     most: int,
-    trained_from: int = 0,
+    block: Block | None = None,
 ) -> None:
     schedule, longest = lines.schedule_of(shown), 0
     for variant, trials in shown.items():
         curves = [curve_of(trial) for trial in trials]
-        for parts in zip_longest(*(_split(curve, trained_from) for curve in curves), fillvalue=_NO_CURVE):
+        pieces = [_pieces(curve, trial.results, block) for curve, trial in zip(curves, trials, strict=True)]
+        for parts in zip_longest(*pieces, fillvalue=_NO_CURVE):
             draw_seeds(axes, parts, styles[variant], within, most)
         longest = max(longest, *(len(curve.steps) for curve in curves))
     if longest < min(most, len(schedule.order)):
@@ -91,10 +93,8 @@ def _task_figure(comparison: Comparison, styles: Styles, shown: Shown, name: str
         if comparison.is_long and slot:
             axes.sharey(grid[0])
         curve_of = partial(_mean_curve, comparison, block.tasks)
-        periods = _training_periods(schedule, block).tolist() if is_one_order else []
-        trained_from = periods[0][0] if periods else 0
-        _draw(axes, shown, styles, curve_of, comparison.score_range(block.tasks), lines.MOST_POINTS, trained_from)
-        for start, end in periods:
+        _draw(axes, shown, styles, curve_of, comparison.score_range(block.tasks), lines.MOST_POINTS, block)
+        for start, end in _training_periods(schedule, block) if is_one_order else []:
             axes.axvspan(start, end, **style.SHADING, zorder=0)
         axes.set_title(style.short(block.name, int(10.7 * across)))
         axes.set_ylabel("" if slot % columns else "return" if comparison.scale.is_raw else "score")

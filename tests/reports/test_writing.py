@@ -174,6 +174,14 @@ def test_no_line_shows_a_task_as_learned_before_its_turn(tmp_path, monkeypatch):
     assert [list(line.get_xdata()) for line in second.lines] == [[0], [2000, 3000]]
 
 
+def test_each_runs_line_breaks_before_its_own_turn_where_the_visits_differ(tmp_path, monkeypatch):
+    returns = np.array([[0, 5], [80, None], [20, 60]])
+    write_run(tmp_path / "ab", config_of(["a", "b"]), returns)
+    write_run(tmp_path / "ba", config_of(["a", "b"], methods=["ewc"]), returns[:, ::-1], order=[[1], [0]])
+    for axes in drawn(monkeypatch, scores, scores.task_curves, tmp_path)[0].axes:
+        assert sorted(list(line.get_xdata()) for line in axes.lines) == [[0], [0, 1000, 2000], [2000]]
+
+
 def test_every_panel_shows_a_score_of_one_once_a_task_passes_it(tmp_path, monkeypatch):
     write_run(tmp_path / "run", config_of(["a", "b"]), RETURNS * [4, 1])
     for axes in drawn(monkeypatch, scores, scores.task_curves, tmp_path)[0].axes:
