@@ -2,7 +2,8 @@
 
 python benchmarks/blind.py STUDY_FOLDER TABLE.csv [--episodes 10]
 
-Runs that the table already has are left out, since those from an archive have no weights.
+Runs that the table already has are left out, since those from an archive have no weights. A run is known by its
+folder's name, which changes with its settings.
 """
 
 import argparse
@@ -19,12 +20,12 @@ if __name__ == "__main__":
     parser.add_argument("--episodes", type=int, default=10)
     arguments = parser.parse_args()
     rows = pd.read_csv(arguments.table).to_dict("records") if arguments.table.exists() else []
-    known = {(each["variant"], each["seed"]) for each in rows}
+    known = {each["run"] for each in rows}
     for run in clrl.load_study(arguments.study).runs.query("status == 'complete' and steps > 0").itertuples():
-        if (run.variant, run.seed) in known:
+        if (name := Path(run.path).name) in known:
             continue
         rows += [
-            {"variant": run.variant, "seed": run.seed, "task": task}
+            {"run": name, "task": task}
             | {key: played[key] for key in ("sighted_return", "return", "standard_error", "score")}
             for task, played in clrl.evaluate(run.path, episodes=arguments.episodes, blind=True)["tasks"].items()
         ]

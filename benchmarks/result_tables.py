@@ -103,7 +103,7 @@ def human(name: str) -> str:
     for variant, runs in study.runs.query("status == 'complete'").groupby("variant", sort=False):
         records = [clrl.load_run(path).record for path in runs["path"]]
         learned, final = np.swapaxes([each.scores(each.learned_and_final()) for each in records], 0, 1)
-        unseeing = blind.loc[[(variant, seed) for seed in runs["seed"]], records[0].tasks]
+        unseeing = blind.loc[[Path(path).name for path in runs["path"]], records[0].tasks]
         rows += [
             [variant, "learned", *(_number(mean, 2) for mean in learned.mean(0))],
             ["", "at the end", *(_by_seed(pd.Series(seeds), 2) for seeds in final.T)],
@@ -113,9 +113,7 @@ def human(name: str) -> str:
 
 
 def _blind_scores(name: str) -> pd.DataFrame:
-    return pd.read_csv(EXPERIMENTS / name / "blind.csv").pivot(
-        index=["variant", "seed"], columns="task", values="score"
-    )
+    return pd.read_csv(EXPERIMENTS / name / "blind.csv").pivot(index="run", columns="task", values="score")
 
 
 def human_totals(name: str) -> str:
@@ -125,7 +123,7 @@ def human_totals(name: str) -> str:
         loaded = clrl.load_run(run.path)
         record, stored = loaded.record, [each["stored_bytes"] for each in loaded.results["costs"]]
         is_above = record.scores(record.row(-1)) > 1
-        counts = is_above & (blind.loc[(run.variant, run.seed), record.tasks] < 1)
+        counts = is_above & (blind.loc[Path(run.path).name, record.tasks] < 1)
         kept = 100 * pd.Series(record.retention[:-1], dtype=float).dropna()
         # Nothing is stored for the last game.
         growth = np.diff(stored[:-1]).mean()
