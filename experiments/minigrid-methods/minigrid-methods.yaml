@@ -10,20 +10,5 @@ agent: ppo-minigrid
 evaluation: {episodes: 16, every: 0, probe_states: 0}
 variants:
   fine-tuning: {}
-  recommended:
-    methods:
-      pseudo_rehearsal:
-        strength: 1
-        generator: vae
-        batch_size: 64
-        weighting: fixed
-        relabel: true
-        pool_size: 1024
-        tasks_per_update: 2
-      continual_backprop:
-        replacement_rate: 3e-4
-        fold_mean: false
-        max_utility: null
-        count_rehearsed: false
-        protect: 0
+  recommended: {methods: [pseudo_rehearsal, continual_backprop]}
 seeds: 3
