@@ -11,14 +11,5 @@ evaluation: {episodes: 20, every: 0}
 shared_visits: 1
 variants:
   fine-tuning: {}
-  pseudo-rehearsal:
-    methods:
-      pseudo_rehearsal:
-        strength: 1
-        generator: vae
-        batch_size: 64
-        weighting: fixed
-        relabel: true
-        pool_size: 1024
-        tasks_per_update: 2
+  pseudo-rehearsal: {methods: [pseudo_rehearsal]}
 seeds: 3
