@@ -1,4 +1,4 @@
-description: The three arms of Dohare et al. 2024 over their first 10M steps, and a fresh agent (about twelve core-hours)
+description: Three arms of Dohare et al. 2024 over their first 10M steps, and a fresh agent (about twelve core-hours)
 sequence:
   preset: ant-friction
   tasks: [{name: ant, repeat: 5, physics: {friction: {low: 0.02, high: 2}}}]

@@ -4,12 +4,5 @@ variants:
   sgd: {}
   continual backprop:
     # The paper's rate of 1e-5 an example, at 30 examples an update.
-    methods:
-      continual_backprop:
-        replacement_rate: 3e-4
-        maturity: 100
-        fold_mean: false
-        max_utility: null
-        count_rehearsed: false
-        protect: 0
+    methods: {continual_backprop: {replacement_rate: 3e-4, max_utility: null}}
 seeds: 1
