@@ -217,10 +217,9 @@ def _training_returns(study: clrl.Study) -> pd.DataFrame:
     """By variant and seed, the mean in each cycle through the tasks, and then in the last visit."""
     rows = {}
     for key, run, by_visit in _visit_returns(study):
-        sequence = run.config["sequence"]
-        means = by_visit.groupby(by_visit.index // len(sequence["tasks"])).mean() if sequence["cycles"] > 1 else {}
+        means = by_visit.groupby(by_visit.index // len(run.record.tasks)).mean()
         rows[key] = {f"Cycle {n + 1}": m for n, m in means.items()} | {"Last visit": by_visit.iloc[-1]}
-    return pd.DataFrame(rows.values(), pd.MultiIndex.from_tuples(rows)).sort_index(axis=1)
+    return pd.DataFrame(rows.values(), pd.MultiIndex.from_tuples(rows))
 
 
 def cycles(name: str) -> str:

@@ -21,7 +21,7 @@ def tables(monkeypatch):
 
 
 ARCHIVED = sorted(path.parent.name for path in ROOT.glob("experiments/*/results.tar.xz"))
-LARGE = ("lifelong-methods", "split-mnist", "methods", "ant-collapse")
+LARGE = ("lifelong-methods", "split-mnist", "methods")
 
 
 @pytest.mark.parametrize("name", [pytest.param(each, marks=[pytest.mark.slow] * (each in LARGE)) for each in ARCHIVED])

@@ -1,4 +1,4 @@
-description: Continual backprop with no settings, on an Ant that standard PPO loses (about 75 core-minutes)
+description: Continual backprop with no settings, and target_kl, on an Ant that standard PPO loses (about 100 core-minutes)
 sequence: {preset: ant-quick, cycles: 3}
 agent:
   preset: ppo-ant-fast
@@ -11,4 +11,6 @@ evaluation: {episodes: 5, every: 0, tasks: current}
 variants:
   standard: {}
   continual backprop: {methods: [continual_backprop]}
+  # If this alone prevents the collapse, its cause may be unstable updates rather than dead units.
+  target_kl: {agent.target_kl: 0.03}
 seeds: 3

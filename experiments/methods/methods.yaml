@@ -1,8 +1,8 @@
-description: Fifteen methods on classic-mix with one head for all tasks, over five seeds
+description: Fifteen methods on classic-mix with one head for all tasks, over three seeds
 sequence: classic-mix
 agent: {preset: ppo-classic, task_identity: input, identity_scale: 3, boundary: {optimizer: reset}}
 evaluation: {every: 0}
-seeds: 5
+seeds: 3
 variants:
   fine-tuning: {}
   imm: {methods: [imm]}
@@ -14,10 +14,10 @@ variants:
   clear: {methods: [clear]}
   gem: {methods: [gem]}
   normalize_project: {methods: [normalize_project]}
-  c_chain: {methods: {c_chain: {cross_entropy_scale: null}}}
+  c_chain: {methods: [c_chain]}
   parseval: {methods: [parseval]}
   trac: {agent: {optimizer: trac, boundary: {optimizer: keep}}}
-  progress_compress: {methods: {progress_compress: {strength: 300, normalize: false}}}
+  progress_compress: {methods: [progress_compress]}
   pathnet: {methods: [pathnet]}
   den: {methods: [den]}
   hat: {methods: [hat]}
