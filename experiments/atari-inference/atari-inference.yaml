@@ -11,4 +11,4 @@ evaluation: {episodes: 1, every: 0, max_episode_steps: 10, probe_states: 0}
 variants:
   forget-me-not: {task_inference: forget_me_not}
   curl: {task_inference: curl}
-seeds: 5
+seeds: 3
