@@ -1,8 +1,8 @@
-description: Fifteen methods on classic-mix with one head for all tasks, over three seeds
+description: Fifteen methods on classic-mix with one head for all tasks, over five seeds
 sequence: classic-mix
 agent: {preset: ppo-classic, task_identity: input, identity_scale: 3, boundary: {optimizer: reset}}
 evaluation: {every: 0}
-seeds: 3
+seeds: 5
 variants:
   fine-tuning: {}
   imm: {methods: [imm]}
