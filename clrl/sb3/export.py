@@ -31,7 +31,7 @@ _log = logging.getLogger("clrl")
 _BUFFER_BYTES = 2 * 10**9
 # The settings that mean the same in both libraries, so that training can go on there.
 _SHARED_SETTINGS = {
-    "ppo": "learning_rate gamma batch_size n_steps n_epochs gae_lambda clip_range ent_coef vf_coef",
+    "ppo": "learning_rate gamma batch_size n_steps n_epochs gae_lambda clip_range ent_coef vf_coef target_kl",
     "dqn": "learning_rate gamma batch_size n_steps buffer_size learning_starts train_freq gradient_steps tau "
     "target_update_interval exploration_fraction exploration_initial_eps exploration_final_eps",
 }

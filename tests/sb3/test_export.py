@@ -140,6 +140,13 @@ def test_a_pqn_policy_becomes_a_dqn(tmp_path):
     torch.testing.assert_close(theirs, run.network()(states, 0).outputs["q"].raw)
 
 
+def test_the_settings_that_both_libraries_have_carry_over(train, tmp_path):
+    settings = {"target_kl": 0.04, "clip_range": 0.3, "gamma": 0.9, "n_epochs": 2, "max_grad_norm": 2}
+    export_policy(train([noise("it", shape=[3])], **settings), tmp_path / "policy.zip")
+    model = PPO.load(tmp_path / "policy.zip")
+    assert {name: getattr(model, name) for name in settings} | {"clip_range": model.clip_range(1)} == settings
+
+
 def test_clipping_that_cannot_bind_needs_no_consent(train, tmp_path):
     export_policy(train([noise("it")], normalize_observations=True), tmp_path / "policy.zip")
     assert PPO.load(tmp_path / "policy.zip").observation_space.shape == (3,)
