@@ -21,7 +21,7 @@ from clrl.evaluation.catalog import MEANS_OF_SCORES, USERS_PROBES, Quantity, qua
 from clrl.evaluation.metrics import known
 from clrl.runs.records.curves import read_evaluations, read_training
 from clrl.runs.records.measures import Metrics, cost_metrics, final_metrics, probe_metrics
-from clrl.runs.storage.results import Results
+from clrl.runs.storage.results import Entries, Results
 from clrl.runs.stored_run import Run
 from clrl.studies.config import Statistic
 from clrl.studies.identity import digest, experiment_of, problem_of, without
@@ -60,6 +60,7 @@ class Comparison:
         self.title, self.variants, self.statistic = title, variants, statistic
         self.baseline = next((variant for variant in variants if variant.is_baseline), variants[0])
         self.scale = common_scale(variants, self.baseline)
+        self.counts_from_low = any(trial.results.counts_from_low for each in variants for trial in each.finished)
         # References are shared, so each run is read once.
         self.evaluations = _by_path(read_evaluations)
         self.training = _by_path(read_training)
@@ -119,6 +120,10 @@ class Comparison:
     def return_range(self, tasks: Sequence[int]) -> Quantity:
         measures = self._layout.measures
         return Quantity(least=0, most=1) if measures and all(measures[t] == "success" for t in tasks) else Quantity()
+
+    def retention(self, results: Results) -> Entries:
+        """From one kind of zero for all runs, so that no mean mixes two."""
+        return results.retention_from(results.low) if self.counts_from_low else results.retention
 
     def keep_only(self, names: Sequence[str]) -> None:
         """In the order given. The scale, the baseline and so every number stay those of the whole comparison."""

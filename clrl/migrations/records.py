@@ -53,7 +53,7 @@ def upgraded_results(results: State) -> State:
     except (LookupError, TypeError, ValueError):
         # The record has only a status, or a fault that its validation will name.
         return results
-    return results | {"baseline": baseline, "learned_at": learned_at}
+    return results | {"untrained": [None] * len(baseline), "baseline": baseline, "learned_at": learned_at}
 
 
 def _entries(row: Any) -> dict[int, float]:

@@ -74,6 +74,8 @@ def _references(comparison: Comparison) -> list[str]:
 def _runs(comparison: Comparison) -> list[str]:
     notes, variants = [], comparison.variants
     notes += sorted({note for variant in variants for trial in variant.trials if (note := trial.results.measure_note)})
+    if comparison.counts_from_low:
+        notes.append("Every run's retention counts from `low` here, since some were trained before version 0.3.")
     if len({digest(experiment_of(variant.config).get("evaluation")) for variant in variants}) > 1:
         notes.append("The variants' evaluation settings differ, which affects their scores and their curves' areas.")
     if edited := sorted({key for pair in combinations(variants, 2) for key in Variant.conflicts(*pair)}):

@@ -155,7 +155,7 @@ def _task_table(comparison: Comparison, name: str, title: str, blocks: Sequence[
         cells = []
         for results in (trial.results for trial in variant.finished):
             both = results.learned_and_final()
-            values = [*comparison.scale.scores(results, both), *both, np.array(results.retention, float)]
+            values = [*comparison.scale.scores(results, both), *both, np.array(comparison.retention(results), float)]
             cells.append(block_means(np.array(values), blocks))
         for block, by_column in zip(blocks, np.array(cells).T, strict=False):
             scores, returns = comparison.score_range(block.tasks), comparison.return_range(block.tasks)

@@ -393,6 +393,20 @@ def test_a_finding_speaks_of_retention_only_where_a_run_judged_the_task_learned(
     ]
 
 
+@pytest.mark.parametrize(("has_old_run", "kept"), [(False, 25), (True, 40)])
+def test_a_report_counts_the_retention_of_all_runs_from_one_zero(has_old_run, kept, tmp_path):
+    returns = [[0, 0], [100, 0], [40, 90]]
+    verdicts = {"format_version": 2, "untrained": [20, 0], "baseline": [20, 0], "learned_at": [1, 2]}
+    write_run(tmp_path / "new", config_of(["a", "b"]), returns, **verdicts)
+    if has_old_run:
+        write_run(tmp_path / "old", config_of(["a", "b"], 1), returns, format_version=1, retention=[0.4, 1])
+    [comparison] = compare(gather([tmp_path]))
+    tasks = next(table.frame() for table in detail_tables(comparison) if table.name == "tasks")
+    assert (tasks["seeds"][0], tasks["retention"][0]) == (1 + has_old_run, pytest.approx(kept / 100))
+    assert f"kept {kept}% of the gain" in findings_of(comparison)[0]
+    assert any("`low`" in note for note in notes_on(comparison)) == has_old_run
+
+
 @pytest.mark.parametrize(
     ("baseline", "learned_at", "finding"),
     [

@@ -107,12 +107,21 @@ class Results(BaseModel):
         judged = zip(self.baseline, self.learned_at, strict=True)
         return [None if baseline is None else row is not None for baseline, row in judged] or [None] * len(self.tasks)
 
+    @property
+    def counts_from_low(self) -> bool:
+        """Whether a baseline is only `low`, as for the visits that were stored in format 1."""
+        pairs = zip(self.baseline, self.untrained, strict=False)
+        return any(baseline is not None and untrained is None for baseline, untrained in pairs)
+
     @cached_property
     def retention(self) -> Entries:
+        return self.retention_from(self.baseline)
+
+    def retention_from(self, zeros: Entries) -> Entries:
         shares: Entries = [None] * len(self.tasks)
-        for task, (baseline, row) in enumerate(zip(self.baseline, self.learned_at, strict=True)):
-            if self.has_every_row and row and baseline is not None and (learned := self.row(row)[task]) > baseline:
-                shares[task] = known(formulas.retention(learned, self.row(-1)[task], baseline))
+        for task, (zero, row) in enumerate(zip(zeros, self.learned_at, strict=False)):
+            if self.has_every_row and row and zero is not None and (learned := self.row(row)[task]) > zero:
+                shares[task] = known(formulas.retention(learned, self.row(-1)[task], zero))
         return shares
 
     @cached_property
