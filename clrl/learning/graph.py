@@ -10,6 +10,7 @@ from clrl.nets.products import product, suits_onednn
 
 Flat = Callable[..., Sequence[Tensor]]
 _WARM_UP_CALLS = 3
+_COPY_OF_LITERAL = torch.ops.aten.lift_fresh_copy.default
 
 # The compiler takes oneDNN's own operator only with weights that never change.
 torch.library.define("clrl::product", "(Tensor left, Tensor right, Tensor? bias) -> Tensor")
@@ -66,7 +67,10 @@ def _take_as_arguments(traced: torch.fx.GraphModule, inputs: Sequence[Tensor]) -
     for node in captured:
         node.replace_all_uses_with(arguments[id(getattr(traced, str(node.target)))])
         graph.erase_node(node)
-    return [each.detach() for each in tensors.values()][len(inputs) :]
+    # A literal, as in `x[span] = 0`, is traced as a tensor on the CPU, which a CUDA graph cannot read.
+    literals = {node.args[0] for node in graph.find_nodes(op="call_function", target=_COPY_OF_LITERAL)}
+    held = [each.to(inputs[0].device) if arguments[key] in literals else each for key, each in tensors.items()]
+    return [each.detach() for each in held[len(inputs) :]]
 
 
 class _CudaGraph:
