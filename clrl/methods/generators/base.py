@@ -77,7 +77,8 @@ class Normal(Generator):
 
     def fit(self, states: dict[int, Tensor], rng: np.random.Generator, feature_loss: FeatureLoss | None) -> int:
         (own,) = states.values()
-        centred = (own - self.mean.copy_(own.mean(0))).double()
+        # A GPU gives the directions other signs, and so would draw other states from the same seed.
+        centred = (own - self.mean.copy_(own.mean(0))).cpu().double()
         # Cholesky would fail on states that fill only a subspace, as those of a linear view do.
         variances, directions = torch.linalg.eigh(centred.T @ centred / len(own))
         self.root.copy_(directions * variances.clamp(min=0).sqrt())
