@@ -230,7 +230,8 @@ class Gaussian(Output):
     def divergence(self, teacher: Self, temperature: float = 1.0) -> Tensor:
         log_ratio = teacher.log_std - self.log_std
         shift = ((teacher.mean - self.mean) * self._inverse_std).square()
-        return (0.5 * ((2 * log_ratio).exp() + shift - 1) - log_ratio).sum(1)
+        # exp() − 1 would round at about the size of the divergence that one update makes.
+        return (0.5 * ((2 * log_ratio).expm1() + shift) - log_ratio).sum(1)
 
 
 class BoundedGaussian(Gaussian):

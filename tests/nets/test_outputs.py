@@ -81,3 +81,10 @@ def test_reading_an_output_under_no_grad_first_leaves_its_gradient_whole(kind):
         torch.autograd.grad(each.log_prob(samples).sum(), values) for each in (output, reference(kind, values))
     )
     torch.testing.assert_close(*gradients)
+
+
+def test_the_divergence_of_nearly_equal_gaussians_is_not_lost_in_rounding():
+    teacher = raw(0).detach()
+    student = teacher + 3e-4 * raw(1).detach()
+    exact = kl_divergence(reference(Gaussian, teacher.double()), reference(Gaussian, student.double()))
+    torch.testing.assert_close(Gaussian(student).divergence(Gaussian(teacher)).double(), exact, rtol=0.01, atol=0)
