@@ -84,7 +84,8 @@ class Experiment:
         blueprint = with_memory(Blueprint.of(self.schedule, settings, heads, identity))
         build = partial(self.network, blueprint)
         with seeded_generators(derive_seed(config.seed, "agent")):
-            network, device = build(stream(config.seed, "network")), choose_device(config.device)
+            network = build(stream(config.seed, "network"))
+            device = choose_device(config.device, network, reads_vectors=len(blueprint.inputs.encoder_shape) == 1)
             self.learner = Learner(network, blueprint, config.agent, device, build, self._replay_loss)
             self.agent = agent_type(settings, self.learner, stream(config.seed, "agent"))
         if self.agent.steps_per_round < 1:

@@ -20,6 +20,8 @@ from clrl.common.state import State
 _PACKAGES = ("clrl", "torch", "numpy", "gymnasium", "mujoco", "ale-py", "opencv-python-headless", "minatar")
 _CGROUP_LIMITS = ("/sys/fs/cgroup{}/memory.max", "/sys/fs/cgroup/memory{}/memory.limit_in_bytes")
 _M_TRIM_THRESHOLD, _M_MMAP_THRESHOLD = -1, -3
+# With fewer, launching a GPU's kernels takes longer than the arithmetic does on a CPU.
+_FEWEST_WEIGHTS_FOR_GPU = 50_000
 
 
 def memory_limit() -> int:
@@ -54,9 +56,10 @@ def format_bytes(count: float) -> str:
     return f"{count:.0f} B"
 
 
-def choose_device(name: str) -> torch.device:
+def choose_device(name: str, network: torch.nn.Module, reads_vectors: bool) -> torch.device:
     if name == "auto":
-        return torch.device("cuda" if torch.cuda.is_available() else "cpu")
+        is_small = reads_vectors and sum(each.numel() for each in network.parameters()) < _FEWEST_WEIGHTS_FOR_GPU
+        return torch.device("cuda" if not is_small and torch.cuda.is_available() else "cpu")
     device = torch.device(name)
     if device.type == "cuda" and (device.index or 0) >= torch.cuda.device_count():
         raise ConfigError(f"device: {name} was asked for, but torch sees {torch.cuda.device_count()} GPUs")

@@ -3,10 +3,11 @@
 import warnings
 from functools import partial
 
+import pytest
 import torch
 
 import clrl
-from clrl.runs.machine import claim_machine
+from clrl.runs.machine import choose_device, claim_machine
 from tests.helpers import toy
 
 
@@ -25,3 +26,11 @@ def test_a_name_that_the_font_lacks_prints_no_warning(tmp_path):
         warnings.simplefilter("always")
         clrl.train(toy(tasks=1), tmp_path, overrides=["sequence.tasks.0.name=任务 कार्य"])
     assert not [str(each.message) for each in caught if each.category is UserWarning]
+
+
+@pytest.mark.parametrize(
+    ("width", "reads_vectors", "expected"), [(64, True, "cpu"), (256, True, "cuda"), (64, False, "cuda")]
+)
+def test_auto_leaves_a_small_dense_network_on_the_cpu(width, reads_vectors, expected, monkeypatch):
+    monkeypatch.setattr(torch.cuda, "is_available", lambda: True)
+    assert choose_device("auto", torch.nn.Linear(width, width), reads_vectors).type == expected
