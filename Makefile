@@ -26,7 +26,7 @@ test-all: setup
 	$(PYTEST)
 
 # The core methods on a GPU, and then its speed. CUDA_CASES= tests every method.
-CUDA_CASES ?= none or ewc or pseudo_rehearsal or continual_backprop
+CUDA_CASES ?= none or cuda_graph or ewc or pseudo_rehearsal or continual_backprop
 test-cuda: setup
 	$(PYTEST) tests/runs/test_cuda.py -k '$(CUDA_CASES)'
 	$(BIN)/python benchmarks/on_gpu.py

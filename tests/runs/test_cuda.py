@@ -29,6 +29,7 @@ every_case = pytest.mark.parametrize(
         if (agent, case.id) not in REFUSED
     ],
 )
+CORE = ["ewc", "pseudo_rehearsal", "continual_backprop"]
 CHOOSE_ON_THE_HOST = {"continual_backprop", "redo", "shrink_perturb", "gem", "pathnet"}
 
 
@@ -54,9 +55,20 @@ def test_learns_what_the_cpu_learns(methods, agent, env, out):
 
 
 @needs_gpu
-@pytest.mark.parametrize(("agent", "env"), [("ppo", IMAGE), ("dqn", None), ("sac", None)])
-def test_a_cuda_graph_learns_what_eager_updates_learn_with_ewc_and_rehearsal_and_resumes_exactly(agent, env, out):
-    config = toy(agent, ["ewc", "pseudo_rehearsal"], env=env, settings={"optimizer": "sgd"}, device="cuda")
+@pytest.mark.parametrize(
+    ("agent", "env", "methods", "settings"),
+    [
+        ("ppo", IMAGE, CORE, {"normalize_observations": True}),
+        ("ppo", {"continuous": True}, CORE, {"optimizer": "adam", "adam_eps": 1e-4}),
+        ("ppo", None, ["pseudo_rehearsal"], {"recurrent": "gru"}),
+        ("dqn", None, CORE, {}),
+        ("dqn", IMAGE, CORE, {}),
+        ("sac", None, CORE, {}),
+        ("pqn", None, ["l2", "mas", "redo"], {"optimizer": "radam"}),
+    ],
+)
+def test_a_cuda_graph_learns_what_eager_updates_learn_and_resumes_exactly(agent, env, methods, settings, out):
+    config = toy(agent, methods, env=env, settings={"optimizer": "sgd"} | settings, device="cuda")
     compiled, whole, broken = config | {"compile": True}, out(), out()
     assert_alike(clrl.train(compiled, whole).path, clrl.train(config, out()).path, config)
     train_until(compiled, broken, 100)
@@ -88,7 +100,8 @@ def test_a_round_waits_once_for_each_action_and_never_for_an_update(methods, age
             "n_epochs" if agent in ("ppo", "pqn") else "gradient_steps": updates,
             "normalize_observations": True,
         }
-        config, seen = toy(agent, methods, steps=160, env=env, settings=settings, device="cuda"), Counter()
+        # In a shorter visit, packnet's one pruning would fall in that round.
+        config, seen = toy(agent, methods, steps=192, env=env, settings=settings, device="cuda"), Counter()
         with warnings.catch_warnings(record=True) as caught:
             warnings.simplefilter("always")
             torch.cuda.set_sync_debug_mode("warn")
@@ -96,7 +109,7 @@ def test_a_round_waits_once_for_each_action_and_never_for_an_update(methods, age
                 clrl.train(config, out(), on_progress=lambda step, *_: seen.update({step: len(caught)}))
             finally:
                 torch.cuda.set_sync_debug_mode("default")
-        first, second = sorted(step for step in seen if step >= 224)[:2]
+        first, second = sorted(step for step in seen if step >= 256)[:2]
         return seen[second] - seen[first], (second - first) // 4
 
     (few, actions), (many, _) = waits_in_a_round(1), waits_in_a_round(3)
@@ -116,3 +129,9 @@ def test_a_run_continues_on_another_device(methods, devices, out):
     stored.write_text(yaml.safe_dump(yaml.safe_load(stored.read_text()) | {"device": devices[1]}))
     clrl.resume(moved)
     assert_alike(moved, whole, config)
+
+
+@needs_gpu
+@pytest.mark.parametrize(("env", "expected"), [(None, "cpu"), (IMAGE, "cuda")])
+def test_auto_takes_the_gpu_unless_the_network_is_small_and_dense(env, expected):
+    assert build(toy(env=env, device="auto")).learner.device.type == expected
