@@ -3,7 +3,7 @@
 import numpy as np
 import pytest
 import torch
-from torch.distributions import kl_divergence
+from torch.distributions import Categorical, kl_divergence
 
 from clrl.learning.method import Step, Visit
 from clrl.methods.parts.distillation import Lesson
@@ -78,6 +78,25 @@ def test_agem_leaves_the_gradient_alone_until_the_old_policy_has_moved(seed):
     assert not changes_either_sign()
     nudge(learner, task=1)
     assert changes_either_sign()
+
+
+def test_agem_takes_its_reference_from_every_old_task():
+    learner = build(toy("ppo", {"agem": {"memory_size": 6, "selection": "herding"}}, tasks=6)).learner
+    method = learner.methods["agem"]
+    for task in range(5):
+        visit(learner, task)
+    nudge(learner, task=5)
+    scramble(learner)
+    divergence = 0
+    for task in range(5):
+        lesson = method.exemplars.lesson(task)
+        stored = Categorical(logits=lesson.targets["policy"])
+        divergence += kl_divergence(stored, policy(learner, lesson.states, task)).mean()
+    harmful = -learner.gradient_of(divergence)
+    projected = harmful.clone()
+    method.draw_batches()
+    method.project(projected)
+    assert projected.norm() < 1e-4 * harmful.norm()
 
 
 def test_agem_removes_only_a_conflict():

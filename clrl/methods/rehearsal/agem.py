@@ -5,7 +5,7 @@ from typing import Literal
 import torch
 from torch import Tensor
 
-from clrl.common.settings import NonNegative
+from clrl.common.settings import Count, NonNegative
 from clrl.methods.rehearsal.stored import Rehearsal, RehearsalSettings
 
 # A smaller divergence is rounding error. Its gradient points anywhere, and a projection would follow it in full.
@@ -21,6 +21,8 @@ def without_conflict(gradient: Tensor, reference: Tensor) -> Tensor:
 class AGEMSettings(RehearsalSettings):
     value_weight: NonNegative = 0.0
     """There is only one constraint, so any weight on values is taken from the policy."""
+    # A projection is not linear in its reference, so drawing a few tasks does not average out as it does in a loss.
+    tasks_per_update: Count = 20
     weighting: Literal["fixed"] = "fixed"
 
 
