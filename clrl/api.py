@@ -15,7 +15,7 @@ def study(
 ) -> Study:
     """Run or continue a study on this machine, from a name, a YAML file or a mapping, and write its report."""
     plan = plan_study(config, out, overrides)
-    failures = run_study(plan, LocalExecutor(workers, check_plan(plan, runs_here=True)))
+    failures = run_study(plan, LocalExecutor(workers, check_plan(plan, runs_here=True).job_bytes))
     report([plan.folder.path], trusted=True)
     raise_failures(failures, plan.folder)
     return load_study(plan.folder.path)

@@ -12,7 +12,7 @@ from clrl.cli.terminal import exit_on_signal, print_table, printable
 if TYPE_CHECKING:
     from clrl.reports.table import Table
     from clrl.reports.writing import Report
-    from clrl.studies.executors import Executor
+    from clrl.studies.executors import Demands, Executor
     from clrl.studies.plan import Plan
 
 _PIPED_WIDTH = 200
@@ -116,14 +116,14 @@ def evaluate_study(folder: Path, episodes: int) -> None:
     _print_report(writing.report([folder], trusted=True))
 
 
-def _executor(name: str, plan: "Plan", workers: int | None, job_bytes: int) -> "Executor":
+def _executor(name: str, plan: "Plan", workers: int | None, demands: "Demands") -> "Executor":
     from clrl.studies.executors.local import LocalExecutor
     from clrl.studies.executors.ray import RayExecutor
     from clrl.studies.executors.slurm import SlurmExecutor
 
     if name == "slurm":
         return SlurmExecutor(plan.folder.logs, plan.study.settings.slurm, workers)
-    return RayExecutor(workers, job_bytes) if name == "ray" else LocalExecutor(workers, job_bytes)
+    return RayExecutor(demands, workers) if name == "ray" else LocalExecutor(workers, demands.job_bytes)
 
 
 def _print_plan(plan: "Plan") -> None:

@@ -36,7 +36,7 @@ from clrl.nets.trial import try_network
 from clrl.runs import compatibility
 from clrl.runs.inferred_schedule import InferredSchedule
 from clrl.runs.lineage import whole_sequence
-from clrl.runs.machine import choose_device, format_bytes, memory_limit
+from clrl.runs.machine import choose_device, format_bytes, gains_from_gpu, memory_limit
 from clrl.runs.session import Position, Session
 from clrl.runs.user_parts import check_part, check_users_methods
 from clrl.runs.visit_settings import visit_settings
@@ -85,7 +85,8 @@ class Experiment:
         build = partial(self.network, blueprint)
         with seeded_generators(derive_seed(config.seed, "agent")):
             network = build(stream(config.seed, "network"))
-            device = choose_device(config.device, network, reads_vectors=len(blueprint.inputs.encoder_shape) == 1)
+            self.prefers_gpu = gains_from_gpu(network, reads_vectors=len(blueprint.inputs.encoder_shape) == 1)
+            device = choose_device(config.device, self.prefers_gpu)
             self.learner = Learner(network, blueprint, config.agent, device, build, self._replay_loss)
             self.agent = agent_type(settings, self.learner, stream(config.seed, "agent"))
         if self.agent.steps_per_round < 1:

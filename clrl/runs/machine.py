@@ -56,10 +56,13 @@ def format_bytes(count: float) -> str:
     return f"{count:.0f} B"
 
 
-def choose_device(name: str, network: torch.nn.Module, reads_vectors: bool) -> torch.device:
+def gains_from_gpu(network: torch.nn.Module, reads_vectors: bool) -> bool:
+    return not reads_vectors or sum(each.numel() for each in network.parameters()) >= _FEWEST_WEIGHTS_FOR_GPU
+
+
+def choose_device(name: str, prefers_gpu: bool) -> torch.device:
     if name == "auto":
-        is_small = reads_vectors and sum(each.numel() for each in network.parameters()) < _FEWEST_WEIGHTS_FOR_GPU
-        return torch.device("cuda" if not is_small and torch.cuda.is_available() else "cpu")
+        return torch.device("cuda" if prefers_gpu and torch.cuda.is_available() else "cpu")
     device = torch.device(name)
     if device.type == "cuda" and (device.index or 0) >= torch.cuda.device_count():
         raise ConfigError(f"device: {name} was asked for, but torch sees {torch.cuda.device_count()} GPUs")

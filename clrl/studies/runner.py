@@ -16,7 +16,7 @@ from clrl.runs.signals import StopRequest
 from clrl.runs.storage.folder import RunFolder, write_text
 from clrl.runs.storage.logs import slugs
 from clrl.studies.config import read_study
-from clrl.studies.executors import Executor
+from clrl.studies.executors import Demands, Executor
 from clrl.studies.folder import StudyFolder, reported_runs
 from clrl.studies.identity import digest, experiment_of
 from clrl.studies.jobs import Job, Reevaluation, beginnings
@@ -37,8 +37,8 @@ def plan_study(source: ConfigSource, out: str | Path | None = None, overrides: O
         return Plan(study, expand_study(study), folder)
 
 
-def check_plan(plan: Plan, runs_here: bool) -> int:
-    """Build each unfinished experiment once, as its run will. Returns the bytes that the largest needs."""
+def check_plan(plan: Plan, runs_here: bool) -> Demands:
+    """Build each unfinished experiment once, as its run will."""
     seed, jobs = plan.study.settings.seeds[0], plan.tuning_jobs()
     tuning = set(jobs)
     for cell in plan.cells:
@@ -46,6 +46,7 @@ def check_plan(plan: Plan, runs_here: bool) -> int:
             run, scratch, others = plan.trial(cell.name, cell.candidates[0], seed)
         jobs += [run, *scratch.values(), *others.values()]
     needs: dict[str, int] = {}
+    prefers_gpu = False
     # A finished first seed does not excuse the check, since the other seeds may be new to this machine.
     unfinished = any(job.status() != "complete" for job in [*jobs, *plan.reporting_jobs()])
     with claim_machine():
@@ -54,9 +55,10 @@ def check_plan(plan: Plan, runs_here: bool) -> int:
                 with located(job.label):
                     experiment = _built(job, runs_here)
                     needs[key] = sum(experiment.memory().values())
+                    prefers_gpu |= experiment.prefers_gpu
                     if job in tuning:
                         check_measurable(plan.study.settings.tuning.metric, experiment)
-    return max(needs.values(), default=0)
+    return Demands(max(needs.values(), default=0), prefers_gpu)
 
 
 def _built(job: Job, runs_here: bool) -> Experiment:

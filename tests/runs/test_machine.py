@@ -7,7 +7,7 @@ import pytest
 import torch
 
 import clrl
-from clrl.runs.machine import choose_device, claim_machine
+from clrl.runs.machine import choose_device, claim_machine, gains_from_gpu
 from tests.helpers import toy
 
 
@@ -33,4 +33,4 @@ def test_a_name_that_the_font_lacks_prints_no_warning(tmp_path):
 )
 def test_auto_leaves_a_small_dense_network_on_the_cpu(width, reads_vectors, expected, monkeypatch):
     monkeypatch.setattr(torch.cuda, "is_available", lambda: True)
-    assert choose_device("auto", torch.nn.Linear(width, width), reads_vectors).type == expected
+    assert choose_device("auto", gains_from_gpu(torch.nn.Linear(width, width), reads_vectors)).type == expected

@@ -99,6 +99,19 @@ def test_ray_trains_shared_visits_once(tmp_path, cluster):
 
 
 @requested("CLRL_TEST_RAY")
+def test_ray_reserves_no_gpu_for_a_network_that_stays_on_the_cpu(tmp_path, cluster):
+    import ray
+
+    cluster.add_node(num_cpus=1, num_gpus=1, node_ip_address="127.0.0.1")
+    with start_study(write_tiny(tmp_path, device="auto", **troubled(tmp_path, "wait")), "ray") as study:
+        waiting_process(tmp_path)
+        with ray.init():
+            free = ray.available_resources()
+        study.send_signal(signal.SIGINT)
+    assert (free.get("CPU", 0), free.get("GPU", 0)) == (0, 1)
+
+
+@requested("CLRL_TEST_RAY")
 def test_ray_gives_up_on_a_run_that_always_runs_out_of_memory(tmp_path, cluster, monkeypatch):
     monkeypatch.setenv("RAY_memory_usage_threshold", "0.001")
     cluster.add_node(num_cpus=1, node_ip_address="127.0.0.1")

@@ -282,3 +282,9 @@ def test_listing_a_method_keeps_the_experiments_settings_for_it(plan):
 def test_a_setting_that_a_grid_would_overwrite_is_refused(plan):
     with pytest.raises(ConfigError, match="would have no effect"):
         plan(grid={"methods.ewc.strength": [1, 2]})
+
+
+@pytest.mark.parametrize(("width", "prefers_gpu"), [(64, False), (256, True)])
+def test_a_study_asks_for_a_gpu_only_if_one_of_its_networks_would_take_it(plan, width, prefers_gpu):
+    made = plan(variants={"wide": {"agent.net_arch": [width, width]}, "plain": {}})
+    assert check_plan(made, runs_here=False).prefers_gpu == prefers_gpu

@@ -1,6 +1,7 @@
 """Where a study's jobs run. Every executor calls the same `run_job`, on a folder that all can reach."""
 
 from collections.abc import Callable, Iterator, Sequence
+from typing import NamedTuple
 
 from clrl.runs.signals import StopRequest
 from clrl.studies.jobs import Beginning, Job
@@ -15,6 +16,15 @@ Executor = Callable[[Sequence[Job], StopRequest], Outcomes]
 
 Once asked to stop, it starts nothing more, and has the running jobs save a checkpoint.
 """
+
+
+class Demands(NamedTuple):
+    """The most that any of a study's jobs asks of its machine."""
+
+    job_bytes: int
+    """Beside Python and its libraries."""
+    prefers_gpu: bool
+    """Under `device: auto`."""
 
 
 def stages(jobs: Sequence[Job], stop: StopRequest) -> Iterator[list[Job]]:

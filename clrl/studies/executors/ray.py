@@ -11,7 +11,7 @@ from typing import Any
 
 from clrl.common.errors import RunError, missing_extra
 from clrl.runs.signals import StopRequest
-from clrl.studies.executors import LIBRARY_BYTES, Outcomes, stages
+from clrl.studies.executors import LIBRARY_BYTES, Demands, Outcomes, stages
 from clrl.studies.jobs import Job, run_job
 
 _RETRIES = 5
@@ -31,9 +31,8 @@ def _work(job: Job) -> str | None:
 
 @dataclass(frozen=True)
 class RayExecutor:
+    demands: Demands
     workers: int | None = None
-    job_bytes: int = 0
-    """The most memory that a job needs, beside Python and its libraries."""
 
     def __post_init__(self) -> None:
         if importlib.util.find_spec("ray") is None:
@@ -58,14 +57,14 @@ class RayExecutor:
         task = ray.remote(max_calls=1, max_retries=0, memory=self._reserved_bytes(ray))(_work)
         errors, attempts = ray.exceptions, Counter[Job]()
         passing = (Evicted, errors.WorkerCrashedError, errors.NodeDiedError, errors.OutOfMemoryError)
-        has_gpus = bool(ray.cluster_resources().get("GPU"))
+        auto_takes_gpu = self.demands.prefers_gpu and bool(ray.cluster_resources().get("GPU"))
         waiting, cancelled = list(reversed(jobs)), False
         running: dict[Any, Job] = {}
         while running or (waiting and not stop.signal_number):
             while waiting and not stop.signal_number and len(running) < (self.workers or len(jobs)):
                 job = waiting.pop()
                 device = job.config["device"]
-                gpus = job.trains and (device.startswith("cuda") or (device == "auto" and has_gpus))
+                gpus = job.trains and (device.startswith("cuda") or (device == "auto" and auto_takes_gpu))
                 running[task.options(num_cpus=job.threads, num_gpus=int(gpus), name=job.name).remote(job)] = job
             if stop.signal_number and not cancelled:
                 cancelled = True
@@ -87,7 +86,7 @@ class RayExecutor:
         """No more than the largest node offers, since such a task would wait for ever."""
         offers = [node["Resources"] for node in ray.nodes() if node["Alive"]]
         largest = max((offer.get("memory", 0) for offer in offers if offer.get("CPU")), default=math.inf)
-        return int(min(self.job_bytes + LIBRARY_BYTES, largest))
+        return int(min(self.demands.job_bytes + LIBRARY_BYTES, largest))
 
 
 def _connect(ray: Any) -> None:
