@@ -212,9 +212,13 @@ class Experiment:
         """A rollout or a visit bounds the agent's batch, unless that is drawn from replay."""
         settings, network = self.agent.settings, self.learner.network
         row = self.learner.blueprint.observations.nbytes + _BYTES_PER_UNIT * sum(each.size for each in network.units())
-        sizes = {f"methods.{name}": getattr(each, "batch_size", None) for name, each in self.config.methods.items()}
+        sizes = {f"methods.{name}": self._rehearsed_rows(each) for name, each in self.config.methods.items()}
         sizes["agent"] = settings.batch_size if hasattr(settings, "buffer_size") else None
         return {f"a minibatch ({name}.batch_size)": size * row for name, size in sizes.items() if isinstance(size, int)}
+
+    def _rehearsed_rows(self, settings: object) -> int | None:
+        size, tasks = getattr(settings, "batch_size", None), getattr(settings, "tasks_per_update", 1)
+        return size * min(tasks, self.learner.blueprint.n_tasks) if isinstance(size, int) else None
 
     def check_memory(self) -> None:
         for changes in (*(visit.agent for visit in self.config.sequence.order if visit.agent), {}):

@@ -8,7 +8,7 @@ import torch
 
 import clrl
 from clrl.runs.machine import choose_device, claim_machine, gains_from_gpu
-from tests.helpers import toy
+from tests.helpers import build, toy
 
 
 def test_the_precision_that_the_user_chose_stands(monkeypatch, request):
@@ -34,3 +34,12 @@ def test_a_name_that_the_font_lacks_prints_no_warning(tmp_path):
 def test_auto_leaves_a_small_dense_network_on_the_cpu(width, reads_vectors, expected, monkeypatch):
     monkeypatch.setattr(torch.cuda, "is_available", lambda: True)
     assert choose_device("auto", gains_from_gpu(torch.nn.Linear(width, width), reads_vectors)).type == expected
+
+
+@pytest.mark.parametrize(("tasks_per_update", "batches"), [(3, 3), (20, 5)])
+def test_the_memory_estimate_counts_a_batch_for_each_rehearsed_task(tasks_per_update, batches):
+    def estimate(count):
+        return build(toy("ppo", {"agem": {"tasks_per_update": count}}, tasks=5)).memory()
+
+    part = "a minibatch (methods.agem.batch_size)"
+    assert estimate(tasks_per_update)[part] == batches * estimate(1)[part]
