@@ -161,6 +161,13 @@ def test_the_warning_names_the_layer_and_advises_no_method_that_is_on(methods, a
     assert not any(method in warning for method in methods)
 
 
+def test_an_unstable_ppo_is_advised_no_resets(out, monkeypatch):
+    monkeypatch.setattr(plasticity, "worn_layer", lambda figures, _: "critic.dense2")
+    run = clrl.train(toy(steps=200, settings={"learning_rate": 0.5}, evaluation=PROBED, log_every=32), out())
+    (warning,) = [each for each in run.results["warnings"] if "plasticity" in each]
+    assert warning.endswith("add l2_init.")
+
+
 @pytest.mark.slow
 def test_a_worn_network_shows_its_loss_and_continual_backprop_lowers_it(out):
     worn, figures = ["sequence.tasks.0.repeat=4", "agent.learning_rate=2e-2", "threads=1", "seed=100"], []

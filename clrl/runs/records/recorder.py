@@ -99,7 +99,7 @@ class Recorder:
 
     def _standing_warnings(self) -> list[str]:
         """These follow from the run as it now stands, so a later visit or a later method leaves none stale."""
-        warnings = [] if self._worn_layer is None else [wear_warning(self._worn_layer, self._config)]
+        warnings = [] if self._worn_layer is None else [wear_warning(self._worn_layer, self._config, self.warnings)]
         if not self._is_long:
             names = self.scoreboard.never_learned()
             warnings += [f"Task {name!r} was never learned, so it has no retention. {_LEARNED}" for name in names]
