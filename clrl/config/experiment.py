@@ -91,7 +91,7 @@ class ExperimentConfig(Settings):
     env_timeout: Annotated[Positive, Field(le=1e6)] = 300.0
     """Seconds after which a silent env counts as hung."""
     device: Annotated[str, AfterValidator(_check_device)] = "auto"
-    """Or `cpu`, `cuda` or `cuda:N`."""
+    """[By the network](performance.md#on-a-gpu), or `cpu`, `cuda` or `cuda:N`."""
     compile: bool | Literal["auto"] = "auto"
     """Whether updates are [compiled](performance.md#compiling), which changes only their rounding."""
 
