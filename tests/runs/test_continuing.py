@@ -211,6 +211,16 @@ def test_what_cannot_continue_is_refused_before_anything_is_written(override, me
     assert not folder.exists()
 
 
+def test_a_fisher_that_cannot_be_made_again_keeps_its_scale(out):
+    raw = {"normalize": False, "transfer_steps": 2, "states": 16}
+    parent = clrl.train(toy(methods={"progress_compress": raw}), out())
+    with pytest.raises(clrl.ConfigError, match=r"progress_compress\.normalize must be False.*leave methods out"):
+        clrl.train(child_of(parent, methods=["progress_compress"]), out())
+    for more in ({}, {"methods": {"progress_compress": raw | {"transfer_steps": 3}}}):
+        child = clrl.train(child_of(parent, **more), out())
+        assert child.config["methods"]["progress_compress"]["normalize"] is False
+
+
 def test_an_unfinished_parent_is_refused(out):
     train_until(toy(), folder := out(), 30)
     with pytest.raises(clrl.ConfigError, match="Resume it first"):

@@ -51,6 +51,7 @@ class Continuation:
             experiment.precision = self._state["precision"]
         self._kept = {name for name in config.methods if self._keeps(name)}
         self._check_methods()
+        self._check_scales()
         Position(**self._state["position"]).shorten(experiment.sequence)
         self._growth = Growth(self._parent.learner, experiment.learner)
         self._take_learner()
@@ -104,6 +105,18 @@ class Continuation:
                 )
             elif "earlier_tasks" in needs:
                 self.warnings.append(f"{name} consolidated the earlier run's tasks from freshly played states.")
+
+    def _check_scales(self) -> None:
+        """Importances that are kept are added to later ones, so both must be normalised alike."""
+        for name in sorted(each for each in self._kept if "earlier_tasks" in self._experiment.needs[each]):
+            then, now = (
+                getattr(run.config.methods[name], "normalize", None) for run in (self._parent, self._experiment)
+            )
+            if then != now:
+                raise ConfigError(
+                    f"methods.{name}.normalize must be {then}, as in the earlier run, whose importances it keeps. "
+                    "To keep all of that run's settings, leave methods out."
+                )
 
     def _take_learner(self) -> None:
         same_optimizer = not self._differing("agent", ("optimizer", "optimizer_kwargs"))
