@@ -15,7 +15,9 @@ def health_warnings(figures: Mapping[str, float], model: Model) -> Iterator[str]
     """`figures` are by TensorBoard tag, from a round of training."""
     settings = model.blueprint.settings
     if figures.get("train/approx_kl", 0) > _LARGEST_KL:
-        other = "" if getattr(settings, "target_kl", None) else ", or set agent.target_kl"
+        other = (
+            "" if getattr(settings, "target_kl", None) else ", or try agent.target_kl, which can also stall learning"
+        )
         yield f"{_UNSTABLE} Lower agent.learning_rate{other}."
     if figures.get("train/std", math.inf) < math.exp(settings.log_std_init) / _COLLAPSE:
         yield (
